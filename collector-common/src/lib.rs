@@ -1,0 +1,280 @@
+//! The map layouts and limits that the kernel programs and the loader share.
+//!
+//! A **row** is an [`Owner`] followed by [`Shape::words`] words, each the sum of the deltas of one
+//! quantity that only rises. Everything here is a `u64`, so that no struct has padding and the
+//! kernel side needs no instruction to widen a value.
+
+#![no_std]
+#![warn(missing_docs)]
+
+/// Declares a struct that crosses between the kernel and the loader as plain bytes.
+macro_rules! plain {
+    ($item:item) => {
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
+        $item
+    };
+}
+
+plain! {
+    /// Whom a CPU is counting for: a cgroup's id, or one of the constants, which no cgroup has.
+    #[derive(Hash)]
+    pub struct Owner(pub u64);
+}
+
+impl Owner {
+    /// Marks a free row.
+    pub const NONE: Self = Self(0);
+    /// The root of a hierarchy.
+    pub const ROOT: Self = Self(1);
+    /// The CPU has no task.
+    pub const IDLE: Self = Self(u64::MAX);
+    /// Any owner whose counts nobody asked for.
+    pub const OUTSIDE: Self = Self(u64::MAX - 1);
+    /// The cgroup is not known, or there was no room for it.
+    pub const UNATTRIBUTED: Self = Self(u64::MAX - 2);
+
+    /// Spreads ids, which rise in even steps, over the low 32 bits.
+    #[inline(always)]
+    pub const fn scatter(self) -> u64 {
+        self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32
+    }
+}
+
+plain! {
+    /// Which counters a CPU has and which words a row has.
+    ///
+    /// A CPU's counters are the plain ones, the timed ones, and the canary. A row's words are the
+    /// time, a count for each plain counter, (count, enabled, running) for each timed counter,
+    /// and the computed events.
+    pub struct Shape {
+        /// Counters of which only the count is read.
+        pub plain: u64,
+        /// Group leaders, whose times stand for their whole group.
+        pub timed: u64,
+        /// 1 if the time is the first plain counter's enabled time, 0 if it is the kernel's clock.
+        pub clock_is_counter: u64,
+        /// 1 if a word counts context switches.
+        pub switches: u64,
+        /// 1 if a word counts switches from one cgroup to another.
+        pub crossings: u64,
+    }
+}
+
+impl Shape {
+    /// The word that holds how long the owner ran, in nanoseconds.
+    pub const TIME: u64 = 0;
+
+    /// The word of plain counter `index`.
+    #[inline(always)]
+    pub const fn plain_word(index: u64) -> u64 {
+        1 + index
+    }
+
+    /// The first of the three words of timed counter `index`.
+    #[inline(always)]
+    pub const fn timed_word(&self, index: u64) -> u64 {
+        1 + self.plain + 3 * index
+    }
+
+    /// The word that counts context switches, if there is one.
+    #[inline(always)]
+    pub const fn switches_word(&self) -> u64 {
+        self.timed_word(self.timed)
+    }
+
+    /// The word that counts switches between cgroups, if there is one.
+    #[inline(always)]
+    pub const fn crossings_word(&self) -> u64 {
+        self.switches_word() + self.switches
+    }
+
+    /// The words in a row.
+    #[inline(always)]
+    pub const fn words(&self) -> u64 {
+        self.crossings_word() + self.crossings
+    }
+
+    /// The place of the canary among a CPU's counters. It is a pinned software event, and so fails
+    /// to read once taking the CPU offline has ended that CPU's events.
+    #[inline(always)]
+    pub const fn canary(&self) -> u64 {
+        self.plain + self.timed
+    }
+
+    /// The counters of one CPU.
+    #[inline(always)]
+    pub const fn counters(&self) -> u64 {
+        self.canary() + 1
+    }
+}
+
+plain! {
+    /// Byte offsets into the running kernel's structs, from its BTF.
+    pub struct Offsets {
+        /// `task_struct.tgid`
+        pub task_tgid: u64,
+        /// `task_struct.cgroups`
+        pub task_cgroups: u64,
+        /// `css_set.dfl_cgrp` on cgroup v2, the controller's element of `css_set.subsys` on v1.
+        pub set_member: u64,
+        /// `cgroup_subsys_state.cgroup`
+        pub css_cgroup: u64,
+        /// `cgroup.self.parent`
+        pub cgroup_parent: u64,
+        /// `cgroup.kn`
+        pub cgroup_node: u64,
+        /// `cgroup.root`
+        pub cgroup_root: u64,
+        /// `cgroup_root.hierarchy_id`
+        pub root_hierarchy: u64,
+        /// `kernfs_node.id`
+        pub node_id: u64,
+        /// `kernfs_node.name`
+        pub node_name: u64,
+    }
+}
+
+plain! {
+    /// Byte offsets into the record of the `cgroup_mkdir` and `cgroup_rmdir` trace events, which
+    /// stand in for [`Offsets`] on a kernel without BTF.
+    pub struct RecordOffsets {
+        /// The hierarchy's id, 4 bytes.
+        pub root: u64,
+        /// The cgroup's id.
+        pub id: u64,
+        /// The size of that id: 4 or 8 bytes.
+        pub id_size: u64,
+        /// The 4 bytes that locate the path.
+        pub path: u64,
+    }
+}
+
+plain! {
+    /// The load-time constants. The verifier sees their values, and drops what they switch off.
+    pub struct Settings {
+        /// The counters and words.
+        pub shape: Shape,
+        /// The rows in one half of a CPU's table: a power of two.
+        pub slots: u64,
+        /// 1 if spilled rows keep their CPU.
+        pub per_cpu: u64,
+        /// The buckets in the set of ignored cgroups: a power of two, or 0 if all are counted.
+        pub ignore_buckets: u64,
+        /// Who owns an idle CPU: [`Owner::IDLE`], or [`Owner::OUTSIDE`] if nobody asked.
+        pub idle: Owner,
+        /// The id of the hierarchy that is counted; 0 is cgroup v2.
+        pub hierarchy: u64,
+        /// 1 if `offsets` is filled in, 0 if the kernel has no BTF.
+        pub has_offsets: u64,
+        /// Where the kernel keeps what we read.
+        pub offsets: Offsets,
+        /// The same, without BTF.
+        pub record: RecordOffsets,
+    }
+}
+
+impl Settings {
+    /// The index of the first row of the half of `cpu`'s table that `epoch` uses. A half has
+    /// `slots` rows, and one more for [`Owner::UNATTRIBUTED`].
+    #[inline(always)]
+    pub const fn first_row(slots: u64, cpu: u64, epoch: u64) -> u64 {
+        (cpu * 2 + (epoch & 1)) * (slots + 1)
+    }
+}
+
+plain! {
+    /// One CPU's state: a cache line, followed in the map by the last reading of every word.
+    pub struct CpuState {
+        /// 1 between [`Order::Begin`] and [`Order::End`].
+        pub counting: u32,
+        /// The process that is on the CPU, so that the loader finds one that has been moved.
+        pub process: u32,
+        /// The cgroup of the task that is on the CPU, or [`Owner::IDLE`].
+        pub cgroup: Owner,
+        /// Who is charged for it.
+        pub owner: Owner,
+        /// Its lowest bit chooses the half of the table, and the spill map.
+        pub epoch: u64,
+        /// Context switches that are not yet in a row.
+        pub switches: u64,
+        /// Switches between cgroups that are not yet in a row.
+        pub crossings: u64,
+        /// When the CPU was last settled, on the monotonic clock.
+        pub settled_at: u64,
+        /// Reads of a counter that failed.
+        pub failed_reads: u32,
+        /// For each half: 1 if a row went to the spill map.
+        pub spilled: [u16; 2],
+    }
+}
+
+plain! {
+    /// The key of a row in a spill map.
+    pub struct SpillKey {
+        /// Whose row it is.
+        pub owner: Owner,
+        /// Its CPU with [`Settings::per_cpu`], else 0.
+        pub cpu: u64,
+    }
+}
+
+/// The ids in one bucket of the set of ignored cgroups: a cache line, filled from the front.
+pub const BUCKET_IDS: usize = 8;
+
+plain! {
+    /// What the loader has not been told. Hooks only read it.
+    pub struct Backlog {
+        /// The lowest id whose [`Note::MADE`] found the queue full, or `u64::MAX`. Ids only rise,
+        /// so every cgroup below it has been announced; others count for their ancestors.
+        pub horizon: u64,
+        /// The notes that found the queue full.
+        pub lost: u64,
+    }
+}
+
+plain! {
+    /// A change to the hierarchy. A name follows it in the queue.
+    pub struct Note {
+        /// One of the constants.
+        pub kind: u64,
+        /// The cgroup's id; for [`Note::MOVED`], the process's.
+        pub id: u64,
+        /// The id of the cgroup's parent.
+        pub parent: u64,
+    }
+}
+
+impl Note {
+    /// A cgroup was made. Its own name follows.
+    pub const MADE: u64 = 0;
+    /// A cgroup was made, on a kernel without BTF. Its path follows, cut at [`Note::PATH_CUT`].
+    pub const MADE_AT: u64 = 1;
+    /// A cgroup was removed.
+    pub const REMOVED: u64 = 2;
+    /// A v1 cgroup was renamed. Its new name follows.
+    pub const RENAMED: u64 = 3;
+    /// A process, or one of its threads, changed cgroup.
+    pub const MOVED: u64 = 4;
+
+    /// The longest name, with its NUL: kernfs has no limit but that of a path in a system call.
+    pub const NAME_BYTES: usize = 4096;
+    /// The length at which the kernel cuts the path in a trace event.
+    pub const PATH_CUT: usize = 1023;
+}
+
+/// The first argument of the settle program. The second is the CPU's epoch from then on.
+#[repr(u64)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Charge the owner for what has been counted, and look the owner up again.
+    Settle,
+    /// Start counting. The CPU's counters and their last readings agree.
+    Begin,
+    /// Charge the owner, and stop counting.
+    End,
+}
+
+/// What the settle program returns when the CPU's counters have been ended by hotplug.
+pub const COUNTERS_ENDED: u32 = 1;

@@ -1,0 +1,134 @@
+//! One CPU's state, and the charge that moves its counts into its owner's row.
+
+use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
+use collector_common::{CpuState, Owner, Shape};
+
+use crate::{
+    maps::{CPUS, Words, read_count, read_timed},
+    owner::Running,
+    settings::{setting, shape},
+    table,
+};
+
+/// The counter is not open on this CPU, which is of another core type.
+const ENOENT: i64 = -2;
+
+pub struct Cpu {
+    pub state: &'static mut CpuState,
+    last: Words,
+    number: u64,
+}
+
+impl Cpu {
+    /// The CPU that this program runs on.
+    #[inline(always)]
+    pub fn this() -> Option<Self> {
+        // SAFETY: the helper has no arguments.
+        let number = unsafe { bpf_get_smp_processor_id() };
+        let state = CPUS.get_ptr_mut(number)?;
+        // SAFETY: one program at a time uses a CPU's state: see the crate's documentation.
+        Some(Self { state: unsafe { &mut *state }, last: Words::after(state), number: number.into() })
+    }
+
+    /// This CPU, if it is being counted.
+    #[inline(always)]
+    pub fn counting() -> Option<Self> {
+        Self::this().filter(|cpu| cpu.state.counting != 0)
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, now: u64) {
+        if setting!(shape.clock_is_counter) == 0 {
+            self.last.set(Shape::TIME, now);
+        }
+        self.state.counting = 1;
+    }
+
+    /// Makes the owner that of `running`. What the last owner is due must have been charged.
+    #[inline(always)]
+    pub fn follow(&mut self, running: Running) {
+        self.state.process = running.process;
+        self.state.cgroup = running.cgroup;
+        self.state.owner = running.owner();
+    }
+
+    /// The kernel's own counter ticks after the tracepoint, and so would give a switch to the task
+    /// that arrives. It belongs to the one that leaves.
+    #[inline(always)]
+    pub fn count_switch(&mut self) {
+        if setting!(shape.switches) != 0 {
+            self.state.switches += 1;
+        }
+    }
+
+    /// As for the kernel's `cgroup-switches`, the idle task is in the root cgroup.
+    #[inline(always)]
+    pub fn count_crossing(&mut self, next: Owner) {
+        if setting!(shape.crossings) != 0 {
+            let within_root = |cgroup| cgroup == Owner::IDLE || cgroup == Owner::ROOT;
+            if !(within_root(self.state.cgroup) && within_root(next)) {
+                self.state.crossings += 1;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn counters_ended(&self) -> bool {
+        let shape = shape();
+        read_count(self.number * shape.counters() + shape.canary()).is_err()
+    }
+
+    /// Adds everything counted since the last charge to the owner's row.
+    #[inline(always)]
+    pub fn charge(&mut self) {
+        let Some(row) = table::row(self.state, self.number) else { return };
+        let shape = shape();
+        let first = self.number * shape.counters();
+        let began = self.last.get(Shape::TIME);
+
+        if shape.clock_is_counter == 0 {
+            // SAFETY: the helper has no arguments.
+            self.advance(row, Shape::TIME, unsafe { bpf_ktime_get_ns() });
+        } else if let Some(value) = self.checked(read_timed(first)) {
+            self.advance(row, Shape::TIME, value.enabled);
+            self.advance(row, Shape::plain_word(0), value.counter);
+        }
+        for index in shape.clock_is_counter..shape.plain {
+            if let Some(count) = self.checked(read_count(first + index)) {
+                self.advance(row, Shape::plain_word(index), count);
+            }
+        }
+        for index in 0..shape.timed {
+            let word = shape.timed_word(index);
+            let reading = read_timed(first + shape.plain + index);
+            if let Some(value) = self.checked(reading) {
+                self.advance(row, word, value.counter);
+                self.advance(row, word + 1, value.enabled);
+                self.advance(row, word + 2, value.running);
+            } else if !matches!(reading, Err(ENOENT)) {
+                // A pinned group that has lost the PMU fails to read: it is enabled, not running.
+                row.add(word + 1, self.last.get(Shape::TIME).wrapping_sub(began));
+            }
+        }
+        if shape.switches != 0 {
+            row.add(shape.switches_word(), core::mem::take(&mut self.state.switches));
+        }
+        if shape.crossings != 0 {
+            row.add(shape.crossings_word(), core::mem::take(&mut self.state.crossings));
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&self, row: Words, word: u64, now: u64) {
+        row.add(word, now.wrapping_sub(self.last.get(word)));
+        self.last.set(word, now);
+    }
+
+    #[inline(always)]
+    fn checked<T>(&mut self, reading: Result<T, i64>) -> Option<T> {
+        if reading.as_ref().is_err_and(|&errno| errno != ENOENT) {
+            self.state.failed_reads = self.state.failed_reads.wrapping_add(1);
+        }
+        reading.ok()
+    }
+}

@@ -1,0 +1,33 @@
+//! The kernel side of the counter. `switch.rs` is the place to start.
+//!
+//! Three programs charge an owner, and none interrupts another on a CPU: the switch hook and the
+//! move hook run with interrupts off, and a settle with preemption off, one at a time. So a CPU's
+//! state and table need neither locks nor atomics.
+//!
+//! The crate also compiles for the host, where it does nothing, so that the linters see it.
+
+#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
+
+mod changes;
+mod cpu;
+mod maps;
+mod owner;
+mod settings;
+mod settle;
+mod switch;
+mod table;
+
+// The helpers that read counters are for GPL-compatible programs only.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[cfg(target_arch = "bpf")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}
+
+#[cfg(not(target_arch = "bpf"))]
+fn main() {}

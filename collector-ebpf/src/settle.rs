@@ -1,0 +1,35 @@
+//! The program that the loader runs on a CPU, so that a task which never leaves it is charged too.
+
+use aya_ebpf::{helpers::bpf_ktime_get_ns, macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_log_ebpf::debug;
+use collector_common::{COUNTERS_ENDED, Order};
+
+use crate::{cpu::Cpu, owner::Running, settings::setting};
+
+#[raw_tracepoint]
+fn settle(ctx: RawTracePointContext) -> u32 {
+    let (order, epoch): (u64, u64) = (ctx.arg(0), ctx.arg(1));
+    let Some(mut cpu) = Cpu::this() else { return 0 };
+    // SAFETY: the helper has no arguments.
+    let now = unsafe { bpf_ktime_get_ns() };
+    let has_offsets = setting!(has_offsets) != 0;
+
+    if order == Order::Begin as u64 {
+        cpu.begin(now);
+    } else if cpu.state.counting != 0 {
+        if !has_offsets {
+            cpu.state.owner = Running::blind();
+        }
+        cpu.charge();
+    }
+    if has_offsets {
+        cpu.follow(Running::current());
+    }
+    if order == Order::End as u64 {
+        cpu.state.counting = 0;
+    }
+    cpu.state.epoch = epoch;
+    cpu.state.settled_at = now;
+    debug!(&ctx, "order {}: epoch {}, owner {}", order, epoch, cpu.state.owner.0);
+    if cpu.counters_ended() { COUNTERS_ENDED } else { 0 }
+}

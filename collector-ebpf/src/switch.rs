@@ -1,0 +1,42 @@
+//! The hook on the switch path.
+
+use aya_ebpf::{
+    macros::{btf_tracepoint, raw_tracepoint},
+    programs::{BtfTracePointContext, RawTracePointContext},
+};
+
+use crate::{
+    cpu::Cpu,
+    owner::{Direct, Running},
+};
+
+/// Everything that a CPU counts between two changes of its owner belongs to that owner, so most
+/// switches read no counter.
+#[btf_tracepoint(function = "sched_switch")]
+fn switch(ctx: BtfTracePointContext) -> u32 {
+    let Some(mut cpu) = Cpu::counting() else { return 0 };
+    let next = Running::task::<Direct>(ctx.arg(2));
+    cpu.count_switch();
+    cpu.state.process = next.process;
+    if next.cgroup == cpu.state.cgroup {
+        return 0;
+    }
+    cpu.count_crossing(next.cgroup);
+    cpu.state.cgroup = next.cgroup;
+    let owner = next.owner();
+    if owner != cpu.state.owner {
+        cpu.charge();
+        cpu.state.owner = owner;
+    }
+    0
+}
+
+/// Without BTF the next task is opaque, so every switch charges the task that leaves.
+#[raw_tracepoint(tracepoint = "sched_switch")]
+fn switch_blind(_: RawTracePointContext) -> u32 {
+    let Some(mut cpu) = Cpu::counting() else { return 0 };
+    cpu.count_switch();
+    cpu.state.owner = Running::blind();
+    cpu.charge();
+    0
+}
