@@ -177,7 +177,8 @@ plain! {
 
 impl Settings {
     /// The index of the first row of the half of `cpu`'s table that `epoch` uses. A half has
-    /// `slots` rows, and one more for [`Owner::UNATTRIBUTED`].
+    /// `slots` rows and a reserve. The reserve goes to [`Owner::UNATTRIBUTED`] when the first row is
+    /// pushed out, which tells the loader to look in the spill map, and takes what finds that full.
     #[inline(always)]
     pub const fn first_row(slots: u64, cpu: u64, epoch: u64) -> u64 {
         (cpu * 2 + (epoch & 1)) * (slots + 1)
@@ -204,9 +205,7 @@ plain! {
         /// When the CPU was last settled, on the monotonic clock.
         pub settled_at: u64,
         /// Reads of a counter that failed.
-        pub failed_reads: u32,
-        /// For each half: 1 if a row went to the spill map.
-        pub spilled: [u16; 2],
+        pub failed_reads: u64,
     }
 }
 

@@ -117,7 +117,12 @@ fn queue(note: Note, name: Option<Address>) -> Option<()> {
     let size = size_of::<Note>() + core::hint::black_box(length) % Note::NAME_BYTES;
     // SAFETY: `size` is within `draft`, as the verifier sees from the remainder.
     let status = unsafe {
-        bpf_ringbuf_output((&raw const NOTES).cast_mut().cast(), (&raw mut *draft).cast(), size as u64, 0)
+        bpf_ringbuf_output(
+            (&raw const NOTES).cast_mut().cast(),
+            (&raw mut *draft).cast(),
+            size as u64,
+            0,
+        )
     };
     (status == 0).then_some(())
 }

@@ -27,7 +27,11 @@ impl Cpu {
         let number = unsafe { bpf_get_smp_processor_id() };
         let state = CPUS.get_ptr_mut(number)?;
         // SAFETY: one program at a time uses a CPU's state: see the crate's documentation.
-        Some(Self { state: unsafe { &mut *state }, last: Words::after(state), number: number.into() })
+        Some(Self {
+            state: unsafe { &mut *state },
+            last: Words::after(state),
+            number: number.into(),
+        })
     }
 
     /// This CPU, if it is being counted.

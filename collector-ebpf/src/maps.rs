@@ -76,7 +76,12 @@ pub fn read_timed(counter: u64) -> Result<bpf_perf_event_value, i64> {
     // SAFETY: as above; the helper fills the whole buffer when it returns 0.
     unsafe {
         let map = (&raw const COUNTERS).cast_mut().cast();
-        match bpf_perf_event_read_value(map, counter, value.as_mut_ptr(), size_of_val(&value) as u32) {
+        match bpf_perf_event_read_value(
+            map,
+            counter,
+            value.as_mut_ptr(),
+            size_of_val(&value) as u32,
+        ) {
             0 => Ok(value.assume_init()),
             errno => Err(errno),
         }

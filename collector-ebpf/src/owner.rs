@@ -45,7 +45,8 @@ impl Read for Probed {
     #[inline(always)]
     fn field<T: Copy + Default>(of: Address, offset: u64) -> T {
         // SAFETY: the helper survives any address, and only integers and pointers are read.
-        unsafe { bpf_probe_read_kernel(of.wrapping_add(offset as usize).cast()) }.unwrap_or_default()
+        unsafe { bpf_probe_read_kernel(of.wrapping_add(offset as usize).cast()) }
+            .unwrap_or_default()
     }
 }
 
@@ -90,7 +91,8 @@ impl Cgroup {
     #[inline(always)]
     pub fn is_in_our_hierarchy(self) -> bool {
         let root = Probed::pointer(self.0, setting!(offsets.cgroup_root));
-        u64::from(Probed::field::<u32>(root, setting!(offsets.root_hierarchy))) == setting!(hierarchy)
+        u64::from(Probed::field::<u32>(root, setting!(offsets.root_hierarchy)))
+            == setting!(hierarchy)
     }
 }
 

@@ -74,8 +74,8 @@ fn place(state: &mut CpuState, cpu: u64, half: u64) -> u64 {
         return slots;
     };
     let words = shape().words();
-    if !spill(state, cpu, victim, words) {
-        reserve.give_to(Owner::UNATTRIBUTED);
+    reserve.give_to(Owner::UNATTRIBUTED);
+    if !spill(state.epoch, cpu, victim, words) {
         for word in 0..words {
             reserve.words().add(word, victim.words().get(word));
         }
@@ -89,15 +89,9 @@ fn place(state: &mut CpuState, cpu: u64, half: u64) -> u64 {
 
 /// Adds a row to the epoch's spill map, unless that is full.
 #[inline(always)]
-fn spill(state: &mut CpuState, cpu: u64, row: Slot, words: u64) -> bool {
+fn spill(epoch: u64, cpu: u64, row: Slot, words: u64) -> bool {
     let key = SpillKey { owner: row.owner(), cpu: cpu * setting!(per_cpu) };
-    let map = if state.epoch & 1 == 0 {
-        state.spilled[0] = 1;
-        &SPILL_EVEN
-    } else {
-        state.spilled[1] = 1;
-        &SPILL_ODD
-    };
+    let map = if epoch & 1 == 0 { &SPILL_EVEN } else { &SPILL_ODD };
     let mut sums = map.get_ptr_mut(key);
     if sums.is_none() {
         if map.insert(key, row.words().first(), BPF_NOEXIST.into()).is_ok() {

@@ -1,0 +1,60 @@
+//! Performance counters for every cgroup, all the time.
+//!
+//! Each counter is opened once per CPU. An eBPF program on the switch path adds the deltas to the
+//! cgroup that ran, and a [`Collector`] turns those into [`Report`]s.
+//!
+//! ```no_run
+//! use collector::Collector;
+//!
+//! let collector = Collector::builder()
+//!     .cgroups(["system.slice/*"])
+//!     .events("cycles,instructions,page-faults")
+//!     .start()?;
+//! std::thread::sleep(std::time::Duration::from_secs(1));
+//! for row in collector.report()?.rows() {
+//!     println!("{}: {:?} cycles", row.cgroup(), row.counts()[0].value);
+//! }
+//! let last = collector.stop()?.report;
+//! # Ok::<(), collector::Error>(())
+//! ```
+
+#![warn(missing_docs)]
+
+// In the order of a count's way: a module imports only from those above it.
+
+mod error;
+mod text;
+
+mod host;
+
+mod warning;
+
+pub mod events;
+
+mod cgroups;
+
+mod kernel;
+
+mod ledger;
+
+mod counter;
+
+pub mod output;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod commands;
+
+pub use cgroups::Depth;
+pub use counter::{Builder, Collector, DEFAULT_MAX_CGROUPS, Stopped};
+pub use error::{Error, Result};
+pub use host::cpus::{Cpu, CpuSet};
+pub use ledger::{Count, IDLE, Report, Row, Status, UNATTRIBUTED};
+pub use warning::Warning;
+
+/// The settings of every property test: the same cases at each run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

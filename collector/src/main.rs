@@ -1,1 +1,5 @@
-fn main(){}
+//! The `collector` command.
+
+fn main() -> std::process::ExitCode {
+    collector::commands::main()
+}

@@ -33,7 +33,8 @@ pub fn bpf_linker() -> Result<PathBuf> {
         .context("this rustc has no LLVM library of its own: use a toolchain from rustup")?;
     let major = llvm.split('-').next().unwrap_or_default();
     let libraries = libraries.display();
-    let flags = format!("-L{libraries}\x1f-Clink-arg=-lLLVM-{llvm}\x1f-Clink-arg=-Wl,-rpath,{libraries}");
+    let flags =
+        format!("-L{libraries}\x1f-Clink-arg=-lLLVM-{llvm}\x1f-Clink-arg=-Wl,-rpath,{libraries}");
     cargo()
         .args(["install", "bpf-linker", "--version", LINKER_VERSION, "--locked", "--debug"])
         .args(["--no-default-features", "--features", &format!("llvm-{major},no-llvm-linking")])
@@ -56,14 +57,24 @@ pub fn library_source() -> Result<PathBuf> {
     }
     if found().is_none() && is_installed("micromamba") {
         Command::new("micromamba")
-            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--no-deps", "--prefix"])
+            .args([
+                "create",
+                "--quiet",
+                "--yes",
+                "--channel",
+                "conda-forge",
+                "--no-deps",
+                "--prefix",
+            ])
             .arg(&fetched)
             .arg(format!("rust-src={release}"))
             .run()?;
     }
     match found() {
         Some(source) => Ok(source),
-        None => bail!("the standard library's source is missing: run `rustup component add rust-src`"),
+        None => {
+            bail!("the standard library's source is missing: run `rustup component add rust-src`")
+        }
     }
 }
 

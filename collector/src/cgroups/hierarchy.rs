@@ -1,0 +1,100 @@
+//! The mounted cgroup hierarchies.
+
+use std::{fmt, fs, path::PathBuf};
+
+use super::CgroupPath;
+use crate::{
+    error::{Error, Result},
+    host::mounts::{self, Mount},
+    text::escape_os,
+};
+
+/// A hierarchy, as one mount shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hierarchy {
+    /// The first field of its line in `/proc/PID/cgroup`; 0 for cgroup v2.
+    pub id: u32,
+    /// On v1: its controllers, and `name=NAME` if it has a name.
+    pub controllers: Vec<String>,
+    pub mount_point: PathBuf,
+    /// The cgroup that shows at the mount point.
+    pub top: CgroupPath,
+    /// The mount starts above the root of our cgroup namespace. Its top is then called `/`, and
+    /// the paths in `/proc/PID/cgroup` do not start there.
+    pub above_namespace: bool,
+}
+
+impl Hierarchy {
+    /// Every cgroup mount, the most useful first: v2, then `perf_event`, then the others.
+    pub fn all() -> Result<Vec<Self>> {
+        let membership = fs::read("/proc/self/cgroup").unwrap_or_default();
+        let membership = String::from_utf8_lossy(&membership);
+        let mounts = mounts::all()?;
+        let mounts = mounts
+            .iter()
+            .filter(|mount| mount.file_system.starts_with("cgroup") && mount.is_reachable());
+        let mut all: Vec<_> = mounts.filter_map(|mount| Self::of(mount, &membership)).collect();
+        all.sort_by_key(|one| {
+            (!one.is_v2(), !one.has("perf_event"), one.top.names().count(), one.above_namespace)
+        });
+        Ok(all)
+    }
+
+    fn of(mount: &Mount, membership: &str) -> Option<Self> {
+        let (id, controllers) = match mount.file_system.as_str() {
+            "cgroup2" => (0, Vec::new()),
+            _ => membership.lines().find_map(|line| {
+                let mut fields = line.split(':');
+                let id = fields.next()?.parse().ok()?;
+                let controllers: Vec<_> = fields.next()?.split(',').map(str::to_owned).collect();
+                controllers
+                    .iter()
+                    .all(|one| mount.options.contains(one))
+                    .then_some((id, controllers))
+            })?,
+        };
+        let top = CgroupPath::parse(&mount.root);
+        Some(Self {
+            id,
+            controllers,
+            mount_point: mount.point.clone(),
+            above_namespace: top.is_none(),
+            top: top.unwrap_or_default(),
+        })
+    }
+
+    /// The one that a run counts when no value points to another.
+    pub fn usual(all: &[Self]) -> Result<&Self> {
+        all.first().filter(|first| first.is_v2() || first.has("perf_event")).ok_or_else(|| {
+            Error::Unsupported(
+                "neither cgroup v2 nor v1's perf_event hierarchy is mounted; run \
+                 `mount -t cgroup2 none /sys/fs/cgroup`, or give the container the host's /sys/fs/cgroup"
+                    .into(),
+            )
+        })
+    }
+
+    pub fn is_v2(&self) -> bool {
+        self.id == 0
+    }
+
+    pub fn has(&self, controller: &str) -> bool {
+        self.controllers.iter().any(|own| own == controller)
+    }
+
+    /// On v1, the controller through which the kernel side finds a task's cgroup.
+    pub fn controller(&self) -> Option<&str> {
+        self.controllers.iter().map(String::as_str).find(|name| !name.starts_with("name="))
+    }
+}
+
+impl fmt::Display for Hierarchy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let point = escape_os(&self.mount_point);
+        if self.is_v2() {
+            write!(f, "cgroup v2 at {point}")
+        } else {
+            write!(f, "cgroup v1 ({}) at {point}", self.controllers.join(","))
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Lists of cgroups, as editors and spreadsheets save them.
+
+use std::{
+    fs::File,
+    io::{self, Read as _},
+    path::Path,
+};
+
+use super::Value;
+use crate::{
+    error::{Error, Result},
+    text::escape_os,
+};
+
+/// Room for a million long paths.
+const MAX_BYTES: u64 = 256 << 20;
+
+/// One value for each line that is not blank. `-` is standard input.
+pub fn read(file: &Path) -> Result<Vec<Value>> {
+    let name = escape_os(file);
+    let refuse = |why: &dyn std::fmt::Display| {
+        Error::Cgroup(format!("cannot read the list of cgroups {name}: {why}"))
+    };
+    let mut bytes = Vec::new();
+    let read = match file.to_str() {
+        Some("-") => io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes),
+        _ => File::open(file).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)),
+    };
+    if read.map_err(|error| refuse(&error))? as u64 > MAX_BYTES {
+        return Err(refuse(&"it is larger than 256 MiB; use a glob instead"));
+    }
+    let values = parse(&bytes, &name).map_err(|why| refuse(&why))?;
+    if values.is_empty() {
+        Err(refuse(&"it names no cgroup; write one a line"))
+    } else {
+        Ok(values)
+    }
+}
+
+fn parse(bytes: &[u8], file: &str) -> Result<Vec<Value>, &'static str> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let text =
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
+        text.ok()
+            .filter(|_| odd.is_empty())
+            .map(String::into_bytes)
+            .ok_or("it starts as UTF-16 and is damaged; save it as UTF-8")
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => rest.to_vec(),
+    };
+    if text.contains(&0) {
+        return Err("it holds NUL bytes; save it as UTF-8 text, with one cgroup a line");
+    }
+    let end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
+    let lines =
+        text.split(|&byte| byte == end).map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    let value = |(index, line): (usize, &[u8])| {
+        let tidy = tidy(line);
+        (!tidy.is_empty()).then(|| Value::from_line(line, tidy, format!("{file}:{}", index + 1)))
+    };
+    Ok(lines.enumerate().filter_map(value).collect())
+}
+
+/// A line without its comment, the spaces and empty cells around it, and its quotes.
+fn tidy(line: &[u8]) -> Vec<u8> {
+    let starts_comment =
+        |&at: &usize| line[at] == b'#' && (at == 0 || line[at - 1].is_ascii_whitespace());
+    let line = match line.trim_ascii() {
+        [b'"' | b'\'', ..] => line,
+        _ => &line[..(0..line.len()).find(starts_comment).unwrap_or(line.len())],
+    };
+    let is_padding =
+        |c: char| c.is_whitespace() || matches!(c, ',' | ';' | '\u{feff}' | '\u{200b}' | '\u{1a}');
+    let Ok(text) = str::from_utf8(line) else { return line.trim_ascii().to_vec() };
+    let text = text.trim_matches(is_padding);
+    let within = |(open, close): (char, char)| text.strip_prefix(open)?.strip_suffix(close);
+    match [('"', '"'), ('\'', '\''), ('“', '”')].into_iter().find_map(within) {
+        Some(quoted) => quoted.replace("\"\"", "\"").into_bytes(),
+        None => text.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn values(bytes: &[u8]) -> Vec<String> {
+        parse(bytes, "list")
+            .unwrap()
+            .iter()
+            .map(|value| String::from_utf8_lossy(&value.text).into())
+            .collect()
+    }
+
+    #[test]
+    fn a_list_reads_the_same_however_it_was_saved() {
+        let utf16 = |order: fn(u16) -> [u8; 2]| {
+            "\u{feff}/a\r\n/b c\r\n".encode_utf16().flat_map(order).collect::<Vec<_>>()
+        };
+        let texts = [
+            "/a\n/b c",
+            "\u{feff}/a\r\n/b c\r\n",
+            "/a\r/b c\r",
+            "\n \t\n  /a\u{a0}\n\n/b c \n",
+            "# mine\n/a # web\n/b c\n",
+            "\"/a\",,\n'/b c';\n,,\n",
+        ];
+        for bytes in texts
+            .map(Vec::from)
+            .into_iter()
+            .chain([utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)])
+        {
+            assert_eq!(values(&bytes), ["/a", "/b c"], "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_not_text_is_refused_with_the_mend() {
+        assert!(parse(b"/\0a\0", "list").unwrap_err().contains("UTF-8"));
+        assert!(parse(b"\xff\xfe/\0a", "list").unwrap_err().contains("UTF-8"));
+    }
+}

@@ -1,0 +1,87 @@
+//! Which names have rows. This needs no file system.
+
+use std::str::FromStr;
+
+use globset::{GlobBuilder, GlobSet};
+
+use super::CgroupPath;
+use crate::error::{Error, Result};
+
+/// How many levels below a chosen cgroup have rows of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Depth(pub u32);
+
+impl Depth {
+    /// Every descendant.
+    pub const ALL: Self = Self(u32::MAX);
+}
+
+impl FromStr for Depth {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.eq_ignore_ascii_case("all") {
+            return Ok(Self::ALL);
+        }
+        text.parse()
+            .map(Self)
+            .map_err(|_| Error::Setting("write a number of levels, or all".into()))
+    }
+}
+
+/// Globs over paths as the output spells them.
+#[derive(Clone, Debug, Default)]
+pub struct Patterns {
+    pub texts: Vec<String>,
+    set: GlobSet,
+}
+
+impl Patterns {
+    pub fn new(texts: Vec<String>) -> Result<Self> {
+        let refuse = |error: globset::Error| {
+            Error::Cgroup(format!(
+                "{error}; to match such a character itself, put it in brackets, as in [[]"
+            ))
+        };
+        let mut set = GlobSet::builder();
+        for text in &texts {
+            // A backslash is an ordinary character in systemd's names.
+            let glob =
+                GlobBuilder::new(text).literal_separator(true).backslash_escape(false).build();
+            set.add(glob.map_err(refuse)?);
+        }
+        Ok(Self { set: set.build().map_err(refuse)?, texts })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.texts.is_empty()
+    }
+
+    /// The indices of the globs that match.
+    pub fn matches(&self, path: &str) -> Vec<usize> {
+        let mut matches = self.set.matches(path);
+        // The root has no name for a `*` to match.
+        matches.retain(|&index| path != "/" || matches!(self.texts[index].as_str(), "/" | "/**"));
+        matches
+    }
+}
+
+/// The user's choice of cgroups.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub named: Vec<CgroupPath>,
+    pub globs: Patterns,
+    pub excluded: Patterns,
+    pub depth: Option<Depth>,
+}
+
+impl Selection {
+    /// With nothing chosen, every cgroup that ran has a row.
+    pub fn is_empty(&self) -> bool {
+        self.named.is_empty() && self.globs.is_empty()
+    }
+
+    pub fn depth(&self) -> Depth {
+        self.depth.unwrap_or(if self.is_empty() { Depth::ALL } else { Depth(0) })
+    }
+}

@@ -1,0 +1,422 @@
+//! From what the user typed to a hierarchy and a selection within it.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    os::unix::ffi::{OsStrExt as _, OsStringExt as _},
+    path::{Component, Path},
+};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    CgroupPath, Depth, Hierarchy, Selection,
+    selection::Patterns,
+    walk::{Found, Top},
+};
+use crate::{
+    error::{Error, Result},
+    text::{escape, escape_os, nearest, suggest, unescape},
+};
+
+/// One way of naming cgroups: a path, a line of `/proc/PID/cgroup`, a glob, or a list of those.
+#[derive(Clone, Debug)]
+pub struct Value {
+    pub(super) text: Vec<u8>,
+    /// For a line of a file: the line before it was tidied, and its place.
+    line: Option<(Vec<u8>, String)>,
+}
+
+impl Value {
+    pub fn new(text: OsString) -> Self {
+        Self { text: text.into_vec(), line: None }
+    }
+
+    pub(super) fn from_line(line: &[u8], tidy: Vec<u8>, place: String) -> Self {
+        Self { text: tidy, line: Some((line.to_vec(), place)) }
+    }
+}
+
+/// The options that choose cgroups, as typed.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub values: Vec<Value>,
+    pub excluded: Vec<OsString>,
+    pub depth: Option<Depth>,
+}
+
+impl Request {
+    pub fn resolve(&self, all: &[Hierarchy]) -> Result<(Hierarchy, Selection)> {
+        let mounts = Mounts {
+            all,
+            works_inside: env::current_dir()
+                .is_ok_and(|here| all.iter().any(|one| here.starts_with(&one.mount_point))),
+        };
+        let parts = self.values.iter().flat_map(|value| mounts.parts(&value.text));
+        let hierarchy = match parts.filter_map(|part| mounts.locate(part)).next() {
+            Some(place) => place.hierarchy,
+            None => Hierarchy::usual(all)?,
+        };
+        if !hierarchy.is_v2() && hierarchy.controller().is_none() {
+            return Err(Error::Cgroup(format!(
+                "{hierarchy} has no controller, so a task's place in it cannot be found at a switch; name the cgroup under the v2 mount, or under a controller's"
+            )));
+        }
+
+        let mut resolver = Resolver {
+            mounts,
+            hierarchy,
+            top: hierarchy.open()?,
+            named: Vec::new(),
+            globs: Vec::new(),
+        };
+        for value in &self.values {
+            resolver.add_value(value).map_err(|why| match &value.line {
+                Some((_, place)) => Error::Cgroup(format!("{place}: {why}")),
+                None => Error::Cgroup(why),
+            })?;
+        }
+        if let ([first, ..], [], []) = (&self.values[..], &resolver.named[..], &resolver.globs[..])
+        {
+            let first = escape(&first.text);
+            return Err(Error::Cgroup(format!(
+                "{first} is a control file, and no other value is a cgroup either; name the folder that holds it"
+            )));
+        }
+        let excluded = self.excluded.iter().map(|text| resolver.exclusions(text.as_bytes()));
+        let excluded = excluded.collect::<Result<Vec<_>, _>>().map_err(Error::Cgroup)?.concat();
+        let Resolver { named, globs, .. } = resolver;
+        let selection = Selection {
+            named,
+            globs: Patterns::new(globs)?,
+            excluded: Patterns::new(excluded)?,
+            depth: self.depth,
+        };
+        Ok((hierarchy.clone(), selection))
+    }
+}
+
+/// A value that says by itself which hierarchy it is in.
+struct Place<'a> {
+    hierarchy: &'a Hierarchy,
+    /// `None` if it lies above the root of our cgroup namespace.
+    path: Option<CgroupPath>,
+}
+
+#[derive(Clone, Copy)]
+struct Mounts<'a> {
+    all: &'a [Hierarchy],
+    /// The working directory is a cgroup.
+    works_inside: bool,
+}
+
+impl<'a> Mounts<'a> {
+    fn locate(self, text: &[u8]) -> Option<Place<'a>> {
+        if let Some((id, path)) = membership_line(text) {
+            let hierarchy = self.all.iter().find(|one| one.id == id)?;
+            return Some(Place {
+                hierarchy,
+                path: CgroupPath::parse(path).filter(|_| !hierarchy.above_namespace),
+            });
+        }
+        let path = Path::new(OsStr::from_bytes(text));
+        let climbs = path.components().any(|part| part == Component::ParentDir);
+        if let Some(place) = self.under_mount(path).filter(|_| !climbs) {
+            return Some(place);
+        }
+        // A link, or a path from the working directory. Most values are neither, and fail here.
+        let first: std::path::PathBuf =
+            path.components().take(1 + usize::from(path.is_absolute())).collect();
+        let from_root =
+            self.works_inside && path.is_relative() && !text.starts_with(b".") && !path.exists();
+        if from_root || !first.exists() {
+            return None;
+        }
+        let real = path.ancestors().find_map(|start| {
+            Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?))
+        })?;
+        self.under_mount(&real)
+    }
+
+    fn under_mount(self, path: &Path) -> Option<Place<'a>> {
+        let candidates = self
+            .all
+            .iter()
+            .filter_map(|one| Some((one, path.strip_prefix(&one.mount_point).ok()?)));
+        let (hierarchy, rest) = candidates.min_by_key(|(_, rest)| rest.as_os_str().len())?;
+        Some(Place { hierarchy, path: hierarchy.top.clone().join(rest.as_os_str().as_bytes()) })
+    }
+
+    /// Splits a list at its commas, but for those in a glob's brackets or in `cpu,cpuacct`.
+    fn parts(self, mut text: &[u8]) -> Vec<&[u8]> {
+        let mut parts = Vec::new();
+        while !text.is_empty() {
+            let points = self.all.iter().map(|one| one.mount_point.as_os_str().as_bytes());
+            let mut start = points.filter(|point| text.starts_with(point)).map(<[u8]>::len).max();
+            start = start.or(membership_line(text).map(|(_, path)| text.len() - path.len()));
+            let mut open = 0i32;
+            let is_end = |&at: &usize| {
+                open += i32::from(b"[{".contains(&text[at])) - i32::from(b"]}".contains(&text[at]));
+                text[at] == b',' && open <= 0
+            };
+            let end = (start.unwrap_or(0)..text.len()).find(is_end).unwrap_or(text.len());
+            parts.push(text[..end].trim_ascii());
+            text = text.get(end + 1..).unwrap_or_default().trim_ascii_start();
+        }
+        parts.retain(|part| !part.is_empty());
+        parts
+    }
+}
+
+/// The hierarchy's id and the path in `0::/a` or `4:cpu,cpuacct:/a`.
+fn membership_line(text: &[u8]) -> Option<(u32, &[u8])> {
+    let mut fields = text.splitn(3, |&byte| byte == b':');
+    let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
+    Some((id, fields.nth(1).filter(|path| path.starts_with(b"/"))?))
+}
+
+fn is_glob(text: &[u8]) -> bool {
+    text.iter().any(|byte| b"*?[{".contains(byte))
+}
+
+struct Resolver<'a> {
+    mounts: Mounts<'a>,
+    hierarchy: &'a Hierarchy,
+    top: Top,
+    named: Vec<CgroupPath>,
+    globs: Vec<String>,
+}
+
+impl Resolver<'_> {
+    fn add_value(&mut self, value: &Value) -> Result<(), String> {
+        if value.text.is_empty() {
+            return Err("an empty value names no cgroup; the root is /".into());
+        }
+        let untidy = value.line.iter().map(|(line, _)| line).filter(|line| **line != value.text);
+        if untidy.chain([&value.text]).any(|text| self.add_existing(text)) {
+            return Ok(());
+        }
+        let parts = self.mounts.parts(&value.text);
+        if parts.is_empty() {
+            return Err(self.unknown(&value.text, &self.path_of(&value.text)?));
+        }
+        for part in parts {
+            if self.add_existing(part) {
+                continue;
+            }
+            let path = self.path_of(&unescape(part))?;
+            if !is_glob(path.as_bytes()) || self.is_beside_the_mount(&path) {
+                return Err(self.unknown(part, &path));
+            }
+            self.globs.push(path.to_string());
+        }
+        Ok(())
+    }
+
+    /// Takes `text` as it stands, or else as the output spells names, if that names something.
+    fn add_existing(&mut self, text: &[u8]) -> bool {
+        let spelt = text.contains(&b'%').then(|| unescape(text));
+        [Some(text), spelt.as_deref()].into_iter().flatten().any(|text| {
+            let Ok(path) = self.path_of(text) else { return false };
+            let found = self.top.find(&path);
+            if found == Found::Cgroup {
+                self.named.push(path);
+            }
+            found != Found::Nothing
+        })
+    }
+
+    fn path_of(&self, text: &[u8]) -> Result<CgroupPath, String> {
+        let (ours, value) = (self.hierarchy, || escape(text));
+        let path = match self.mounts.locate(text) {
+            Some(Place { hierarchy, .. })
+                if hierarchy.id != ours.id || hierarchy.above_namespace != ours.above_namespace =>
+            {
+                return Err(format!(
+                    "{} is in {hierarchy}, but this run counts {ours}; a run counts one hierarchy, so start one collector for each",
+                    value()
+                ));
+            }
+            Some(place) => place.path,
+            None if membership_line(text).is_some() => {
+                return Err(format!(
+                    "{} is in a hierarchy that is not mounted here; use the line that starts with {}:",
+                    value(),
+                    ours.id
+                ));
+            }
+            None => CgroupPath::parse(text),
+        };
+        path.ok_or_else(|| {
+            format!(
+                "{} cannot be found from this cgroup namespace; give its folder under {}",
+                value(),
+                escape_os(&ours.mount_point)
+            )
+        })
+    }
+
+    /// A habit from a host where v2 is at `/sys/fs/cgroup`, on one where it is not.
+    fn is_beside_the_mount(&self, path: &CgroupPath) -> bool {
+        path.names().take(3).eq([&b"sys"[..], b"fs", b"cgroup"])
+    }
+
+    fn unknown(&self, text: &[u8], path: &CgroupPath) -> String {
+        let (hierarchy, value) = (self.hierarchy, escape(text));
+        if self.is_beside_the_mount(path) {
+            return format!("{value} is not under a cgroup mount; this machine has {hierarchy}");
+        }
+        if Path::new(OsStr::from_bytes(text)).is_file() {
+            return format!(
+                "{value} is a file, which --cgroups took for a cgroup; read a list with --cgroups-from, and put other files before --cgroups"
+            );
+        }
+        let mut paths = FxHashMap::from_iter([(self.top.id, escape(hierarchy.top.as_bytes()))]);
+        // A failed walk only costs the suggestion.
+        let _ = self.top.walk(|entry| {
+            let parent = paths.get(&entry.parent).map(|parent| parent.trim_end_matches('/'));
+            if let Some(parent) = parent.filter(|parent| parent.len() < 4096) {
+                paths.insert(entry.id, format!("{parent}/{}", escape(entry.name)));
+            }
+        });
+        let wanted = path.to_string();
+        let ending_so = paths
+            .values()
+            .filter(|known| known.ends_with(&wanted))
+            .min_by_key(|known| (known.len(), *known));
+        let close = ending_so.or_else(|| nearest(&wanted, paths.values()));
+        format!(
+            "there is no cgroup {value} in {hierarchy}{}",
+            suggest(close, "to wait for one that is made later, give a quoted glob")
+        )
+    }
+
+    /// The globs of one `--exclude`. As in `.gitignore`, one without a slash matches at any depth.
+    fn exclusions(&self, text: &[u8]) -> Result<Vec<String>, String> {
+        let exists = |text: &[u8]| {
+            self.path_of(text).ok().filter(|path| self.top.find(path) == Found::Cgroup)
+        };
+        let literal =
+            exists(text).or_else(|| exists(&unescape(text))).filter(|_| text.contains(&b'/'));
+        if let Some(path) = literal {
+            return Ok(vec![globset::escape(&path.to_string())]);
+        }
+        let glob = |part: &[u8]| match unescape(part) {
+            name if !name.contains(&b'/') => Ok(format!("**/{}", escape(&name))),
+            path => Ok(self.path_of(&path)?.to_string()),
+        };
+        self.mounts.parts(text).into_iter().map(glob).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    /// Two made-up mounts: v2, and `cpu,cpuacct` on v1.
+    struct Machine {
+        folder: tempfile::TempDir,
+        all: Vec<Hierarchy>,
+    }
+
+    impl Machine {
+        fn with(cgroups: &[&str]) -> Self {
+            let folder = tempfile::tempdir().unwrap();
+            let mount = |id, name: &str, controllers: &[&str]| {
+                let mount_point = folder.path().join(name);
+                cgroups.iter().for_each(|path| fs::create_dir_all(mount_point.join(path)).unwrap());
+                fs::write(mount_point.join("cgroup.procs"), "").unwrap();
+                let controllers = controllers.iter().map(|&name| name.into()).collect();
+                Hierarchy {
+                    id,
+                    controllers,
+                    mount_point,
+                    top: CgroupPath::default(),
+                    above_namespace: false,
+                }
+            };
+            let all = vec![
+                mount(0, "v2", &[]),
+                mount(4, "cpu,cpuacct", &["cpu", "cpuacct"]),
+                mount(5, "systemd", &["name=systemd"]),
+            ];
+            Self { folder, all }
+        }
+
+        /// The hierarchy's id, then the names and globs. `~` stands for the folder of the mounts.
+        fn resolve(&self, values: &[&str]) -> Result<String, String> {
+            let value = |text: &&str| {
+                Value::new(text.replace('~', self.folder.path().to_str().unwrap()).into())
+            };
+            let request =
+                Request { values: values.iter().map(value).collect(), ..Request::default() };
+            let (hierarchy, selection) =
+                request.resolve(&self.all).map_err(|error| error.to_string())?;
+            let names =
+                selection.named.iter().map(ToString::to_string).chain(selection.globs.texts);
+            Ok(format!("{} {}", hierarchy.id, names.collect::<Vec<_>>().join(" ")))
+        }
+    }
+
+    #[test]
+    fn every_spelling_names_the_same_cgroup() {
+        let machine = Machine::with(&["s.slice/db"]);
+        std::os::unix::fs::symlink("v2/s.slice", machine.folder.path().join("link")).unwrap();
+        for value in [
+            "~/v2/s.slice/db",
+            "/s.slice/db",
+            "s.slice/db/",
+            "0::/s.slice/db",
+            "~/link/db",
+            "~/v2/s.slice/../s.slice/db",
+            "s.slice/d%62",
+        ] {
+            assert_eq!(machine.resolve(&[value]).unwrap(), "0 /s.slice/db", "{value}");
+        }
+    }
+
+    #[test]
+    fn an_existing_name_wins_over_a_list_a_glob_and_an_escape() {
+        let machine = Machine::with(&["a", "b", "a,b", "c*", "%61"]);
+        assert_eq!(machine.resolve(&["a,b", "c*", "%61"]).unwrap(), "0 /a,b /c* /%2561");
+        assert_eq!(machine.resolve(&["b, a,", "{a,b}/*,d*"]).unwrap(), "0 /b /a /{a,b}/* /d*");
+    }
+
+    #[test]
+    fn control_files_are_skipped_but_cannot_be_all_there_is() {
+        let machine = Machine::with(&["a"]);
+        assert_eq!(machine.resolve(&["~/v2/cgroup.procs", "~/v2/a"]).unwrap(), "0 /a");
+        assert!(machine.resolve(&["~/v2/cgroup.procs"]).unwrap_err().contains("control file"));
+    }
+
+    #[test]
+    fn the_values_choose_one_hierarchy() {
+        let machine = Machine::with(&["a", "b"]);
+        assert_eq!(machine.resolve(&["~/cpu,cpuacct/a,~/cpu,cpuacct/b"]).unwrap(), "4 /a /b");
+        assert_eq!(machine.resolve(&["b", "4:cpu,cpuacct:/a"]).unwrap(), "4 /b /a");
+        assert!(
+            machine.resolve(&["~/v2/a", "~/cpu,cpuacct/a"]).unwrap_err().contains("one hierarchy")
+        );
+        assert!(machine.resolve(&["~/systemd/a"]).unwrap_err().contains("no controller"));
+    }
+
+    #[test]
+    fn an_unknown_name_gets_the_nearest() {
+        let machine = Machine::with(&["system.slice/db.service"]);
+        for value in ["system.slice/bd.service", "db.service", "System.Slice/DB.service"] {
+            let error = machine.resolve(&[value]).unwrap_err();
+            assert!(
+                error.contains(value) && error.ends_with("did you mean /system.slice/db.service?"),
+                "{error}"
+            );
+        }
+        assert!(
+            machine
+                .resolve(&["/sys/fs/cgroup/system.slice/*"])
+                .unwrap_err()
+                .contains("has cgroup v2 at")
+        );
+    }
+}

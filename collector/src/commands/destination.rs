@@ -1,0 +1,107 @@
+//! Where output goes.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::fd::AsFd as _,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::text::escape_os;
+
+/// Standard output or a file, without a buffer.
+pub struct Destination {
+    file: File,
+    name: String,
+    /// What `commit` has yet to make final.
+    pending: Pending,
+}
+
+enum Pending {
+    Nothing,
+    Creation(PathBuf),
+    Emptying,
+}
+
+impl Destination {
+    /// A file keeps what it holds until [`Self::commit`], so a run that cannot start loses nothing.
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path.filter(|&path| path != "-") else {
+            let file =
+                io::stdout().as_fd().try_clone_to_owned().context("cannot use standard output")?;
+            return Ok(Self {
+                file: file.into(),
+                name: "standard output".into(),
+                pending: Pending::Nothing,
+            });
+        };
+        let name = escape_os(path);
+        let opened = match File::create_new(path) {
+            Ok(file) => Ok((file, Pending::Creation(path.into()))),
+            Err(_) => File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(path)
+                .map(|file| (file, Pending::Emptying)),
+        };
+        let (file, pending) = opened.with_context(|| {
+            format!(
+                "cannot write to {name}; give -o a file in a folder that exists and is writable"
+            )
+        })?;
+        Ok(Self { file, name, pending })
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        if matches!(std::mem::replace(&mut self.pending, Pending::Nothing), Pending::Emptying)
+            && self.file.metadata()?.is_file()
+        {
+            self.file.set_len(0).with_context(|| format!("cannot empty {}", self.name))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Destination {
+    fn drop(&mut self) {
+        if let Pending::Creation(path) = &self.pending {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl Write for Destination {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match self.file.write(bytes) {
+                // Whoever shares the descriptor may have made it non-blocking.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None)
+                }
+                Err(error) => {
+                    return Err(io::Error::new(
+                        error.kind(),
+                        format!("cannot write to {}: {error}", self.name),
+                    ));
+                }
+                written => return written,
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes a command's whole answer to standard output. A reader that has had enough is no failure.
+pub fn print(text: &str) -> Result<()> {
+    match Destination::open(None)?.write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,51 @@
+//! What goes to standard error.
+
+use std::{
+    fmt::Display,
+    io::{self, Write as _},
+    time::{Duration, Instant},
+};
+
+/// Unlike `eprintln!`, this survives a closed standard error, and writes the line in one piece.
+pub fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("collector: {message}\n").as_bytes());
+}
+
+/// Gives a warning that keeps arising once a minute, not at every report.
+#[derive(Default)]
+pub struct Warner(Vec<(String, Instant)>);
+
+impl Warner {
+    pub fn warn(&mut self, warnings: impl IntoIterator<Item = impl Display>) {
+        self.0.retain(|(_, said)| said.elapsed() < Duration::from_secs(60));
+        for warning in warnings.into_iter().map(|warning| warning.to_string()) {
+            if self.0.iter().all(|(said, _)| *said != warning) {
+                say(format_args!("warning: {warning}"));
+                self.0.push((warning, Instant::now()));
+            }
+        }
+    }
+}
+
+/// Shows the kernel side's debug output, which is otherwise not even loaded.
+pub fn show_debug_output() {
+    struct Logger;
+
+    impl log::Log for Logger {
+        fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+            !metadata.target().starts_with("aya")
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            if self.enabled(record.metadata()) {
+                say(format_args!("debug: {}: {}", record.target(), record.args()));
+            }
+        }
+
+        fn flush(&self) {}
+    }
+
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(log::LevelFilter::Debug);
+    }
+}

@@ -1,0 +1,143 @@
+//! `collector list`: the events that really open on this machine.
+
+use std::fmt::Write as _;
+
+use anyhow::Result;
+use globset::GlobBuilder;
+use serde_json::json;
+
+use super::{Usage, destination::print, diagnostics::say};
+use crate::{
+    events::{Catalog, Encoding, EventSet, Listed, Origin},
+    host::{cpus::CpuSet, privilege::Privilege},
+    kernel::opens,
+    text::{escape_os, nearest, suggest},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A part of a name, a glob, or an event in perf's syntax. Tracepoints and vendors' events are
+    /// listed only with a pattern
+    pattern: Option<String>,
+    /// json is JSON Lines, and has each event's encoding
+    #[arg(long, ignore_case = true, default_value = "table")]
+    format: Answer,
+}
+
+/// The formats of a command that answers a question.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Answer {
+    Table,
+    Json,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let catalog = Catalog::of_this_machine();
+    let cpus = CpuSet::online()?;
+    let candidates = match &args.pattern {
+        None => catalog.listing(false),
+        Some(pattern) => matching(&catalog, pattern)?,
+    };
+    let (mut lines, mut closed) = (Vec::new(), 0);
+    for listed in candidates {
+        // Closing a tracepoint's counter takes tens of milliseconds, and there are thousands.
+        let encodings = match &listed.encoding {
+            Some(encoding) => Some(vec![encoding.clone()]),
+            None => tried(&catalog, &listed.name, &cpus)?,
+        };
+        closed += usize::from(encodings.is_none());
+        lines.extend(encodings.map(|encodings| (listed, encodings)));
+    }
+
+    let width = lines.iter().map(|(listed, _)| listed.name.len()).max().unwrap_or(0);
+    let mut text = String::new();
+    for (Listed { name, origin, meaning, .. }, encodings) in &lines {
+        let (name, meaning) = (escape_os(name), escape_os(meaning));
+        if args.format == Answer::Json {
+            let encodings: Vec<_> = encodings
+                .iter()
+                .map(|one| json!({"pmu": one.pmu, "type": one.kind, "config": one.configs}))
+                .collect();
+            writeln!(
+                text,
+                "{}",
+                json!({"event": name, "kind": origin.as_str(), "meaning": meaning, "encodings": encodings})
+            )?;
+        } else {
+            writeln!(
+                text,
+                "{}",
+                format!("{name:width$}  {:10}  {meaning}", origin.as_str()).trim_end()
+            )?;
+        }
+    }
+    print(&text)?;
+    if closed > 0 {
+        let why = if catalog.cores().next().is_none() {
+            "it has no hardware PMU"
+        } else {
+            "its PMU does not have them"
+        };
+        say(format_args!(
+            "{closed} more {} not open on this machine: {why}",
+            if closed == 1 { "name does" } else { "names do" }
+        ));
+    }
+    if args.pattern.is_none() {
+        say(
+            "a pattern also finds tracepoints and vendors' events, as in `collector list 'sched:*'`",
+        );
+    }
+    Ok(0)
+}
+
+fn matching(catalog: &Catalog, pattern: &str) -> Result<Vec<Listed>> {
+    let glob = if pattern.contains(['*', '?', '[']) {
+        pattern.to_owned()
+    } else {
+        format!("*{}*", globset::escape(pattern))
+    };
+    let glob = GlobBuilder::new(&glob)
+        .case_insensitive(true)
+        .build()
+        .map_err(|error| Usage(escape_os(error.to_string())))?
+        .compile_matcher();
+    let (found, others): (Vec<_>, Vec<_>) = catalog
+        .listing(true)
+        .into_iter()
+        .partition(|listed| glob.is_match(&listed.name) || listed.origin.as_str() == pattern);
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    match EventSet::default().add_events(catalog, pattern) {
+        Ok(_) => Ok(vec![Listed {
+            name: pattern.into(),
+            origin: Origin::Written,
+            meaning: String::new(),
+            encoding: None,
+        }]),
+        Err(error) if pattern.contains(['/', ':', '{']) => Err(error.into()),
+        Err(_) => {
+            let mend = suggest(
+                nearest(pattern, others.iter().map(|listed| &listed.name)),
+                "without a pattern, the common ones are listed",
+            );
+            Err(Usage(format!("no event matches {}{mend}", escape_os(pattern))).into())
+        }
+    }
+}
+
+/// The encodings of an event, if all of them open.
+fn tried(catalog: &Catalog, name: &str, cpus: &CpuSet) -> Result<Option<Vec<Encoding>>> {
+    let mut set = EventSet::default();
+    if set.add_events(catalog, name).is_err() {
+        return Ok(None);
+    }
+    let is_privileged = Privilege::of_this_process().obstacle().is_none();
+    for event in set.events() {
+        if !opens(event, cpus, is_privileged)? {
+            return Ok(None);
+        }
+    }
+    Ok(Some(set.events().iter().flat_map(|event| event.encodings.clone()).collect()))
+}

@@ -1,0 +1,135 @@
+//! The options that several commands share, so that each has one name and one meaning.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use clap::CommandFactory as _;
+
+use super::{Cli, Usage};
+use crate::{Builder, Collector, CpuSet, DEFAULT_MAX_CGROUPS, Depth, Error, text::escape_os};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cgroups")]
+pub struct Cgroups {
+    /// The cgroups to report: folders, paths from the root, lines of /proc/PID/cgroup, or quoted
+    /// globs, which also match cgroups made later [default: every cgroup that runs]
+    #[arg(long, value_name = "VALUE", num_args = 1..)]
+    cgroups: Vec<OsString>,
+    /// Read such values from a file, one a line; - is standard input
+    #[arg(long, value_name = "FILE")]
+    cgroups_from: Vec<PathBuf>,
+    /// Add rows for this many levels of descendants
+    #[arg(long, value_name = "N|all")]
+    depth: Option<Depth>,
+    /// Drop the rows that match; a glob without a slash matches at any depth
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<OsString>,
+    /// Size the kernel's tables for this many cgroups
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_CGROUPS)]
+    max_cgroups: u32,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Events")]
+pub struct Events {
+    /// Events in perf's syntax; see `collector list` [default: CPU time, switches, page faults,
+    /// and with a PMU cycles, instructions and the cache]
+    #[arg(short, long, value_name = "LIST")]
+    events: Vec<String>,
+    /// Figures to derive: cpus-used, ipc, ghz, cache-miss-rate, branch-miss-rate, mpki, or
+    /// NAME=EXPRESSION
+    #[arg(short = 'M', long, value_name = "LIST")]
+    metrics: Vec<String>,
+    /// Count on these CPUs only, such as 0-3,8
+    #[arg(short = 'C', long, value_name = "LIST")]
+    cpus: Option<CpuSet>,
+    /// A row for each CPU
+    #[arg(long)]
+    per_cpu: bool,
+}
+
+impl Cgroups {
+    pub fn is_empty(&self) -> bool {
+        self.cgroups.is_empty() && self.cgroups_from.is_empty()
+    }
+
+    pub fn apply(&self, mut builder: Builder) -> crate::Result<Builder> {
+        builder = builder.cgroups(&self.cgroups).max_cgroups(self.max_cgroups);
+        builder = self.exclude.iter().fold(builder, Builder::exclude);
+        builder = self.depth.into_iter().fold(builder, Builder::depth);
+        self.cgroups_from.iter().try_fold(builder, Builder::cgroups_from)
+    }
+
+    /// Starts counting. A value that is unknown because it is a subcommand is called so.
+    pub fn start(&self, builder: &Builder) -> Result<Collector> {
+        builder.start().map_err(|error| {
+            let swallowed = self.cgroups.iter().find(|value| Cli::command().find_subcommand(value).is_some());
+            match (&error, swallowed.map(escape_os)) {
+                (Error::Cgroup(why), Some(name)) if why.contains(&format!("cgroup {name} ")) => {
+                    Usage(format!("--cgroups took the subcommand {name} for a cgroup; a subcommand comes first: collector {name} ...")).into()
+                }
+                _ => error.into(),
+            }
+        })
+    }
+}
+
+impl Events {
+    pub fn apply(&self, mut builder: Builder) -> Builder {
+        builder = self.events.iter().fold(builder, Builder::events);
+        builder = self.metrics.iter().fold(builder, Builder::metrics);
+        self.cpus.iter().cloned().fold(builder, Builder::cpus).per_cpu(self.per_cpu)
+    }
+}
+
+/// Reads `500ms`, `10s`, `1.5m` or `1h30m`.
+pub fn time(text: &str) -> Result<Duration, String> {
+    // The timers' resolution, and ten years.
+    const RANGE: std::ops::RangeInclusive<Duration> =
+        Duration::from_millis(1)..=Duration::from_secs(87_600 * 3600);
+    let text = text.trim().to_lowercase();
+    if text.parse::<f64>().is_ok_and(f64::is_finite) {
+        return Err(format!("a time needs its unit, such as {text}ms, {text}s or {text}m"));
+    }
+    let time: jiff::SignedDuration =
+        text.parse().map_err(|_| "write a time such as 500ms, 10s, 2m or 24h")?;
+    time.try_into()
+        .ok()
+        .filter(|time| RANGE.contains(time))
+        .ok_or_else(|| "a time must be between 1ms and 87600h".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_time_has_a_unit_and_is_in_range() {
+        for (text, ms) in [
+            ("500ms", 500),
+            ("10S", 10_000),
+            ("2m", 120_000),
+            ("1.5s", 1500),
+            ("1h30m", 5_400_000),
+            (" 2 min ", 120_000),
+        ] {
+            assert_eq!(time(text), Ok(Duration::from_millis(ms)), "{text}");
+        }
+        assert!(time("10").unwrap_err().contains("unit"));
+        for text in ["", "0s", "-1s", "10us", "1x", "99999999999h", "inf"] {
+            assert!(time(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn milliseconds_and_their_decimal_seconds_agree(ms in 1..100_000_000u64) {
+            prop_assert_eq!(time(&format!("{ms}ms")), Ok(Duration::from_millis(ms)));
+            prop_assert_eq!(time(&format!("{}.{:03}s", ms / 1000, ms % 1000)), Ok(Duration::from_millis(ms)));
+        }
+    }
+}

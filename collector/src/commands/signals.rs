@@ -1,0 +1,75 @@
+//! Signals, as things to read. None is ever delivered, so none interrupts a read or a write, and a
+//! second Ctrl-C cannot cut a report in half.
+
+use std::{
+    io,
+    os::fd::{AsFd as _, BorrowedFd},
+};
+
+use nix::sys::{
+    signal::{SigSet, Signal},
+    signalfd::{SfdFlags, SignalFd},
+};
+use tokio::io::{Interest, unix::AsyncFd};
+
+/// What has arrived since the last look.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrived {
+    pub stop: bool,
+}
+
+pub struct Signals {
+    fd: SignalFd,
+    /// The mask that we were started with, which a workload must get back.
+    pub inherited: SigSet,
+}
+
+impl Signals {
+    /// Must be called before any thread is started, since threads inherit the mask.
+    pub fn take_over() -> io::Result<Self> {
+        // Past a limit on file size, the write is to fail with an error, not the process to die.
+        let mut set =
+            SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD, Signal::SIGXFSZ]);
+        // Under `nohup`, a hang-up is meant to pass us by.
+        if !is_ignored(libc::SIGHUP) {
+            set.add(Signal::SIGHUP);
+        }
+        // SAFETY: the default action is no handler. If SIGCHLD is ignored, exit codes are thrown away.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+        let inherited = set.thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_BLOCK)?;
+        Ok(Self {
+            fd: SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
+            inherited,
+        })
+    }
+
+    /// Takes what is waiting.
+    pub fn take(&self) -> Arrived {
+        let mut arrived = Arrived::default();
+        while let Ok(Some(signal)) = self.fd.read_signal() {
+            arrived.stop |=
+                matches!(signal.ssi_signo as i32, libc::SIGINT | libc::SIGTERM | libc::SIGHUP);
+        }
+        arrived
+    }
+
+    /// Becomes readable when a signal is waiting.
+    pub fn doorbell(&self) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
+        doorbell(self.fd.as_fd())
+    }
+}
+
+/// Lets the runtime wait until `fd` is readable.
+pub fn doorbell(fd: BorrowedFd<'_>) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
+    // SAFETY: the borrow keeps the descriptor open, and the same, for as long as it is registered.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
+
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zero is a valid `sigaction`, and with no new action the call only reads the old one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -1,0 +1,243 @@
+//! The order in which samples, notes and walks reach the ledger.
+
+use std::{io, os::fd::OwnedFd, time::Duration};
+
+use rustc_hash::FxHashSet;
+
+use super::{Stopped, edge::Edge};
+use crate::{
+    cgroups::{CgroupId, Entry, Top},
+    error::{Error, Result},
+    host::{monotonic_ns, read_line},
+    kernel::{Change, Offsets, Sample, Source},
+    ledger::{Ledger, Report},
+    warning::Warning,
+};
+
+/// An edge that is this sharp is never taken again.
+const GOOD_SKEW: Duration = Duration::from_millis(1);
+const EDGE_ATTEMPTS: u32 = 3;
+
+pub struct Engine {
+    source: Source,
+    ledger: Ledger,
+    top: Top,
+    sample: Sample,
+    /// Where the interval began.
+    edge: Edge,
+    least_skew: Duration,
+    max_cgroups: u32,
+    /// The kernel side announces cgroups at all, and does so with their parents' ids.
+    announces: bool,
+    announces_exactly: bool,
+    /// Cgroups made since the last drain. Each may take a row of the kernel's table.
+    births: u32,
+    /// They wait for a drain, so that what was counted under a name stays under it.
+    renames: Vec<(CgroupId, Vec<u8>)>,
+    needs_walk: bool,
+    warnings: Vec<Warning>,
+    /// What stopped the attendant, for the next report to return.
+    pub failure: Option<Error>,
+}
+
+impl Engine {
+    pub fn new(
+        source: Source,
+        ledger: Ledger,
+        top: Top,
+        offsets: &Offsets,
+        max_cgroups: u32,
+    ) -> Self {
+        let announces = offsets.announces();
+        let warnings = match offsets {
+            Offsets::Typed { .. } => Vec::new(),
+            Offsets::Blind { reason, .. } => {
+                vec![Warning::NoBtf { reason: reason.clone(), announces }]
+            }
+        };
+        let (sample, edge, births, renames, needs_walk, failure) = Default::default();
+        let (least_skew, announces_exactly) = (Duration::MAX, warnings.is_empty());
+        Self {
+            source,
+            ledger,
+            top,
+            sample,
+            edge,
+            least_skew,
+            max_cgroups,
+            announces,
+            announces_exactly,
+            births,
+            renames,
+            needs_walk,
+            warnings,
+            failure,
+        }
+    }
+
+    /// The hooks are attached by now, so a cgroup is either found by the walk or announced.
+    pub fn begin(&mut self) -> Result<()> {
+        self.ledger.register.now_ns = monotonic_ns();
+        self.walk(false)?;
+        self.ledger.warn_of_unmatched_globs();
+        self.update_ignored();
+        self.source.begin()?;
+        self.edge = Edge::new(self.source.settled_at());
+        self.least_skew = self.edge.skew();
+        Ok(())
+    }
+
+    pub fn doorbell(&self) -> io::Result<OwnedFd> {
+        self.source.notes.doorbell()
+    }
+
+    /// How long the kernel side may be left alone when nothing rings.
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(if self.announces_exactly { 10 } else { 1 })
+    }
+
+    /// Takes in the changes that are waiting, and drains if they call for it.
+    pub fn attend(&mut self) -> Result<()> {
+        self.read_notes()?;
+        let table_may_fill = self.births > self.max_cgroups / 4;
+        if table_may_fill
+            || self.needs_walk
+            || !self.renames.is_empty()
+            || self.source.notes.lost() > 0
+        {
+            return self.drain();
+        }
+        self.update_ignored();
+        Ok(())
+    }
+
+    /// Moves everything that has been counted into the ledger.
+    pub fn drain(&mut self) -> Result<()> {
+        self.source.drain(&mut self.sample)?;
+        self.post()
+    }
+
+    fn post(&mut self) -> Result<()> {
+        self.births = 0;
+        // After the sample was taken: a cgroup is announced before it runs, so now all are known.
+        let lost = self.source.notes.lost();
+        self.read_notes()?;
+        let heard_of_all = self.announces_exactly && self.source.notes.lost() == 0;
+        if lost > 0 || self.needs_walk || !self.announces || self.ledger.has_strangers(&self.sample)
+        {
+            self.walk(!heard_of_all)?;
+        }
+        if lost > 0 {
+            self.warn(Warning::QueueFull { max_cgroups: self.max_cgroups });
+            self.source.notes.make_up_for(lost);
+            // A move may be among the lost.
+            self.source.refresh(None)?;
+        }
+        self.ledger.post(&self.sample, heard_of_all);
+        for (id, name) in self.renames.drain(..) {
+            self.ledger.register.renamed(id, &name);
+        }
+        self.update_ignored();
+        self.gather_warnings();
+        Ok(())
+    }
+
+    fn read_notes(&mut self) -> Result<()> {
+        let register = &mut self.ledger.register;
+        register.now_ns = monotonic_ns();
+        while let Some(change) = self.source.notes.next() {
+            self.births += u32::from(matches!(change, Change::Made { .. } | Change::MadeAt { .. }));
+            match change {
+                Change::Made { id, parent, name } => {
+                    register.made(Entry { id, parent, name: &name })
+                }
+                Change::MadeAt { id, path } => {
+                    self.needs_walk |= !path.is_some_and(|path| register.made_at(id, &path))
+                }
+                Change::Removed(id) => register.removed(id),
+                Change::Renamed { id, name } => self.renames.push((id, name)),
+                Change::Moved { process } => self.source.refresh(Some(process))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn walk(&mut self, distrust_foreign: bool) -> Result<()> {
+        self.needs_walk = false;
+        let mut seen = FxHashSet::default();
+        let closed = self.top.walk(|entry| {
+            seen.insert(entry.id);
+            self.ledger.register.found(entry);
+        })?;
+        if closed > 0 {
+            // What was announced below a closed cgroup is not gone just because it was not seen.
+            self.warn(Warning::ClosedCgroups);
+        } else {
+            self.ledger.register.sweep(&seen, distrust_foreign);
+        }
+        Ok(())
+    }
+
+    fn update_ignored(&mut self) {
+        for (id, ignored) in std::mem::take(&mut self.ledger.register.ignore) {
+            self.source.ignored.set(id, ignored);
+        }
+    }
+
+    pub fn report(&mut self) -> Result<Report> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        // If this thread lost its CPU halfway through the settles, the edge is ragged; what has
+        // been drained is safe in the ledger, so the edge can simply be taken again.
+        let mut attempts = 1..EDGE_ATTEMPTS;
+        loop {
+            let edge = self.take_edge()?;
+            self.least_skew = self.least_skew.min(edge.skew());
+            if edge.skew() <= GOOD_SKEW.max(2 * self.least_skew) || attempts.next().is_none() {
+                return Ok(self.close_interval(edge, false));
+            }
+        }
+    }
+
+    pub fn stop(&mut self) -> Result<Stopped> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.source.end()?;
+        let edge = self.take_edge()?;
+        let report = self.close_interval(edge, true);
+        Ok(Stopped { report, warnings: self.take_warnings(), totals: self.source.totals() })
+    }
+
+    fn take_edge(&mut self) -> Result<Edge> {
+        self.source.drain(&mut self.sample)?;
+        // Before the notes are read, since a move settles a CPU again.
+        let edge = Edge::new(self.source.settled_at());
+        self.post().map(|()| edge)
+    }
+
+    fn close_interval(&mut self, edge: Edge, is_last: bool) -> Report {
+        let report = self.ledger.report(edge.since(&self.edge), is_last);
+        self.edge = edge;
+        for event in report.never_counted() {
+            let watchdog =
+                read_line("/proc/sys/kernel/nmi_watchdog").is_some_and(|state| state != "0");
+            self.warn(Warning::NotCounted { event: event.name.clone(), watchdog });
+        }
+        report
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    fn gather_warnings(&mut self) {
+        let mut new = std::mem::take(&mut self.source.warnings);
+        new.append(&mut self.ledger.warnings);
+        new.into_iter().for_each(|warning| self.warn(warning));
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<Warning> {
+        self.gather_warnings();
+        std::mem::take(&mut self.warnings)
+    }
+}

@@ -1,0 +1,122 @@
+//! What to count: perf's event syntax, resolved against this machine, and figures derived from it.
+
+mod catalog;
+mod expression;
+pub(crate) mod generic;
+#[cfg(feature = "cli")]
+mod listing;
+mod metrics;
+mod modifiers;
+mod pfm;
+pub(crate) mod pmu;
+mod set;
+mod syntax;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tracefs;
+
+pub use catalog::Catalog;
+#[cfg(feature = "cli")]
+pub(crate) use listing::{Listed, Origin};
+pub use metrics::Metric;
+pub use modifiers::Modifiers;
+use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
+pub use set::{EventSet, MAX_EVENTS};
+
+use crate::host::cpus::CpuSet;
+
+/// One event, as a report names it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Event {
+    /// As the user wrote it, or its `name=`, made safe to print.
+    pub name: String,
+    /// `ns` for times, the unit that sysfs gives, or empty.
+    pub unit: String,
+    /// What sysfs says that a count must be multiplied by to be in `unit`.
+    pub scale: Option<f64>,
+    /// One for each PMU that counts it: several on a hybrid CPU.
+    pub encodings: Vec<Encoding>,
+    /// The privilege levels, precision and pinning.
+    pub modifiers: Modifiers,
+    /// perf's generic name for it, if it has one.
+    pub(crate) generic: Option<&'static str>,
+    /// Events with the same number were written in one pair of braces.
+    pub(crate) group: Option<usize>,
+}
+
+/// What `perf_event_open` is told, for one PMU.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Encoding {
+    /// `perf_event_attr.type`
+    pub kind: u32,
+    /// `config`, `config1`, `config2` and `config3`.
+    pub configs: [u64; 4],
+    /// The PMU's name in sysfs.
+    pub pmu: String,
+    /// The CPUs that have that PMU, if not all do.
+    pub cpus: Option<CpuSet>,
+}
+
+impl Encoding {
+    pub(crate) fn tracepoint(id: u64) -> Self {
+        Self {
+            kind: PERF_TYPE_TRACEPOINT,
+            configs: [id, 0, 0, 0],
+            pmu: "tracepoint".into(),
+            cpus: None,
+        }
+    }
+
+    /// Whether the kernel counts it by itself, with no hardware counter to compete for.
+    pub(crate) fn is_software(&self) -> bool {
+        matches!(self.kind, PERF_TYPE_SOFTWARE | PERF_TYPE_TRACEPOINT)
+    }
+}
+
+/// An event that the switch hook works out without reading a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Computed {
+    Time,
+    Switches,
+    Crossings,
+}
+
+impl Event {
+    pub(crate) fn computed(&self) -> Option<Computed> {
+        // A switch happens in the kernel, so without the kernel it is a counter that stays at 0.
+        let in_kernel = !self.modifiers.exclude_kernel;
+        match self.generic? {
+            "cpu-clock" | "task-clock" => Some(Computed::Time),
+            "context-switches" if in_kernel => Some(Computed::Switches),
+            "cgroup-switches" if in_kernel => Some(Computed::Crossings),
+            _ => None,
+        }
+    }
+}
+
+/// A mistake at a byte offset in what the user wrote.
+#[derive(Debug, PartialEq, Eq)]
+struct Mistake {
+    at: usize,
+    message: String,
+}
+
+impl Mistake {
+    fn new(at: usize, message: impl Into<String>) -> Self {
+        Self { at, message: message.into() }
+    }
+
+    /// The message, then the text around the place, with a caret under it.
+    fn within(self, text: &str) -> crate::Error {
+        const CONTEXT: usize = 60;
+        let at = text.floor_char_boundary(self.at);
+        let from = text.floor_char_boundary(at.saturating_sub(CONTEXT));
+        let to = text.floor_char_boundary(at + CONTEXT);
+        let [before, after] = [&text[from..at], &text[at..to]].map(crate::text::escape_os);
+        let indent = unicode_width::UnicodeWidthStr::width(before.as_str());
+        let message = crate::text::escape_os(&self.message);
+        crate::Error::Event(format!("{message}\n    {before}{after}\n    {:indent$}^", ""))
+    }
+}

@@ -1,0 +1,43 @@
+//! Facts about this machine and this process, read from `/proc` and `/sys`.
+
+pub mod cpus;
+pub mod mounts;
+pub mod privilege;
+#[cfg(feature = "cli")]
+pub mod processes;
+
+use std::{fs, path::Path};
+
+/// The content of a one-line file, such as a sysctl.
+pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+/// The value of a `key: value` line in a file such as `/proc/self/status`.
+pub fn read_field(path: &str, key: &str) -> Option<String> {
+    let text = fs::read(path).ok()?;
+    String::from_utf8_lossy(&text).lines().find_map(|line| {
+        let (name, value) = line.split_once(':')?;
+        (name.trim() == key).then(|| value.trim().to_owned())
+    })
+}
+
+/// The names in a folder, sorted; none if it cannot be read.
+pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// The host name, safe to print.
+pub fn name() -> String {
+    crate::text::escape_cell(rustix::system::uname().nodename().to_bytes())
+}
+
+/// The monotonic clock, which the kernel side reads too, in nanoseconds.
+pub fn monotonic_ns() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}

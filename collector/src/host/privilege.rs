@@ -1,0 +1,135 @@
+//! What this process may do, and why the kernel refused it.
+
+use std::{fs, io};
+
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::{read_field, read_line};
+use crate::error::Error;
+
+pub const GRANT: &str = "run it with sudo, or grant CAP_BPF and CAP_PERFMON \
+    (setcap cap_bpf,cap_perfmon+ep, or a container's --cap-add)";
+
+/// Everything that can stand between this process and the counters.
+#[derive(Clone, Debug)]
+pub struct Privilege {
+    pub capabilities: CapabilitySet,
+    /// Capabilities held in a user namespace do not count for BPF or perf.
+    pub in_user_namespace: bool,
+    pub paranoid: Option<i32>,
+    /// `none`, `integrity` or `confidentiality`, if the kernel says.
+    pub lockdown: Option<String>,
+    pub seccomp: bool,
+}
+
+impl Privilege {
+    pub fn of_this_process() -> Self {
+        let lockdown = read_line("/sys/kernel/security/lockdown");
+        let whole = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+        Self {
+            capabilities: capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective),
+            in_user_namespace: fs::read_to_string("/proc/self/uid_map")
+                .is_ok_and(|map| !whole(map)),
+            paranoid: read_line("/proc/sys/kernel/perf_event_paranoid")
+                .and_then(|level| level.parse().ok()),
+            lockdown: lockdown
+                .and_then(|modes| Some(modes.split_once('[')?.1.split_once(']')?.0.to_owned())),
+            seccomp: read_field("/proc/self/status", "Seccomp").is_some_and(|mode| mode != "0"),
+        }
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.capabilities.contains(CapabilitySet::SYS_ADMIN)
+    }
+
+    /// The capabilities that counting needs and the process lacks.
+    pub fn missing(&self) -> Vec<&'static str> {
+        [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")]
+            .into_iter()
+            .filter(|&(capability, _)| !self.is_admin() && !self.capabilities.contains(capability))
+            .map(|(_, name)| name)
+            .collect()
+    }
+
+    /// What certainly stops counting, with its mend.
+    pub fn obstacle(&self) -> Option<String> {
+        let missing = self.missing();
+        if self.in_user_namespace {
+            Some("this process is in a user namespace, where its capabilities do not count; run it in the host's (--userns=host)".into())
+        } else if !missing.is_empty() {
+            Some(format!("this process lacks {}; {GRANT}", missing.join(" and ")))
+        } else if self.lockdown.as_deref() == Some("confidentiality") {
+            Some(
+                "the kernel's lockdown is set to confidentiality; boot with lockdown=integrity"
+                    .into(),
+            )
+        } else {
+            None
+        }
+    }
+
+    /// The likeliest reason for an `EPERM` or `EACCES`, with its mend.
+    fn reason(&self, cause: &io::Error) -> String {
+        let level = self.paranoid.unwrap_or(0);
+        if let Some(obstacle) = self.obstacle() {
+            obstacle
+        } else if level > 2 && !self.is_admin() && cause.raw_os_error() == Some(libc::EACCES) {
+            format!(
+                "kernel.perf_event_paranoid is {level}, which on this kernel needs CAP_SYS_ADMIN; grant that, or run `sysctl kernel.perf_event_paranoid=2`"
+            )
+        } else if self.seccomp {
+            "a seccomp filter is in force; allow the system calls bpf and perf_event_open in the container's or the unit's profile".into()
+        } else {
+            "the capabilities are there, so look for a security module's denial in the audit log, and on kernels before 5.11 raise `ulimit -l`".into()
+        }
+    }
+}
+
+pub fn is_refusal(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS))
+}
+
+/// The error for a failed `bpf` or `perf_event_open` call, which names the privilege if one lacks.
+pub fn explain(action: impl std::fmt::Display, cause: io::Error) -> Error {
+    if !is_refusal(&cause) {
+        return Error::System { action: action.to_string(), cause };
+    }
+    let privilege = Privilege::of_this_process();
+    if cause.raw_os_error() == Some(libc::ENOSYS) && !privilege.seccomp {
+        return Error::Unsupported(format!(
+            "cannot {action}: the kernel lacks the system call; use one built with CONFIG_BPF_SYSCALL and CONFIG_PERF_EVENTS"
+        ));
+    }
+    Error::Permission(format!("no permission to {action}: {}", privilege.reason(&cause)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_blamed_on_the_first_thing_that_explains_it() {
+        let enough = Privilege {
+            capabilities: CapabilitySet::BPF | CapabilitySet::PERFMON,
+            in_user_namespace: false,
+            paranoid: Some(2),
+            lockdown: None,
+            seccomp: false,
+        };
+        let cases = [
+            (
+                Privilege { capabilities: CapabilitySet::BPF, ..enough.clone() },
+                "lacks CAP_PERFMON;",
+            ),
+            (Privilege { in_user_namespace: true, ..enough.clone() }, "user namespace"),
+            (Privilege { paranoid: Some(3), ..enough.clone() }, "perf_event_paranoid is 3"),
+            (Privilege { lockdown: Some("confidentiality".into()), ..enough.clone() }, "lockdown"),
+            (Privilege { seccomp: true, ..enough.clone() }, "seccomp"),
+            (enough, "security module"),
+        ];
+        for (privilege, expected) in cases {
+            let reason = privilege.reason(&io::Error::from_raw_os_error(libc::EACCES));
+            assert!(reason.contains(expected), "{reason}");
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! The `bpf` system call.
+//!
+//! aya's own loader is not used, for three reasons: it parses all of the kernel's BTF, which would
+//! be most of our start-up time and peak memory; it cuts a perf event array down to one entry for
+//! each CPU; and it cannot size a map's values at run time.
+
+use std::{
+    ffi::{CStr, c_char},
+    io,
+    os::fd::{AsFd, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd},
+};
+
+use aya_obj::generated::{
+    BPF_F_TEST_RUN_ON_CPU, bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type,
+};
+
+use crate::host::cpus::Cpu;
+
+fn blank() -> bpf_attr {
+    // SAFETY: a union of integers, for which zero is valid, and which the kernel wants zeroed.
+    unsafe { std::mem::zeroed() }
+}
+
+/// # Safety
+///
+/// Every pointer in `attr` must be valid for what `command` reads and writes through it.
+unsafe fn call(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<i32> {
+    // The verifier gives up with EAGAIN when a signal arrives.
+    for _ in 0..100 {
+        // SAFETY: the caller's promise.
+        let result = unsafe {
+            libc::syscall(libc::SYS_bpf, command as u32, &raw mut *attr, size_of::<bpf_attr>())
+        };
+        if result >= 0 {
+            return Ok(result as i32);
+        }
+        let error = io::Error::last_os_error();
+        if !matches!(error.raw_os_error(), Some(libc::EINTR | libc::EAGAIN)) {
+            return Err(error);
+        }
+    }
+    Err(io::ErrorKind::Interrupted.into())
+}
+
+/// # Safety
+///
+/// As for [`call`], and `command` must return a new descriptor.
+unsafe fn create(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    unsafe { call(command, attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
+fn kernel_name(name: &str) -> [c_char; 16] {
+    let mut bytes = [0; 16];
+    bytes[..15].iter_mut().zip(name.bytes()).for_each(|(to, from)| *to = from as c_char);
+    bytes
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MapShape {
+    pub kind: u32,
+    pub key_size: u32,
+    pub value_size: u32,
+    pub entries: u32,
+    pub flags: u32,
+}
+
+#[derive(Debug)]
+pub struct Map {
+    fd: OwnedFd,
+    pub shape: MapShape,
+}
+
+impl AsFd for Map {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl From<Map> for OwnedFd {
+    fn from(map: Map) -> Self {
+        map.fd
+    }
+}
+
+impl Map {
+    pub fn create(name: &str, shape: MapShape) -> io::Result<Self> {
+        let mut attr = blank();
+        attr.__bindgen_anon_1.map_type = shape.kind;
+        attr.__bindgen_anon_1.key_size = shape.key_size;
+        attr.__bindgen_anon_1.value_size = shape.value_size;
+        attr.__bindgen_anon_1.max_entries = shape.entries;
+        attr.__bindgen_anon_1.map_flags = shape.flags;
+        attr.__bindgen_anon_1.map_name = kernel_name(name);
+        // SAFETY: no pointers.
+        Ok(Self { fd: unsafe { create(bpf_cmd::BPF_MAP_CREATE, &mut attr) }?, shape })
+    }
+
+    fn attr(&self) -> bpf_attr {
+        let mut attr = blank();
+        attr.__bindgen_anon_2.map_fd = self.fd.as_raw_fd() as u32;
+        attr
+    }
+
+    /// Sets an element of an array.
+    pub fn set(&self, index: u32, value: &[u8]) -> io::Result<()> {
+        if (self.shape.key_size, self.shape.value_size as usize) != (4, value.len()) {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let mut attr = self.attr();
+        attr.__bindgen_anon_2.key = &raw const index as u64;
+        attr.__bindgen_anon_2.__bindgen_anon_1.value = value.as_ptr() as u64;
+        // SAFETY: the key and the value have the map's sizes.
+        unsafe { call(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attr) }.map(drop)
+    }
+
+    /// Forbids further writes, which lets the verifier treat the content as constants.
+    pub fn freeze(&self) -> io::Result<()> {
+        // SAFETY: no pointers.
+        unsafe { call(bpf_cmd::BPF_MAP_FREEZE, &mut self.attr()) }.map(drop)
+    }
+
+    /// Empties a hash map whose keys and values are words, many elements to a system call.
+    pub fn take_all(&self, mut visit: impl FnMut(&[u64], &[u64])) -> io::Result<()> {
+        const BATCH: usize = 1024;
+        let [key_words, value_words] =
+            [self.shape.key_size, self.shape.value_size].map(|size| size.div_ceil(8) as usize);
+        let (mut keys, mut values) =
+            (vec![0u64; BATCH * key_words], vec![0u64; BATCH * value_words]);
+        let mut bucket = 0u64;
+        loop {
+            let mut attr = blank();
+            attr.batch.map_fd = self.fd.as_raw_fd() as u32;
+            attr.batch.in_batch = &raw mut bucket as u64;
+            attr.batch.out_batch = &raw mut bucket as u64;
+            attr.batch.keys = keys.as_mut_ptr() as u64;
+            attr.batch.values = values.as_mut_ptr() as u64;
+            attr.batch.count = BATCH as u32;
+            // SAFETY: the buffers hold `count` elements, and a hash map's cursor is 4 bytes.
+            let is_last = match unsafe { call(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH, &mut attr) }
+            {
+                Ok(_) => false,
+                Err(error) if error.raw_os_error() == Some(libc::ENOENT) => true,
+                Err(error) => return Err(error),
+            };
+            // SAFETY: the member that was written above.
+            let count = unsafe { attr.batch.count } as usize;
+            keys.chunks(key_words)
+                .zip(values.chunks(value_words))
+                .take(count)
+                .for_each(|(key, value)| visit(key, value));
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ProgramKind {
+    RawTracepoint,
+    TraceEvent,
+    /// A tracepoint with typed arguments, by the BTF id of its `btf_trace_*` type.
+    TypedTracepoint(u32),
+}
+
+#[derive(Debug)]
+pub struct Program(OwnedFd);
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Program {
+    /// If `log` is not empty, the verifier writes its reasoning there.
+    pub fn load(
+        name: &str,
+        kind: ProgramKind,
+        code: &[bpf_insn],
+        license: &CStr,
+        log: &mut [u8],
+    ) -> io::Result<Self> {
+        let mut attr = blank();
+        attr.__bindgen_anon_3.prog_type = match kind {
+            ProgramKind::RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
+            ProgramKind::TraceEvent => bpf_prog_type::BPF_PROG_TYPE_TRACEPOINT,
+            ProgramKind::TypedTracepoint(id) => {
+                attr.__bindgen_anon_3.expected_attach_type =
+                    bpf_attach_type::BPF_TRACE_RAW_TP as u32;
+                attr.__bindgen_anon_3.attach_btf_id = id;
+                bpf_prog_type::BPF_PROG_TYPE_TRACING
+            }
+        } as u32;
+        attr.__bindgen_anon_3.prog_name = kernel_name(name);
+        attr.__bindgen_anon_3.insns = code.as_ptr() as u64;
+        attr.__bindgen_anon_3.insn_cnt = code.len() as u32;
+        attr.__bindgen_anon_3.license = license.as_ptr() as u64;
+        if !log.is_empty() {
+            attr.__bindgen_anon_3.log_level = 1;
+            attr.__bindgen_anon_3.log_buf = log.as_mut_ptr() as u64;
+            attr.__bindgen_anon_3.log_size = log.len() as u32;
+        }
+        // SAFETY: each pointer goes with the length of its slice, and the licence ends in NUL.
+        unsafe { create(bpf_cmd::BPF_PROG_LOAD, &mut attr) }.map(Self)
+    }
+
+    /// Attaches until the descriptor is closed. A typed program knows its tracepoint already.
+    pub fn attach(&self, tracepoint: Option<&CStr>) -> io::Result<OwnedFd> {
+        let mut attr = blank();
+        attr.raw_tracepoint.prog_fd = self.0.as_raw_fd() as u32;
+        attr.raw_tracepoint.name = tracepoint.map_or(0, |name| name.as_ptr() as u64);
+        // SAFETY: the name is null or ends in NUL.
+        unsafe { create(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attr) }
+    }
+
+    /// Runs a raw tracepoint program once on `cpu`. `None` if that CPU is offline.
+    pub fn run_on(&self, cpu: Cpu, arguments: &[u64]) -> io::Result<Option<u32>> {
+        let mut attr = blank();
+        attr.test.prog_fd = self.0.as_raw_fd() as u32;
+        attr.test.ctx_in = arguments.as_ptr() as u64;
+        attr.test.ctx_size_in = size_of_val(arguments) as u32;
+        attr.test.flags = BPF_F_TEST_RUN_ON_CPU;
+        attr.test.cpu = cpu.0;
+        // SAFETY: the pointer goes with its length, and `test` is the member that was written.
+        match unsafe { call(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr).map(|_| attr.test.retval) } {
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// The number by which `bpftool` knows the program.
+    pub fn id(&self) -> Option<u32> {
+        crate::host::read_field(&format!("/proc/self/fdinfo/{}", self.0.as_raw_fd()), "prog_id")?
+            .parse()
+            .ok()
+    }
+}

@@ -1,0 +1,73 @@
+//! One CPU's open counters.
+
+use std::{
+    io,
+    os::fd::{AsFd as _, AsRawFd as _},
+};
+
+use collector_common::Shape;
+use perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY;
+
+use super::{
+    bpf::Map,
+    perf::{Attr, Counter, Reading},
+    plan::Group,
+};
+use crate::host::cpus::Cpu;
+
+/// The leader of each group that this CPU has. The map keeps the members open.
+#[derive(Debug)]
+pub struct Counters {
+    leaders: Vec<Option<Counter>>,
+    /// For each group, the time that it had been off the PMU when that was last asked.
+    missed: Vec<u64>,
+}
+
+impl Counters {
+    /// Opens them, disabled, and puts them in `map`, in place of any that were there.
+    pub fn open(cpu: Cpu, groups: &[Group], shape: Shape, map: &Map) -> io::Result<Self> {
+        let store = |place: u64, counter: &Counter| {
+            let index = u64::from(cpu.0) * shape.counters() + place;
+            map.set(index as u32, &counter.as_fd().as_raw_fd().to_ne_bytes())
+        };
+        // First, so that a CPU which goes offline at any later moment takes it along.
+        let mut pinned = Attr::software(PERF_COUNT_SW_DUMMY);
+        pinned.modifiers.pinned = true;
+        let canary = Counter::on_cpu(&pinned, cpu, None)?;
+        canary.set_enabled(true)?;
+        store(shape.canary(), &canary)?;
+
+        let open = |group: &Group| {
+            if group.cpus.as_ref().is_some_and(|cpus| !cpus.contains(cpu)) {
+                return Ok(None);
+            }
+            let counters =
+                Counter::group_on_cpu(group.members.iter().map(|member| member.attr), cpu)?;
+            group
+                .members
+                .iter()
+                .zip(&counters)
+                .try_for_each(|(member, counter)| store(member.place, counter))?;
+            Ok(counters.into_iter().next())
+        };
+        Ok(Self {
+            leaders: groups.iter().map(open).collect::<io::Result<_>>()?,
+            missed: vec![0; groups.len()],
+        })
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        self.leaders.iter().flatten().try_for_each(|leader| leader.set_enabled(enabled))
+    }
+
+    pub fn read(&self, group: usize) -> io::Result<Option<Reading>> {
+        self.leaders[group].as_ref().map_or(Ok(Some(Reading::default())), Counter::read)
+    }
+
+    /// Whether the group has been off the PMU since this was last asked.
+    pub fn was_multiplexed(&mut self, group: usize) -> bool {
+        let Ok(Some(reading)) = self.read(group) else { return true };
+        let missed = reading.enabled.saturating_sub(reading.running);
+        std::mem::replace(&mut self.missed[group], missed) != missed
+    }
+}

@@ -1,0 +1,31 @@
+//! The seam to the kernel: everything that opens a counter or touches a BPF object is in here.
+//!
+//! [`Plan`] decides which counters to open, and [`Source`] runs them and yields [`Sample`]s.
+
+mod bpf;
+pub mod btf;
+mod counters;
+mod hotplug;
+mod ignored;
+mod notes;
+mod object;
+mod packing;
+pub mod perf;
+mod plan;
+mod programs;
+mod shared;
+mod sizes;
+mod source;
+mod tables;
+mod trial;
+
+pub use hotplug::Hotplug;
+pub use notes::Change;
+pub use plan::{Abilities, Column, Part, Plan};
+pub use programs::Offsets;
+pub use sizes::Sizes;
+pub use source::{Scope, Source};
+pub use tables::Sample;
+pub use trial::default_events;
+#[cfg(feature = "cli")]
+pub use trial::opens;

@@ -1,0 +1,118 @@
+//! Turning an ELF object into maps and programs.
+
+use std::{
+    collections::HashMap,
+    os::fd::{AsFd as _, AsRawFd as _},
+};
+
+use aya_obj::{EbpfSectionKind, Object};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::bpf::{Map, MapShape, Program, ProgramKind};
+use crate::{
+    error::{Error, Result},
+    host::privilege::{explain, is_refusal},
+};
+
+/// An object whose maps exist, and whose programs are ready to be loaded.
+pub struct Linked {
+    object: Object,
+    maps: HashMap<String, Map>,
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::Unsupported(format!(
+        "the kernel object in this build is damaged ({cause}); run `cargo xtask build-ebpf` and build again"
+    ))
+}
+
+impl Linked {
+    /// `constants` are written over the globals of those names. `resize` may change each map.
+    pub fn new(
+        elf: &[u8],
+        constants: &[(&str, &[u8])],
+        resize: impl Fn(&str, &mut MapShape),
+    ) -> Result<Self> {
+        let mut object = Object::parse(elf).map_err(damaged)?;
+        object
+            .patch_map_data(constants.iter().map(|&(name, bytes)| (name, (bytes, true))).collect())
+            .map_err(damaged)?;
+
+        let definitions = std::mem::take(&mut object.maps);
+        let mut maps = HashMap::new();
+        for (name, definition) in &definitions {
+            let mut shape = MapShape {
+                kind: definition.map_type(),
+                key_size: definition.key_size(),
+                value_size: definition.value_size(),
+                entries: definition.max_entries(),
+                flags: definition.map_flags(),
+            };
+            resize(name, &mut shape);
+            let create = || {
+                let map = Map::create(name, shape)?;
+                if !definition.data().is_empty() {
+                    map.set(0, definition.data())?;
+                }
+                if definition.section_kind() == EbpfSectionKind::Rodata {
+                    map.freeze()?;
+                }
+                Ok(map)
+            };
+            maps.insert(
+                name.clone(),
+                create()
+                    .map_err(|cause| explain(format_args!("create the BPF map {name}"), cause))?,
+            );
+        }
+
+        let code_sections = object.functions.keys().map(|&(section, _)| section).collect();
+        let places = definitions
+            .iter()
+            .map(|(name, definition)| (name.as_str(), maps[name].as_fd().as_raw_fd(), definition));
+        object.relocate_maps(places, &code_sections).map_err(damaged)?;
+        object.relocate_calls(&code_sections).map_err(damaged)?;
+        Ok(Self { object, maps })
+    }
+
+    pub fn load(&self, name: &str, kind: ProgramKind) -> Result<Program> {
+        let program = self.object.programs.get(name).ok_or_else(|| damaged(name))?;
+        let code = &self
+            .object
+            .functions
+            .get(&program.function_key())
+            .ok_or_else(|| damaged(name))?
+            .instructions;
+        let load = |log: &mut [u8]| {
+            Program::load(&format!("coll_{name}"), kind, code, &program.license, log)
+        };
+        load(&mut []).map_err(|cause| {
+            let mut log = vec![0; 16 << 20];
+            let _ = load(&mut log);
+            let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
+            let lacks_privilege = is_refusal(&cause) && crate::host::privilege::Privilege::of_this_process().obstacle().is_some();
+            if log.is_empty() || lacks_privilege {
+                return explain(format_args!("load the BPF program {name}"), cause);
+            }
+            let lines: Vec<_> = log.lines().collect();
+            let end = lines[lines.len().saturating_sub(12)..].join("\n    ");
+            Error::Unsupported(format!(
+                "the kernel refuses the BPF program {name} ({cause}); it needs Linux 5.10 or later, and otherwise this is a fault to report:\n    {end}"
+            ))
+        })
+    }
+
+    /// Hands a map over. Programs that are loaded later still find it while the caller keeps it.
+    pub fn take_map(&mut self, name: &str) -> Result<Map> {
+        self.maps.remove(name).ok_or_else(|| damaged(name))
+    }
+}
+
+/// Raises a limit of this process as far as it may go. Where that is not far enough, the call that
+/// needs it fails, and says so.
+pub fn raise_limit(resource: Resource) {
+    let maximum = getrlimit(resource).maximum;
+    if setrlimit(resource, Rlimit { current: None, maximum: None }).is_err() {
+        let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+    }
+}

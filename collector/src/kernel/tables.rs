@@ -1,0 +1,124 @@
+//! The loader's side of the CPUs' states and tables.
+
+use std::{io, mem::offset_of, sync::atomic::Ordering::Relaxed};
+
+use collector_common::{CpuState, Owner, Settings, Shape};
+
+use super::{Sizes, bpf::Map, object::Linked, shared::Shared};
+use crate::{
+    error::{During as _, Result},
+    host::cpus::Cpu,
+};
+
+const STATE_WORDS: usize = size_of::<CpuState>() / 8;
+
+/// The raw deltas of one epoch. An owner may have several rows.
+#[derive(Debug, Default)]
+pub struct Sample {
+    /// The CPU means nothing unless rows were asked for by CPU.
+    keys: Vec<(Owner, Cpu)>,
+    words: Vec<u64>,
+}
+
+impl Sample {
+    pub fn push(&mut self, owner: Owner, cpu: Cpu, words: impl IntoIterator<Item = u64>) {
+        self.keys.push((owner, cpu));
+        self.words.extend(words);
+    }
+
+    pub fn clear(&mut self) {
+        self.keys.clear();
+        self.words.clear();
+    }
+
+    fn width(&self) -> usize {
+        self.words.len().checked_div(self.keys.len()).unwrap_or(1)
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (Owner, Cpu, &[u64])> {
+        self.keys
+            .iter()
+            .zip(self.words.chunks(self.width()))
+            .map(|(&(owner, cpu), words)| (owner, cpu, words))
+    }
+
+    pub(super) fn words_mut(&mut self) -> impl Iterator<Item = &mut [u64]> {
+        let width = self.width();
+        self.words.chunks_mut(width)
+    }
+}
+
+#[derive(Debug)]
+pub struct Tables {
+    states: Shared,
+    rows: Shared,
+    spills: [Map; 2],
+    slots: u64,
+    words: usize,
+}
+
+impl Tables {
+    pub fn take(object: &mut Linked, sizes: &Sizes, shape: Shape) -> Result<Self> {
+        let mut share =
+            |name| Shared::of(&object.take_map(name)?).during("map the kernel's tables");
+        Ok(Self {
+            states: share("CPUS")?,
+            rows: share("ROWS")?,
+            spills: [object.take_map("SPILL_EVEN")?, object.take_map("SPILL_ODD")?],
+            slots: sizes.slots,
+            words: shape.words() as usize,
+        })
+    }
+
+    pub fn state(&self, cpu: Cpu) -> CpuState {
+        self.states.header::<_, STATE_WORDS>(cpu.0 as usize)
+    }
+
+    /// Keeps the hook off a CPU that cannot be told so, because it is offline.
+    pub fn stop_counting(&self, cpu: Cpu) {
+        self.states.element(cpu.0 as usize)[offset_of!(CpuState, counting) / 8].store(0, Relaxed);
+    }
+
+    /// Makes the last readings those of new counters. The CPU must not be counting.
+    pub fn forget_readings(&self, cpu: Cpu) {
+        self.states.element(cpu.0 as usize)[STATE_WORDS..]
+            .iter()
+            .for_each(|word| word.store(0, Relaxed));
+    }
+
+    /// Moves the rows of `epoch`, which every CPU must have left, into `sample`.
+    pub fn drain(
+        &self,
+        epoch: u64,
+        cpus: impl Iterator<Item = Cpu>,
+        sample: &mut Sample,
+    ) -> io::Result<()> {
+        let mut spilled = false;
+        for cpu in cpus {
+            spilled |= self.drain_cpu(epoch, cpu, sample);
+        }
+        if !spilled {
+            return Ok(());
+        }
+        self.spills[epoch as usize & 1].take_all(|key, words| {
+            sample.push(Owner(key[0]), Cpu(key[1] as u32), words.iter().copied())
+        })
+    }
+
+    /// Returns whether the CPU pushed rows out to the spill map.
+    fn drain_cpu(&self, epoch: u64, cpu: Cpu, sample: &mut Sample) -> bool {
+        let first = Settings::first_row(self.slots, cpu.0.into(), epoch) as usize;
+        let mut rows = (first..=first + self.slots as usize).map(|index| self.rows.element(index));
+        let reserve = rows.next_back();
+        let spilled = reserve.is_some_and(|reserve| reserve[0].load(Relaxed) != Owner::NONE.0);
+        for row in rows.chain(reserve) {
+            let owner = Owner(row[0].load(Relaxed));
+            if owner != Owner::NONE {
+                let row = &row[..=self.words];
+                sample.push(owner, cpu, row[1..].iter().map(|word| word.load(Relaxed)));
+                row.iter().for_each(|word| word.store(0, Relaxed));
+            }
+        }
+        spilled
+    }
+}

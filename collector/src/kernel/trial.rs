@@ -1,0 +1,153 @@
+//! Finding out what this machine can count, by trying.
+
+use std::io;
+
+use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
+
+use super::perf::{Attr, Counter, gets_scheduled};
+use crate::{
+    error::Result,
+    events::{Catalog, Encoding, Event, EventSet},
+    host::{
+        cpus::{Cpu, CpuSet},
+        privilege::explain,
+    },
+};
+
+/// One event on one PMU, which has been seen to open.
+#[derive(Clone, Debug)]
+pub struct Wanted<'a> {
+    pub event: usize,
+    pub encoding: &'a Encoding,
+    pub attr: Attr,
+    pub trial_cpu: Cpu,
+}
+
+/// The answers with which a PMU says that it has no such event, or cannot count it so.
+fn is_unsupported(error: &io::Error) -> bool {
+    use libc::{E2BIG, EBUSY, EINVAL, ENODEV, ENOENT, ENXIO, EOPNOTSUPP};
+    matches!(
+        error.raw_os_error(),
+        Some(ENOENT | ENODEV | ENXIO | EOPNOTSUPP | EINVAL | E2BIG | EBUSY)
+    )
+}
+
+/// Opens one counter, and returns it with the attribute that worked.
+fn try_open(mut attr: Attr, cpu: Cpu) -> io::Result<(Counter, Attr)> {
+    loop {
+        match Counter::on_cpu(&attr, cpu, None) {
+            Ok(counter) => return Ok((counter, attr)),
+            Err(error) if !is_unsupported(&error) => return Err(error),
+            // Precision is about where a sample lands, and x86 refuses it for a plain count.
+            Err(_) if attr.modifiers.precise > 0 => attr.modifiers.precise = 0,
+            // Before Linux 6.6, arm64 takes the core type from the CPU, not from `config`.
+            Err(_)
+                if cfg!(target_arch = "aarch64")
+                    && matches!(attr.kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE)
+                    && attr.configs[0] >> 32 != 0 =>
+            {
+                attr.configs[0] &= u64::from(u32::MAX);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// The clock, what fits the PMU without multiplexing, and what costs next to nothing.
+pub fn default_events(catalog: &Catalog, cpus: &CpuSet) -> Result<String> {
+    let mut hardware: Vec<&str> = Vec::new();
+    for name in ["cycles", "instructions", "cache-misses", "cache-references"] {
+        let mut set = EventSet::default();
+        set.add_events(catalog, &[&hardware[..], &[name]].concat().join(","))?;
+        let fits = |index: usize| {
+            let Some(cpu) = trial_cpu(&set.events()[0].encodings[index], cpus) else { return true };
+            let open = |event: &Event| {
+                Some(try_open(Attr::of(&event.encodings[index], event.modifiers), cpu).ok()?.1)
+            };
+            set.events()
+                .iter()
+                .map(open)
+                .collect::<Option<Vec<_>>>()
+                .is_some_and(|group| gets_scheduled(&group, cpu))
+        };
+        if (0..set.events()[0].encodings.len()).all(fits) {
+            hardware.push(name);
+        }
+    }
+    Ok([&["cpu-clock"], &hardware[..], &["context-switches", "page-faults"]].concat().join(","))
+}
+
+fn trial_cpu(encoding: &Encoding, cpus: &CpuSet) -> Option<Cpu> {
+    cpus.iter().find(|&cpu| encoding.cpus.as_ref().is_none_or(|own| own.contains(cpu)))
+}
+
+/// The event on each of its PMUs, or why it cannot be counted. It is all or nothing, since a count
+/// from only some core types would be a wrong one.
+pub fn try_event<'a>(
+    index: usize,
+    event: &'a Event,
+    cpus: &CpuSet,
+    trials: &mut Vec<Counter>,
+) -> Result<Result<Vec<Wanted<'a>>, String>> {
+    let mut parts = Vec::new();
+    for encoding in &event.encodings {
+        let Some(trial_cpu) = trial_cpu(encoding, cpus) else { continue };
+        match try_open(Attr::of(encoding, event.modifiers), trial_cpu) {
+            Ok((counter, attr)) => {
+                trials.extend(encoding.is_software().then_some(counter));
+                parts.push(Wanted { event: index, encoding, attr, trial_cpu });
+            }
+            Err(error) if is_unsupported(&error) => {
+                return Ok(Err(why_unsupported(event, encoding, &error)));
+            }
+            Err(error) => {
+                return Err(explain(
+                    format_args!("open a counter for {} on CPU {trial_cpu}", event.name),
+                    error,
+                ));
+            }
+        }
+    }
+    Ok(if parts.is_empty() {
+        Err("none of the counted CPUs has its PMU".into())
+    } else {
+        Ok(parts)
+    })
+}
+
+fn why_unsupported(event: &Event, encoding: &Encoding, error: &io::Error) -> String {
+    let pmu = &encoding.pmu;
+    match error.raw_os_error() {
+        _ if event.encodings.len() > 1 => format!(
+            "{pmu} cannot count it; name another core type's PMU to count on those cores alone"
+        ),
+        _ if !std::path::Path::new(crate::events::pmu::DEVICES).join(pmu).exists() => {
+            "this machine has no hardware PMU, as is usual in a virtual machine".into()
+        }
+        Some(libc::ENOENT) => format!("the PMU ({pmu}) has no such event"),
+        Some(libc::EBUSY) => format!("another user has the PMU ({pmu}) to itself"),
+        _ => format!("the PMU ({pmu}) refuses it or its modifiers: {error}"),
+    }
+}
+
+/// Whether an event can be counted. Without the privilege to count a CPU, it is tried on this
+/// process in user mode, which gives the same answer for all but a few PMUs.
+#[cfg(feature = "cli")]
+pub fn opens(event: &Event, cpus: &CpuSet, is_privileged: bool) -> Result<bool> {
+    if event.computed().is_some() {
+        return Ok(true);
+    }
+    if is_privileged {
+        return Ok(try_event(0, event, cpus, &mut Vec::new())?.is_ok());
+    }
+    for encoding in &event.encodings {
+        let mut attr = Attr::of(encoding, event.modifiers);
+        (attr.modifiers.exclude_kernel, attr.modifiers.exclude_hv) = (true, true);
+        match Counter::on_this_thread(&attr) {
+            Ok(_) => {}
+            Err(error) if is_unsupported(&error) => return Ok(false),
+            Err(error) => return Err(explain(format_args!("try {}", event.name), error)),
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,175 @@
+//! What the ledger makes of an interval.
+
+use std::{
+    ops::Range,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use crate::{
+    events::{Event, EventSet, Metric},
+    host::cpus::Cpu,
+};
+
+/// How far a [`Count`] can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// The counter ran whenever the cgroup did.
+    Counted,
+    /// The counter took turns with others, and the value is an estimate.
+    Scaled,
+    /// The cgroup ran and the counter never did.
+    NotCounted,
+    /// This machine cannot count the event.
+    NotSupported,
+}
+
+impl Status {
+    /// As the `status` field spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Counted => "counted",
+            Self::Scaled => "scaled",
+            Self::NotCounted => "not-counted",
+            Self::NotSupported => "not-supported",
+        }
+    }
+}
+
+/// One event, for one cgroup and all its descendants, in one interval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Count {
+    /// The best estimate: `count`, scaled for the time that the counter was off the hardware.
+    pub value: Option<u64>,
+    /// The part of `value` that is in no other row of the report.
+    pub self_value: Option<u64>,
+    /// What the counter really counted.
+    pub count: u64,
+    /// How long the cgroup ran.
+    pub enabled_ns: u64,
+    /// For how much of that the counter was counting.
+    pub running_ns: u64,
+    /// How far `value` can be trusted.
+    pub status: Status,
+}
+
+/// When a report's interval ended, and how long it was.
+#[derive(Clone, Debug)]
+pub struct Interval {
+    pub end: SystemTime,
+    pub duration: Duration,
+    pub skew: Duration,
+    /// The CPUs that were counted in it, in order, each with its own length of the interval.
+    pub cpus: Vec<(Cpu, Duration)>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Line {
+    pub cgroup: Arc<str>,
+    pub cpu: Option<Cpu>,
+    pub counts: Range<usize>,
+}
+
+/// The counts of one interval.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub(super) interval: Interval,
+    pub(super) events: Arc<EventSet>,
+    pub(super) lines: Vec<Line>,
+    /// It starts with the counts that all cgroups which did not run share.
+    pub(super) counts: Vec<Count>,
+}
+
+impl Report {
+    /// The end of the interval.
+    pub fn time(&self) -> SystemTime {
+        self.interval.end
+    }
+
+    /// The interval's true length, on the monotonic clock, as the mean over the CPUs.
+    pub fn duration(&self) -> Duration {
+        self.interval.duration
+    }
+
+    /// How much later the last CPU's interval ended than the first's.
+    pub fn skew(&self) -> Duration {
+        self.interval.skew
+    }
+
+    /// The events, in the order of [`Row::counts`], and the metrics.
+    pub fn events(&self) -> &EventSet {
+        &self.events
+    }
+
+    /// By path and then CPU; `(idle)` and `(unattributed)` come last.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        self.lines.iter().map(|line| Row { report: self, line })
+    }
+
+    /// The events for which something ran and no counter ever did.
+    pub(crate) fn never_counted(&self) -> impl Iterator<Item = &Event> {
+        let events = self.events.events();
+        let column = |index: usize| self.counts.iter().skip(index).step_by(events.len());
+        let is_missed = move |index: usize| {
+            column(index).all(|count| count.running_ns == 0)
+                && column(index).any(|count| count.enabled_ns > 0)
+        };
+        events
+            .iter()
+            .enumerate()
+            .filter(move |&(index, _)| is_missed(index))
+            .map(|(_, event)| event)
+    }
+
+    /// The counts of a cgroup that did not run.
+    pub(crate) fn counts_at_rest(&self) -> &[Count] {
+        &self.counts[..self.events.events().len()]
+    }
+}
+
+/// One cgroup in a report, or one cgroup on one CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a> {
+    report: &'a Report,
+    line: &'a Line,
+}
+
+impl<'a> Row<'a> {
+    /// The path from the hierarchy's root, made safe to print; or `(idle)` or `(unattributed)`.
+    pub fn cgroup(self) -> &'a str {
+        &self.line.cgroup
+    }
+
+    /// The CPU, if rows were asked for by CPU.
+    pub fn cpu(self) -> Option<Cpu> {
+        self.line.cpu
+    }
+
+    /// The length of the interval: on the row's own CPU, if it has one.
+    pub fn duration(self) -> Duration {
+        let Interval { cpus, duration, .. } = &self.report.interval;
+        let own = self.cpu().and_then(|cpu| cpus.binary_search_by_key(&cpu, |&(cpu, _)| cpu).ok());
+        own.map_or(*duration, |index| cpus[index].1)
+    }
+
+    /// One for each of the report's events.
+    pub fn counts(self) -> &'a [Count] {
+        &self.report.counts[self.line.counts.clone()]
+    }
+
+    pub(crate) fn is_at_rest(self) -> bool {
+        self.line.counts.start == 0
+    }
+
+    /// The figure for one of the report's metrics, if its events have values and nothing is
+    /// divided by zero.
+    pub fn figure(self, metric: &Metric) -> Option<f64> {
+        let events = self.report.events.events();
+        let value = |event: usize| {
+            Some(self.counts().get(event)?.value? as f64 * events[event].scale.unwrap_or(1.0))
+        };
+        metric.expression.evaluate(self.duration().as_nanos() as u64, value)
+    }
+}

@@ -1,0 +1,292 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use proptest::{prelude::*, sample::Index};
+
+use super::{
+    fixture::{Fixture, selection},
+    *,
+};
+
+const TOP: CgroupId = Fixture::TOP;
+
+fn rows<const N: usize>(rows: [(&str, u64, u64); N]) -> Vec<(String, u64, u64)> {
+    rows.map(|(path, value, own)| (path.to_owned(), value, own)).into()
+}
+
+fn cycles(report: &Report, cgroup: &str) -> (Option<u64>, Status) {
+    let count = report.rows().find(|row| row.cgroup() == cgroup).unwrap().counts()[0];
+    (count.value, count.status)
+}
+
+#[test]
+fn idle_is_beside_the_root_and_unattributed_is_within_it() {
+    let mut books = Fixture::new(Selection::default());
+    books.run(TOP, 1);
+    books.run_on(0, Owner::IDLE, [10; 3]);
+    books.run_on(0, Owner::UNATTRIBUTED, [100; 3]);
+    books.run(CgroupId(999), 1000);
+    assert_eq!(books.rows(), rows([("/", 1101, 1), (IDLE, 10, 10), (UNATTRIBUTED, 1100, 1100)]));
+    assert_eq!(books.ledger.warnings, [Warning::TableFull { max_cgroups: 100 }, Warning::Nameless]);
+    assert_eq!(books.rows(), rows([(IDLE, 0, 0)]));
+}
+
+#[test]
+fn leaves_are_scaled_before_they_are_summed() {
+    let mut books = Fixture::new(Selection::default());
+    let (dense, sparse) = (books.make(TOP, "dense"), books.make(TOP, "sparse"));
+    books.run_on(0, Owner(dense.0), [100, 1000, 1]);
+    books.run_on(0, Owner(sparse.0), [100, 0, 100]);
+    assert_eq!(cycles(&books.report(false), "/"), (Some(100_000), Status::Scaled));
+}
+
+#[test]
+fn time_without_a_counter_waits_for_the_cgroups_own_rate() {
+    let mut books = Fixture::new(Selection::default());
+    let brief = books.make(TOP, "brief");
+    books.run_on(0, Owner(brief.0), [90, 0, 0]);
+    assert_eq!(cycles(&books.report(false), "/brief"), (None, Status::NotCounted));
+    assert_eq!(books.rows(), rows([(IDLE, 0, 0)]));
+    books.run_on(0, Owner(brief.0), [10, 30, 10]);
+    assert_eq!(cycles(&books.report(false), "/brief"), (Some(300), Status::Scaled));
+}
+
+#[test]
+fn a_cgroup_that_ends_uncounted_is_estimated_in_its_ancestor_only() {
+    for is_removed in [true, false] {
+        let mut books = Fixture::new(Selection::default());
+        let parent = books.make(TOP, "parent");
+        let brief = books.make(parent, "brief");
+        books.run_on(0, Owner(brief.0), [90, 0, 0]);
+        books.run_on(0, Owner(parent.0), [10, 20, 10]);
+        if is_removed {
+            books.ledger.register.removed(brief);
+        }
+        let report = books.report(!is_removed);
+        assert_eq!(cycles(&report, "/parent/brief"), (None, Status::NotCounted));
+        assert_eq!(
+            [cycles(&report, "/parent"), cycles(&report, "/")],
+            [(Some(200), Status::Scaled); 2]
+        );
+    }
+}
+
+#[test]
+fn each_core_type_is_scaled_by_its_own_times() {
+    let outline = Outline {
+        selection: Selection::default(),
+        top: (CgroupPath::default(), TOP),
+        by_cpu: None,
+        max_cgroups: 1,
+    };
+    let part = |count| crate::kernel::Part { count, enabled: count + 1, running: count + 2 };
+    let events = Fixture::new(Selection::default()).ledger.events;
+    let mut books = Fixture::new(Selection::default());
+    books.ledger =
+        Ledger::new(outline, events, vec![vec![part(0), part(3)], Vec::new(), Vec::new()], 6);
+    let mut sample = Sample::default();
+    sample.push(Owner::ROOT, Cpu(0), [400, 100, 100, 0, 0, 0]);
+    sample.push(Owner::ROOT, Cpu(1), [0, 0, 0, 10, 100, 10]);
+    books.ledger.post(&sample, true);
+    assert_eq!(cycles(&books.report(false), "/"), (Some(500), Status::Scaled));
+}
+
+#[test]
+fn a_rename_takes_the_descendants_along_and_leaves_past_counts_behind() {
+    let mut books = Fixture::new(selection(&[], &["/*/child"], &[], None));
+    let old = books.make(TOP, "old");
+    let child = books.make(old, "child");
+    books.run(child, 1);
+    books.ledger.register.renamed(old, b"new");
+    books.run(child, 20);
+    assert_eq!(books.rows(), rows([("/new/child", 20, 20), ("/old/child", 1, 1)]));
+    assert_eq!(books.rows(), rows([("/new/child", 0, 0)]));
+}
+
+#[test]
+fn a_mount_of_a_subtree_gives_no_row_to_the_ancestors_that_it_hides() {
+    let top = (CgroupPath::parse(b"/docker/abc").unwrap(), CgroupId(50));
+    let mut books = Fixture::of(
+        Outline { selection: Selection::default(), top, by_cpu: None, max_cgroups: 1 },
+        "",
+    );
+    books.run(CgroupId(50), 1);
+    books.run(CgroupId(60), 20);
+    assert_eq!(
+        books.rows(),
+        rows([("/", 21, 0), ("/docker/abc", 1, 1), (IDLE, 0, 0), (UNATTRIBUTED, 20, 20)])
+    );
+    assert_eq!(books.ledger.warnings, [Warning::OutsideView]);
+}
+
+#[test]
+fn memory_is_bounded_and_nothing_is_lost_while_no_report_is_taken() {
+    const CHURN: u64 = 30_000;
+    for (depth, has_rows) in [(0, false), (1, true)] {
+        let mut books = Fixture::new(selection(&["/jobs"], &[], &[], Some(depth)));
+        let jobs = books.make(TOP, "jobs");
+        for job in 0..CHURN {
+            let id = books.make(jobs, job.to_string());
+            books.run(id, 1);
+            books.ledger.register.removed(id);
+        }
+        assert!(books.ledger.register.names.len() < 10_000 && books.ledger.accounts.len() < 10_000);
+        assert_eq!(
+            books.ledger.warnings.contains(&Warning::RowsMerged { max_cgroups: 100 }),
+            has_rows
+        );
+        let rows = books.rows();
+        assert_eq!((rows[0].1, rows.iter().map(|row| row.2).sum()), (CHURN, CHURN));
+
+        books.ledger.register.now_ns += 3600 * 1_000_000_000;
+        books.run(jobs, 1);
+        assert_eq!((books.ledger.register.len(), books.ledger.register.names.len()), (2, 4));
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Make(Index, &'static str),
+    Remove(Index),
+    /// Any cgroup that there has ever been, since a last switch can come late.
+    Run(Index, u32, u64),
+    Report,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        3 => (any::<Index>(), prop::sample::select(vec!["a", "b", "ab"])).prop_map(|(parent, name)| Step::Make(parent, name)),
+        2 => any::<Index>().prop_map(Step::Remove),
+        4 => (any::<Index>(), 0..2u32, 1..1000u64).prop_map(|(cgroup, cpu, cycles)| Step::Run(cgroup, cpu, cycles)),
+        1 => Just(Step::Report),
+    ]
+}
+
+/// The ledger's rules, said as plainly as they can be, over whole paths. The root is "".
+#[derive(Default)]
+struct Model {
+    named: Vec<&'static str>,
+    /// `/**/b` is chosen.
+    glob: bool,
+    /// `**/ab` is excluded.
+    excludes: bool,
+    depth: Option<u32>,
+    by_cpu: bool,
+    ever: Vec<(CgroupId, String)>,
+    live: BTreeMap<String, CgroupId>,
+    existed: BTreeSet<String>,
+    ran: Vec<(String, Option<u32>, u64)>,
+}
+
+fn is_within(path: &str, ancestor: &str) -> bool {
+    format!("{path}/").starts_with(&format!("{ancestor}/"))
+}
+
+impl Model {
+    fn has_choice(&self) -> bool {
+        self.glob || !self.named.is_empty()
+    }
+
+    fn is_shown(&self, path: &str) -> bool {
+        let is_chosen = |path: &str| {
+            self.named.contains(&path)
+                || (self.glob && path.ends_with("/b"))
+                || (!self.has_choice() && path.is_empty())
+        };
+        let lineage = std::iter::successors(Some(path), |path| {
+            path.rsplit_once('/').map(|(parent, _)| parent)
+        });
+        let depth = self.depth.unwrap_or(if self.has_choice() { 0 } else { 99 });
+        lineage.take(depth as usize + 1).any(is_chosen) && !(self.excludes && path.ends_with("/ab"))
+    }
+
+    fn report(&mut self) -> Vec<(String, Option<u32>, u64, u64)> {
+        let mut rows = Vec::new();
+        let shown: BTreeSet<_> =
+            self.ever.iter().map(|(_, path)| path).filter(|path| self.is_shown(path)).collect();
+        for path in &shown {
+            for cpu in if self.by_cpu { vec![Some(0), Some(1)] } else { vec![None] } {
+                let within =
+                    || self.ran.iter().filter(|(leaf, on, _)| *on == cpu && is_within(leaf, path));
+                let in_no_other = |leaf: &str| {
+                    !shown.iter().any(|other| {
+                        other != path && is_within(other, path) && is_within(leaf, other)
+                    })
+                };
+                let (value, own) = (
+                    within().map(|run| run.2).sum(),
+                    within().filter(|run| in_no_other(&run.0)).map(|run| run.2).sum(),
+                );
+                if value > 0 || (self.has_choice() && self.existed.contains(*path)) {
+                    rows.push((
+                        if path.is_empty() { "/".into() } else { path.to_string() },
+                        cpu,
+                        value,
+                        own,
+                    ));
+                }
+            }
+        }
+        self.ran.clear();
+        self.existed = self.live.keys().cloned().collect();
+        rows
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, ..crate::seeded() })]
+
+    #[test]
+    fn the_ledger_agrees_with_a_naive_model(
+        named in prop::sample::subsequence(vec!["/a/b", "/b", "/a", "", "/a/a/a"], 0..3),
+        (glob, excludes, by_cpu) in any::<(bool, bool, bool)>(),
+        depth in prop::option::of(0..3u32),
+        steps in prop::collection::vec(step(), 0..80),
+    ) {
+        let selection = selection(&named, &["/**/b"][..glob.into()], &["**/ab"][..excludes.into()], depth);
+        let cpus = by_cpu.then(|| "0-1".parse().unwrap());
+        let mut books = Fixture::of(Outline { selection, top: (CgroupPath::default(), TOP), by_cpu: cpus, max_cgroups: 100 }, "");
+        let (ever, live, existed) = (vec![(TOP, String::new())], [(String::new(), TOP)].into(), [String::new()].into());
+        let mut model = Model { named, glob, excludes, depth, by_cpu, ever, live, existed, ..Model::default() };
+        let mut ignored = BTreeSet::new();
+
+        for step in steps.into_iter().chain([Step::Report]) {
+            let live: Vec<_> = model.live.clone().into_iter().collect();
+            match step {
+                Step::Make(parent, name) => {
+                    let (parent, parent_id) = parent.get(&live);
+                    let path = format!("{parent}/{name}");
+                    if !model.live.contains_key(&path) {
+                        let id = books.make(*parent_id, name);
+                        model.ever.push((id, path.clone()));
+                        model.existed.insert(path.clone());
+                        model.live.insert(path, id);
+                    }
+                }
+                Step::Remove(cgroup) => {
+                    let (path, id) = cgroup.get(&live);
+                    if *id != TOP && live.iter().filter(|(other, _)| is_within(other, path)).count() == 1 {
+                        books.ledger.register.removed(*id);
+                        model.live.remove(path);
+                    }
+                }
+                Step::Run(cgroup, cpu, cycles) => {
+                    let (id, path) = cgroup.get(&model.ever).clone();
+                    // As the kernel side would: what it has been told to ignore has no owner.
+                    books.run_on(cpu, if ignored.contains(&id) { Owner::OUTSIDE } else { Owner(id.0) }, [cycles; 3]);
+                    model.ran.push((path, by_cpu.then_some(cpu), cycles));
+                }
+                Step::Report => {
+                    let report = books.report(false);
+                    let rows = report.rows().filter(|row| row.cgroup() != IDLE).map(|row| {
+                        let count = row.counts()[0];
+                        (row.cgroup().to_owned(), row.cpu().map(|cpu| cpu.0), count.value.unwrap(), count.self_value.unwrap())
+                    });
+                    prop_assert_eq!(rows.collect::<Vec<_>>(), model.report());
+                }
+            }
+            for (id, is_ignored) in books.ledger.register.ignore.drain(..) {
+                if is_ignored { ignored.insert(id) } else { ignored.remove(&id) };
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The row of CSV and JSON Lines.
+//!
+//! A report can have hundreds of thousands of rows, most of them for cgroups that did not run. So a
+//! row is copied together from its cgroup's half and its event's half, and the event's half of a
+//! cgroup at rest is made once.
+
+use std::{
+    io::{self, Write as _},
+    marker::PhantomData,
+};
+
+use super::{Lines, timestamp};
+use crate::{
+    events::Event,
+    ledger::{Count, Report},
+};
+
+pub const FIELDS: [&str; 15] = [
+    "time",
+    "duration_ns",
+    "host",
+    "cgroup",
+    "pid",
+    "cpu",
+    "event",
+    "value",
+    "self_value",
+    "metric",
+    "unit",
+    "count",
+    "enabled_ns",
+    "running_ns",
+    "status",
+];
+const CGROUP: usize = 3;
+const EVENT: usize = 6;
+
+pub trait Dialect {
+    const NULL: &[u8];
+    const END: &[u8];
+    fn header(out: &mut Vec<u8>);
+    /// What comes before the field with this index.
+    fn lead(out: &mut Vec<u8>, field: usize);
+    /// Names hold no control characters: those are `%XX` by now.
+    fn text(out: &mut Vec<u8>, text: &str);
+}
+
+pub struct Csv;
+
+impl Dialect for Csv {
+    const NULL: &[u8] = b"";
+    const END: &[u8] = b"\n";
+
+    fn header(out: &mut Vec<u8>) {
+        out.extend_from_slice(FIELDS.join(",").as_bytes());
+        out.push(b'\n');
+    }
+
+    fn lead(out: &mut Vec<u8>, field: usize) {
+        out.extend((field > 0).then_some(b','));
+    }
+
+    fn text(out: &mut Vec<u8>, text: &str) {
+        // Some spreadsheets split at a semicolon or a space, and what follows could be a formula.
+        if text.bytes().fold(false, |any, byte| any | matches!(byte, b',' | b'"' | b';' | b' ')) {
+            quoted(out, text, |byte| (byte == b'"').then_some(b'"'));
+        } else {
+            out.extend_from_slice(text.as_bytes());
+        }
+    }
+}
+
+pub struct Json;
+
+impl Dialect for Json {
+    const NULL: &[u8] = b"null";
+    const END: &[u8] = b"}\n";
+
+    fn header(_: &mut Vec<u8>) {}
+
+    fn lead(out: &mut Vec<u8>, field: usize) {
+        out.extend_from_slice(if field == 0 { b"{\"" } else { b",\"" });
+        out.extend_from_slice(FIELDS[field].as_bytes());
+        out.extend_from_slice(b"\":");
+    }
+
+    fn text(out: &mut Vec<u8>, text: &str) {
+        quoted(out, text, |byte| matches!(byte, b'"' | b'\\').then_some(b'\\'));
+    }
+}
+
+fn quoted(out: &mut Vec<u8>, text: &str, escape: impl Fn(u8) -> Option<u8>) {
+    out.push(b'"');
+    for byte in text.bytes() {
+        out.extend(escape(byte));
+        out.push(byte);
+    }
+    out.push(b'"');
+}
+
+/// Appends fields in the order of `FIELDS`.
+struct Fields<'a, D> {
+    out: &'a mut Vec<u8>,
+    next: usize,
+    dialect: PhantomData<D>,
+}
+
+impl<'a, D: Dialect> Fields<'a, D> {
+    fn from(next: usize, out: &'a mut Vec<u8>) -> Self {
+        Self { out, next, dialect: PhantomData }
+    }
+
+    fn field<T>(&mut self, value: Option<T>, write: impl FnOnce(&mut Vec<u8>, T)) -> &mut Self {
+        D::lead(self.out, self.next);
+        self.next += 1;
+        match value {
+            Some(value) => write(self.out, value),
+            None => self.out.extend_from_slice(D::NULL),
+        }
+        if self.next == FIELDS.len() {
+            self.out.extend_from_slice(D::END);
+        }
+        self
+    }
+
+    fn text(&mut self, text: &str) -> &mut Self {
+        self.field(Some(text), D::text)
+    }
+
+    fn integer(&mut self, number: impl Into<Option<u64>>) -> &mut Self {
+        self.field(number.into(), |out, number| {
+            out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes())
+        })
+    }
+
+    fn float(&mut self, number: Option<f64>) -> &mut Self {
+        // `Debug` keeps the `.0` by which a reader knows a float. A `Vec` takes any write.
+        self.field(number.filter(|number| number.is_finite()), |out, number| {
+            _ = write!(out, "{number:?}")
+        })
+    }
+}
+
+fn event_half<D: Dialect>(out: &mut Vec<u8>, event: &Event, count: &Count) {
+    let metric = count.value.zip(event.scale).map(|(value, scale)| value as f64 * scale);
+    let mut fields = Fields::<D>::from(EVENT, out);
+    fields
+        .text(&event.name)
+        .integer(count.value)
+        .integer(count.self_value)
+        .float(metric)
+        .text(&event.unit);
+    fields
+        .integer(count.count)
+        .integer(count.enabled_ns)
+        .integer(count.running_ns)
+        .text(count.status.as_str());
+}
+
+pub fn write<D: Dialect>(
+    lines: &mut Lines<'_>,
+    report: &Report,
+    host: &str,
+    is_first: bool,
+) -> io::Result<()> {
+    if is_first {
+        D::header(lines.buffer);
+    }
+    let (time, events) = (timestamp(report, 9), report.events().events());
+    let at_rest = events.iter().zip(report.counts_at_rest()).map(|(event, count)| {
+        let mut half = Vec::new();
+        event_half::<D>(&mut half, event, count);
+        half
+    });
+    let at_rest: Vec<_> = at_rest.collect();
+
+    // The fields before the cgroup are kept for as long as the duration stays the same.
+    let (mut cgroup_half, mut kept) = (Vec::new(), None);
+    for row in report.rows() {
+        let duration = row.duration().as_nanos() as u64;
+        match kept {
+            Some((same, length)) if same == duration => cgroup_half.truncate(length),
+            _ => {
+                cgroup_half.clear();
+                Fields::<D>::from(0, &mut cgroup_half).text(&time).integer(duration).text(host);
+                kept = Some((duration, cgroup_half.len()));
+            }
+        }
+        Fields::<D>::from(CGROUP, &mut cgroup_half)
+            .text(row.cgroup())
+            .integer(None)
+            .integer(row.cpu().map(|cpu| cpu.0.into()));
+
+        for ((event, count), at_rest) in events.iter().zip(row.counts()).zip(&at_rest) {
+            lines.buffer.extend_from_slice(&cgroup_half);
+            if row.is_at_rest() {
+                lines.buffer.extend_from_slice(at_rest);
+            } else {
+                event_half::<D>(lines.buffer, event, count);
+            }
+        }
+        for metric in report.events().metrics() {
+            lines.buffer.extend_from_slice(&cgroup_half);
+            let mut fields = Fields::<D>::from(EVENT, lines.buffer);
+            fields
+                .text(&metric.name)
+                .integer(None)
+                .integer(None)
+                .float(row.figure(metric))
+                .text(metric.unit);
+            fields.integer(None).integer(None).integer(None).text("derived");
+        }
+        lines.pass_on_if_full()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+use collector_common::Owner;
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    cgroups::{CgroupPath, Selection},
+    ledger::{
+        Outline,
+        fixture::{Fixture, selection},
+    },
+    text::unescape,
+};
+
+fn written(format: Format, reports: &[Report]) -> String {
+    let mut writer = Writer { host: "node1".into(), ..Writer::new(Vec::new(), format) };
+    reports.iter().for_each(|report| writer.write(report).unwrap());
+    String::from_utf8(writer.out).unwrap()
+}
+
+/// One of each kind of row.
+fn sample(by_cpu: Option<&str>) -> Report {
+    let (top, by_cpu) =
+        ((CgroupPath::default(), Fixture::TOP), by_cpu.map(|cpus| cpus.parse().unwrap()));
+    let mut books = Fixture::of(
+        Outline { selection: selection(&["/"], &[], &[], Some(1)), top, by_cpu, max_cgroups: 10 },
+        "GHz",
+    );
+    let [exact, scaled, missed, _] = ["exact", "scaled \"a,b\"", "missed", "resting"]
+        .map(|name| Owner(books.make(Fixture::TOP, name).0));
+    books.run_on(0, exact, [1_500_000_000, (1 << 53) + 1, 1_500_000_000]);
+    books.run_on(1, scaled, [200_000_000, 300_000_000, 100_000_000]);
+    books.run_on(1, missed, [4000, 0, 0]);
+    books.run_on(0, Owner::IDLE, [500_000_000, 1200, 500_000_000]);
+    books.report(false)
+}
+
+#[test]
+fn the_formats_look_as_they_did() {
+    insta::assert_snapshot!("table", written(Format::Table, &[sample(None), sample(Some("0-1"))]));
+    insta::assert_snapshot!("csv", written(Format::Csv, &[sample(Some("0-1"))]));
+    insta::assert_snapshot!("json", written(Format::Json, &[sample(None)]));
+}
+
+#[test]
+fn csv_has_one_header_however_many_reports() {
+    assert_eq!(
+        written(Format::Csv, &[sample(None), sample(None)]).matches("duration_ns").count(),
+        1
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn any_name_reads_back_from_every_format(name in prop::collection::vec(prop_oneof![any::<u8>(), prop::sample::select(b"\",;\\=% \r\x1b".to_vec())], 1..20)) {
+        let mut books = Fixture::new(Selection::default());
+        let id = books.make(Fixture::TOP, &name);
+        books.run(id, 7);
+        let reports = [books.report(false)];
+        let path = [b"/", &name[..]].concat();
+
+        let csv = written(Format::Csv, &reports);
+        let record = csv::Reader::from_reader(csv.as_bytes()).records().map(Result::unwrap).nth(3).unwrap();
+        prop_assert_eq!((unescape(record[3].as_bytes()), &record[7]), (path.clone(), "7"));
+        let json = written(Format::Json, &reports);
+        let object: serde_json::Value = serde_json::from_str(json.lines().nth(3).unwrap()).unwrap();
+        prop_assert_eq!(unescape(object["cgroup"].as_str().unwrap().as_bytes()), path);
+        let table = written(Format::Table, &reports);
+        prop_assert!(table.lines().count() == 5 && !table.chars().any(|c| c != '\n' && c.is_control()));
+    }
+}

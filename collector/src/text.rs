@@ -1,0 +1,144 @@
+//! Users' names as text that is safe to print, and that reads back as the same bytes.
+
+use std::{fmt::Write as _, os::unix::ffi::OsStrExt as _};
+
+/// Writes as `%XX` each byte that is not UTF-8, each control character, and `%`.
+pub fn escape(name: &[u8]) -> String {
+    let mut text = String::with_capacity(name.len());
+    escape_into(&mut text, name);
+    text
+}
+
+pub fn escape_os(name: impl AsRef<std::ffi::OsStr>) -> String {
+    escape(name.as_ref().as_bytes())
+}
+
+pub fn escape_into(text: &mut String, name: &[u8]) {
+    for chunk in name.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character == '%' || is_control(character) {
+                push_bytes(text, character.encode_utf8(&mut [0; 4]).as_bytes());
+            } else {
+                text.push(character);
+            }
+        }
+        push_bytes(text, chunk.invalid());
+    }
+}
+
+/// As [`escape`], for a name that starts a cell: it also keeps a spreadsheet from reading a
+/// formula. A cgroup's path needs no such care, as it starts with `/`.
+pub fn escape_cell(name: &[u8]) -> String {
+    let formula = usize::from(matches!(name.first(), Some(b'=' | b'+' | b'-' | b'@')));
+    let mut text = String::new();
+    push_bytes(&mut text, &name[..formula]);
+    escape_into(&mut text, &name[formula..]);
+    text
+}
+
+fn push_bytes(text: &mut String, bytes: &[u8]) {
+    for byte in bytes {
+        // Writing to a `String` cannot fail.
+        let _ = write!(text, "%{byte:02X}");
+    }
+}
+
+/// The C0 and C1 controls, and Unicode's controls of direction and of line breaks.
+fn is_control(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Undoes [`escape`]. A `%` that two hex digits do not follow stands for itself.
+pub fn unescape(text: &[u8]) -> Vec<u8> {
+    decode(text, b'%', 2, 16)
+}
+
+/// Replaces each `mark` that is followed by `digits` digits with the byte that they spell.
+pub fn decode(mut text: &[u8], mark: u8, digits: usize, radix: u32) -> Vec<u8> {
+    let spelt = |code: &[u8]| {
+        let digit = |byte: &u8| char::from(*byte).to_digit(radix);
+        let value = code.iter().try_fold(0, |value, byte| Some(value * radix + digit(byte)?))?;
+        u8::try_from(value).ok()
+    };
+    let mut bytes = Vec::with_capacity(text.len());
+    while let Some((&first, rest)) = text.split_first() {
+        let decoded = if first == mark { rest.get(..digits).and_then(spelt) } else { None };
+        bytes.push(decoded.unwrap_or(first));
+        text = &rest[if decoded.is_some() { digits } else { 0 }..];
+    }
+    bytes
+}
+
+/// The candidate that `word` is most likely a slip for, if any is close.
+pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
+    let word = word.to_lowercase();
+    let limit = (word.len() / 3).clamp(1, 8);
+    let distance = |candidate: &str| {
+        if candidate.len().abs_diff(word.len()) <= limit && word.len() <= 256 {
+            let edits = strsim::osa_distance(&word, &candidate.to_lowercase());
+            if edits <= limit {
+                return Some(edits);
+            }
+        }
+        // A name that lacks only its ending, such as `.service`.
+        (word.len() >= 2 && candidate.to_lowercase().starts_with(&word)).then_some(limit + 1)
+    };
+    candidates
+        .into_iter()
+        .filter_map(|candidate| Some((distance(candidate.as_ref())?, candidate)))
+        .min_by(|a, b| (a.0, a.1.as_ref()).cmp(&(b.0, b.1.as_ref())))
+        .map(|(_, candidate)| candidate)
+}
+
+/// `; did you mean NAME?`, or `otherwise` after a semicolon.
+pub fn suggest(nearest: Option<impl AsRef<str>>, otherwise: &str) -> String {
+    match nearest {
+        Some(name) => format!("; did you mean {}?", name.as_ref()),
+        None => format!("; {otherwise}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::seeded;
+
+    #[test]
+    fn only_what_could_harm_is_escaped() {
+        assert_eq!(escape(b"a\x1b[31m\xff%"), "a%1B[31m%FF%25");
+        assert_eq!(escape("\u{9b}\u{202e}".as_bytes()), "%C2%9B%E2%80%AE");
+        assert_eq!(escape("qemu\\x2d3 \"é\",=".as_bytes()), "qemu\\x2d3 \"é\",=");
+        assert_eq!(escape_cell(b"=1+1"), "%3D1+1");
+    }
+
+    #[test]
+    fn a_stray_percent_sign_stands_for_itself() {
+        assert_eq!(unescape(b"100%+1%4"), b"100%+1%4");
+        assert_eq!(unescape(b"%1b%1B"), b"\x1b\x1b");
+    }
+
+    #[test]
+    fn a_slip_finds_its_name_and_nonsense_finds_none() {
+        let names = ["cycles", "db.service", "cs"];
+        assert_eq!(nearest("cylces", names), Some("cycles"));
+        assert_eq!(nearest("db", names), Some("db.service"));
+        assert_eq!(nearest("weather", names), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_name_reads_back_and_holds_no_control(name: Vec<u8>, text: String) {
+            for name in [name, text.into_bytes()] {
+                for escaped in [escape(&name), escape_cell(&name)] {
+                    prop_assert!(!escaped.chars().any(is_control));
+                    prop_assert_eq!(&unescape(escaped.as_bytes()), &name);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What a user should know about a run that goes on all the same.
+
+use std::fmt;
+
+use crate::host::cpus::{Cpu, CpuSet};
+
+/// A reason to read the numbers with care, or a thing to change. `Display` says which.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages below say what each field is")]
+pub enum Warning {
+    /// This machine cannot count an event.
+    NotSupported { event: String, reason: String },
+    /// An event was never on the PMU during a report's interval.
+    NotCounted { event: String, watchdog: bool },
+    /// Events in braces do not fit the PMU together.
+    GroupSplit { events: Vec<String> },
+    /// A pinned counter has been put off the PMU for good.
+    ReadsFailed,
+    /// A glob matches no cgroup yet.
+    NoMatch { glob: String },
+    /// The kernel has no BTF.
+    NoBtf { reason: String, announces: bool },
+    /// Some cgroups may not be listed by this user.
+    ClosedCgroups,
+    /// The kernel's table of cgroups overflowed.
+    TableFull { max_cgroups: u32 },
+    /// The queue of changes to the hierarchy overflowed.
+    QueueFull { max_cgroups: u32 },
+    /// More removed cgroups were waiting for a report than can be kept.
+    RowsMerged { max_cgroups: u32 },
+    /// A cgroup ran and was gone before its name was known.
+    Nameless,
+    /// Cgroups that this mount or namespace does not show have run.
+    OutsideView,
+    /// Chosen CPUs are offline.
+    CpusOffline(CpuSet),
+    /// A CPU's counters were opened during the run.
+    CpuCameOnline(Cpu),
+    /// A CPU came online, and its counters could not be opened.
+    CpuNotCounted { cpu: Cpu, reason: String },
+    /// Isolated CPUs are being counted.
+    CpusIsolated { isolated: CpuSet, others: CpuSet },
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotSupported { event, reason } => write!(f, "{event} is not supported: {reason}"),
+            Self::NotCounted { event, watchdog } => {
+                write!(f, "{event} was not counted: it never got a counter while the cgroups ran; ")?;
+                if *watchdog {
+                    f.write_str("the NMI watchdog holds one (sysctl kernel.nmi_watchdog=0), and ")?;
+                }
+                f.write_str("another user may hold the PMU (perf, an agent, a guest), or there are too many events for so short a time")
+            }
+            Self::GroupSplit { events } => write!(f, "the group {{{}}} does not fit the PMU's free counters, so it is split and its values are scaled", events.join(",")),
+            Self::ReadsFailed => f.write_str("a pinned counter has lost the PMU and counts no more; drop its :D so that it takes turns"),
+            Self::NoMatch { glob } => write!(f, "{glob} matches no cgroup yet; those made later will be counted"),
+            Self::NoBtf { reason, announces } => {
+                write!(f, "{reason}; without BTF every switch reads the counters, and a task that changes cgroup takes its current time slice along")?;
+                if !announces {
+                    f.write_str("; without tracefs too, a cgroup that comes and goes between two reports is (unattributed)")?;
+                }
+                f.write_str("; a kernel with CONFIG_DEBUG_INFO_BTF mends this")
+            }
+            Self::ClosedCgroups => f.write_str("this user may not list some cgroups, so their children are (unattributed); grant CAP_DAC_READ_SEARCH"),
+            Self::TableFull { max_cgroups } => write!(f, "more cgroups ran than the kernel's table holds, so some counts are (unattributed); raise --max-cgroups, now {max_cgroups}"),
+            Self::QueueFull { max_cgroups } => write!(f, "cgroups changed faster than the changes were read, so some counts are in an ancestor's row or (unattributed); raise --max-cgroups, now {max_cgroups}"),
+            Self::RowsMerged { max_cgroups } => write!(f, "too many removed cgroups were waiting for a report, so some are only in an ancestor's row; report more often with -I, or raise --max-cgroups, now {max_cgroups}"),
+            Self::Nameless => f.write_str("a cgroup was gone before its name was known, so its counts are (unattributed)"),
+            Self::OutsideView => f.write_str("the cgroups outside this container's view are (unattributed), which is part of /; to name them, use the host's cgroup namespace (--cgroupns=host)"),
+            Self::CpusOffline(cpus) => write!(f, "CPU {cpus} is offline, and will be counted when it comes online"),
+            Self::CpuCameOnline(cpu) => write!(f, "CPU {cpu} came online, and is counted from the moment that this was noticed"),
+            Self::CpuNotCounted { cpu, reason } => write!(f, "CPU {cpu} came online and is not being counted: {reason}"),
+            Self::CpusIsolated { isolated, others } => write!(f, "each report interrupts the isolated (nohz_full) CPU {isolated}; -C {others} keeps it undisturbed, and uncounted"),
+        }
+    }
+}
