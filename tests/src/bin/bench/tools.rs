@@ -1,0 +1,177 @@
+//! The tools that take turns, each started the same way: around a workload that waits for us.
+
+use std::{
+    any::Any,
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Result, ensure};
+use collector::events::{Catalog, EventSet};
+use collector_tests::{
+    cgroup::Cgroup,
+    online_cpus,
+    perf::{Counter, Counting, cgroup_list},
+    program,
+};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use crate::sheet::Series;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tool {
+    Nothing,
+    /// The floor: the counters are open on every CPU, and nobody reads them.
+    Open,
+    Ours,
+    OursDefault,
+    Baseline,
+    Classic,
+    PerfBpf,
+}
+
+impl Tool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nothing => "no tool",
+            Self::Open => "counters that are merely open",
+            Self::Ours => "collector",
+            Self::OursDefault => "collector, default events",
+            Self::Baseline => "the baseline",
+            Self::Classic => "classic perf",
+            Self::PerfBpf => "perf's BPF mode",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Bench {
+    pub events: String,
+    pub rounds: u32,
+    /// Where the measured tasks run. The tools and the benchmark itself keep to the other CPUs.
+    pub cpu: u32,
+    pub programs: BTreeMap<Tool, PathBuf>,
+}
+
+impl Bench {
+    pub fn new(
+        events: String,
+        rounds: u32,
+        perf_bpf: Option<PathBuf>,
+        baseline: Option<PathBuf>,
+    ) -> Result<Self> {
+        let mut cpus = online_cpus();
+        let (cpu, mut others) = (cpus.pop().unwrap(), CpuSet::new());
+        cpus.iter().for_each(|&cpu| others.set(cpu as usize));
+        sched_setaffinity(None, &others)?;
+
+        let runs = |path: &PathBuf| {
+            Command::new(path).arg("--version").output().is_ok_and(|output| output.status.success())
+        };
+        let mut programs = BTreeMap::from(
+            [Tool::Ours, Tool::OursDefault].map(|tool| (tool, program("collector"))),
+        );
+        programs.extend(Some((Tool::Classic, "perf".into())).filter(|(_, path)| runs(path)));
+        for (tool, path) in [(Tool::PerfBpf, perf_bpf), (Tool::Baseline, baseline)] {
+            ensure!(
+                path.iter().all(runs),
+                "cannot run {}, {:?}",
+                tool.name(),
+                path.clone().unwrap_or_default()
+            );
+            programs.extend(path.map(|path| (tool, path)));
+        }
+        Ok(Self { events, rounds, cpu, programs })
+    }
+
+    pub fn has(&self, tool: Tool) -> bool {
+        matches!(tool, Tool::Nothing | Tool::Open) || self.programs.contains_key(&tool)
+    }
+
+    /// The tool's command, writing CSV to `output`, every so many milliseconds or once.
+    pub fn command(
+        &self,
+        tool: Tool,
+        cgroups: &[&Cgroup],
+        interval_ms: Option<u64>,
+        output: &Path,
+    ) -> Command {
+        let mut command = Command::new(&self.programs[&tool]);
+        if matches!(tool, Tool::Classic | Tool::PerfBpf) {
+            command.args(["stat", "-a", "-x,", "--for-each-cgroup", &cgroup_list(cgroups)]);
+            command
+                .args((tool == Tool::PerfBpf).then_some("--bpf-counters"))
+                .args(interval_ms.map(|ms| format!("-I{ms}")));
+            // Where it runs out of descriptors, it is left out of that figure.
+            command.stderr(Stdio::null());
+        } else {
+            command.args(["--format", "csv"]).args(interval_ms.map(|ms| format!("-I{ms}ms")));
+            command
+                .args((cgroups.len() > 10_000).then(|| format!("--max-cgroups={}", cgroups.len())));
+            command
+                .args((!cgroups.is_empty()).then_some("--cgroups"))
+                .args(cgroups.iter().map(|cgroup| &cgroup.path));
+            command.stderr(if cgroups.is_empty() { Stdio::null() } else { Stdio::inherit() });
+        }
+        if tool != Tool::OursDefault {
+            command.args(["-e", &self.events]);
+        }
+        command.arg("-o").arg(output);
+        command
+    }
+
+    /// Counts until the result is dropped. `None` if the tool is not there or fails.
+    pub fn start(&self, tool: Tool, cgroups: &[&Cgroup]) -> Option<Box<dyn Any>> {
+        Some(match tool {
+            Tool::Nothing => Box::new(()),
+            Tool::Open => Box::new(self.open_counters()),
+            _ if self.has(tool) => Box::new(Counting::start(&mut self.command(
+                tool,
+                cgroups,
+                None,
+                Path::new("/dev/null"),
+            ))?),
+            _ => return None,
+        })
+    }
+
+    fn open_counters(&self) -> Vec<Counter> {
+        let mut set = EventSet::default();
+        set.add_events(&Catalog::of_this_machine(), &self.events).unwrap();
+        let encodings = || set.events().iter().flat_map(|event| &event.encodings);
+        let open = |cpu| {
+            encodings().filter_map(move |one| {
+                Counter::open(Counter::attr(one.kind, one.configs[0]), cpu, None).ok()
+            })
+        };
+        online_cpus().into_iter().flat_map(open).collect()
+    }
+
+    /// Gives each contender a turn in each round, in an order that shifts, and returns for each of
+    /// the `N` things that a turn measures a series for each contender.
+    pub fn turns<C: Copy, const M: usize, const N: usize>(
+        &self,
+        contenders: [C; M],
+        mut turn: impl FnMut(C) -> Option<[f64; N]>,
+    ) -> [[Series; M]; N] {
+        let mut series: [[Series; M]; N] =
+            std::array::from_fn(|_| std::array::from_fn(|_| Series::default()));
+        let mut has_failed = [false; M];
+        for index in
+            (0..self.rounds as usize).flat_map(|round| (0..M).map(move |place| (round + place) % M))
+        {
+            match (!has_failed[index]).then(|| turn(contenders[index])).flatten() {
+                Some(values) => series
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(series, value)| series[index].0.push(value)),
+                None => {
+                    has_failed[index] = true;
+                    series.iter_mut().for_each(|series| series[index].0.clear());
+                }
+            }
+        }
+        series
+    }
+}

@@ -1,0 +1,90 @@
+//! The black-box tests, against the running kernel. `cargo xtask test` runs them as root, and
+//! `cargo xtask vm` in guests. The arguments are those of any Rust test program.
+//!
+//! Each module lists its tests at its top, with what they need beyond root and a cgroup mount.
+
+macro_rules! tests {
+    ($($name:ident $(needs $($need:ident)+)?,)+) => {
+        pub const TESTS: &[$crate::Test] = &[$($crate::Test {
+            name: concat!(module_path!(), "::", stringify!($name)),
+            needs: &[$($($crate::needs::Need::$need),+)?],
+            run: $name,
+        }),+];
+    };
+}
+
+mod changes;
+mod counts;
+mod events;
+mod hardware;
+mod hook;
+mod machines;
+mod needs;
+mod refusals;
+mod scale;
+mod selection;
+mod stopping;
+mod storm;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use needs::Need;
+
+const MODULES: &[&[Test]] = &[
+    counts::TESTS,
+    selection::TESTS,
+    stopping::TESTS,
+    refusals::TESTS,
+    changes::TESTS,
+    scale::TESTS,
+    storm::TESTS,
+    events::TESTS,
+    hardware::TESTS,
+    machines::TESTS,
+    hook::TESTS,
+];
+
+pub struct Test {
+    name: &'static str,
+    needs: &'static [Need],
+    run: fn(),
+}
+
+fn main() -> std::process::ExitCode {
+    // One at a time: each test counts the whole machine.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let trial = |test: &'static Test| {
+        let name = test.name.trim_start_matches("blackbox::");
+        Trial::ignorable_test(name, || {
+            match [Need::Root, Need::Cgroups].iter().chain(test.needs).find(|need| !need.is_met()) {
+                Some(need) if need.is_required() => {
+                    Err(format!("it needs {}", need.describe()).into())
+                }
+                Some(need) => Ok(Completion::ignored_with(format!("it needs {}", need.describe()))),
+                None => {
+                    (test.run)();
+                    Ok(Completion::Completed)
+                }
+            }
+        })
+    };
+    libtest_mimic::run(&arguments, MODULES.iter().copied().flatten().map(trial).collect())
+        .exit_code()
+}
+
+/// Asserts that `value` is within `percent` of `expected`.
+#[track_caller]
+fn assert_near(what: &str, value: u64, expected: u64, percent: f64) {
+    let error = 100.0 * value.abs_diff(expected) as f64 / expected as f64;
+    assert!(error <= percent, "{what} is {value}, which is {error:.4}% from {expected}");
+}
+
+/// Asserts that page faults are the touches, and at most the few that a process has of its own.
+#[track_caller]
+fn assert_touches(faults: u64, touches: u64) {
+    assert!((touches..touches + 30).contains(&faults), "{touches} touches read {faults}");
+}
+
+/// Shows a figure that a test has measured, on the test's own line.
+fn show(figure: impl std::fmt::Display) {
+    print!("[{figure}] ");
+}

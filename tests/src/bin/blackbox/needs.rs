@@ -1,0 +1,107 @@
+//! What a test can need. One that lacks it is reported as ignored, with the reason, or fails if
+//! whoever runs it has promised that it is there.
+
+use std::{env, fs, path::Path, process::Command};
+
+use aya::{
+    programs::ProgramType,
+    sys::{BpfHelper, is_helper_supported},
+};
+use collector_tests::{cgroup, online_cpus, perf::has_pmu};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Root,
+    Cgroups,
+    Perf,
+    Libpfm,
+    V2,
+    V1,
+    PerfEventV1,
+    TwoCpus,
+    ManyCpus,
+    X86,
+    Pmu,
+    ExactPmu,
+    NoPmu,
+    NoHelper,
+    Isolated,
+    MapSizes,
+    Guest,
+    Host,
+}
+
+fn booted_with(word: &str) -> bool {
+    fs::read_to_string("/proc/cmdline").unwrap().split_whitespace().any(|own| own.starts_with(word))
+}
+
+impl Need {
+    pub fn is_met(self) -> bool {
+        match self {
+            Self::Root => rustix::process::geteuid().is_root(),
+            Self::Cgroups => cgroup::usual_mount().is_some(),
+            Self::Perf => Command::new("perf")
+                .arg("--version")
+                .output()
+                .is_ok_and(|output| output.status.success()),
+            Self::Libpfm => Command::new("/sbin/ldconfig").arg("-p").output().is_ok_and(|output| {
+                String::from_utf8_lossy(&output.stdout).contains("libpfm.so.4")
+            }),
+            Self::V2 => cgroup::mount(None).is_some(),
+            Self::V1 => cgroup::mount(Some("pids")).is_some(),
+            Self::PerfEventV1 => cgroup::mount(Some("perf_event")).is_some(),
+            Self::TwoCpus => online_cpus().len() >= 2,
+            Self::ManyCpus => online_cpus().len() >= 16,
+            Self::X86 => cfg!(target_arch = "x86_64"),
+            Self::Pmu => has_pmu(),
+            Self::ExactPmu => Self::Guest.is_met() && Self::Pmu.is_met(),
+            Self::NoPmu => !Self::Pmu.is_met(),
+            Self::NoHelper => !is_helper_supported(
+                ProgramType::RawTracePoint,
+                BpfHelper::BPF_FUNC_perf_event_read_value,
+            )
+            .unwrap(),
+            Self::Isolated => {
+                booted_with("nohz_full=") && Path::new("/sys/devices/system/cpu/nohz_full").exists()
+            }
+            Self::MapSizes => {
+                aya::util::KernelVersion::current().unwrap()
+                    >= aya::util::KernelVersion::new(6, 4, 0)
+            }
+            Self::Guest => booted_with("collector.guest"),
+            Self::Host => !Self::Guest.is_met(),
+        }
+    }
+
+    /// CI must have all that can be installed, and a guest all that it was booted for.
+    pub fn is_required(self) -> bool {
+        let can_be_installed =
+            matches!(self, Self::Root | Self::Cgroups | Self::Perf | Self::Libpfm);
+        let promised = env::var("COLLECTOR_REQUIRE").unwrap_or_default();
+        (can_be_installed && env::var_os("CI").is_some())
+            || promised.split(',').any(|name| name == format!("{self:?}"))
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Root => "root",
+            Self::Cgroups => "a cgroup mount",
+            Self::Perf => "perf (apt install linux-perf)",
+            Self::Libpfm => "libpfm4 (apt install libpfm4)",
+            Self::V2 => "cgroup v2",
+            Self::V1 => "the pids controller on cgroup v1",
+            Self::PerfEventV1 => "the perf_event controller on cgroup v1",
+            Self::TwoCpus => "two CPUs",
+            Self::ManyCpus => "16 CPUs",
+            Self::X86 => "x86-64",
+            Self::Pmu => "a hardware PMU",
+            Self::ExactPmu => "the emulated PMU (cargo xtask vm)",
+            Self::NoPmu => "a machine without a PMU",
+            Self::NoHelper => "a kernel without bpf_perf_event_read_value",
+            Self::Isolated => "a nohz_full CPU",
+            Self::MapSizes => "Linux 6.4, which knows its maps' sizes",
+            Self::Guest => "a guest that it may harm (cargo xtask vm)",
+            Self::Host => "a machine that is not emulated",
+        }
+    }
+}

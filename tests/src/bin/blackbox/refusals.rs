@@ -1,0 +1,78 @@
+//! What cannot work says why, and how to mend it.
+
+use std::fs;
+
+use collector_tests::{
+    cgroup::Sandbox,
+    run::{collector, confined},
+    worker::Worker,
+};
+
+use crate::assert_touches;
+
+tests! {
+    a_wrong_call_exits_with_2_and_keeps_the_output_file,
+    an_event_that_cannot_be_counted_spoils_nothing_else,
+    a_missing_privilege_is_named,
+    a_missing_mount_is_named,
+    a_full_disk_is_a_failure,
+}
+
+fn a_wrong_call_exits_with_2_and_keeps_the_output_file() {
+    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let db = sandbox.make("db.service");
+    let [old, new] = ["old.csv", "new.csv"].map(|name| folder.path().join(name));
+    fs::write(&old, "kept").unwrap();
+    for (words, message) in [
+        ("--cgroup /", "--cgroups"),
+        ("-e cylces", "did you mean cycles?"),
+        ("-M icp", "did you mean ipc?"),
+        ("-d 10", "needs its unit"),
+        ("-C 60000", "no CPU 60000"),
+        ("--max-cgroups 0", "between 1 and"),
+        ("--ready-fd 99", "not open"),
+        ("--cgroups / list", "subcommand comes first"),
+        (&format!("--cgroups / {}", old.display()), "is a file"),
+        (&format!("--cgroups {}/bd.service", sandbox.path), &format!("did you mean {}?", db.path)),
+        ("--cgroups-from /no/such/list", "/no/such/list"),
+    ] {
+        for file in [&old, &new] {
+            collector("-o").arg(file).words(words).output().fails(2, message);
+        }
+    }
+    assert_eq!((fs::read_to_string(old).unwrap().as_str(), new.exists()), ("kept", false));
+}
+
+fn an_event_that_cannot_be_counted_spoils_nothing_else() {
+    const ABSENT: &str = "software/config=999/";
+    let sandbox = Sandbox::new();
+    let mut worker = Worker::inside(&sandbox);
+    let run = collector(format!("-e {{{ABSENT},page-faults}} --cgroups {}", sandbox.path)).start();
+    worker.ask("touch 400");
+    let rows = run.interrupt().says("software/config=999/ is not supported").rows();
+    let absent = rows.one(&sandbox.path, ABSENT);
+    assert_eq!((absent.value, absent.status.as_str()), (None, "not-supported"));
+    assert_touches(rows.total(&sandbox.path, "page-faults"), 400);
+    collector(format!("-d 1s -e {ABSENT}")).output().fails(1, "no event can be counted");
+}
+
+fn a_missing_privilege_is_named() {
+    for (options, message) in [
+        ("--nobody", "lacks CAP_BPF and CAP_PERFMON"),
+        ("--nobody BPF", "lacks CAP_PERFMON;"),
+        ("--nobody PERFMON", "lacks CAP_BPF;"),
+        ("--seccomp", "seccomp"),
+    ] {
+        confined(options, "-d 1ms").output().fails(1, message);
+    }
+    confined("--nobody", "-e cylces").output().fails(2, "did you mean");
+}
+
+fn a_missing_mount_is_named() {
+    confined("--hide /sys/fs/cgroup", "-d 1ms").output().fails(1, "mount -t cgroup2");
+    confined("--hide /sys", "-d 1ms").output().fails(1, "mount -t sysfs");
+}
+
+fn a_full_disk_is_a_failure() {
+    collector("-I 10ms -o /dev/full").output().fails(1, "cannot write to /dev/full: No space left");
+}

@@ -1,0 +1,177 @@
+//! Work whose counts are known.
+//!
+//! Each line of input, or each argument, is a list of steps with `;` between them. A line of input
+//! is answered with its last step's number.
+//!
+//! | step | what it does |
+//! |---|---|
+//! | `touch N` | causes N page faults |
+//! | `call N` | calls `getppid` N times |
+//! | `loop N` | runs N instructions in user mode |
+//! | `burn MS` | runs for that much CPU time |
+//! | `spin` | runs for ever, with no system call |
+//! | `nap N US` | sleeps N times |
+//! | `pin CPU` | stays on that CPU |
+//! | `write FILE` | writes `0` to a file, such as a `cgroup.procs` |
+//! | `tour FOLDER N` | moves itself through the cgroups 0 to N - 1 there, with `call` 1 + number % 7 in each |
+//! | `watch FILE` | calls `getppid` until the file's first word is set, and keeps the count in its second |
+//! | `echo FOLDER`, `ping FOLDER BURSTS TRIPS CLOCK` | the two ends of `Pair` |
+//! | `repeat N ...`, `fork ...`, `thread ...` | runs the rest of the line so, and waits for it |
+//! | `beside ...` | runs the rest of the line in a thread, and gives the thread's id at once |
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, Read as _, Write as _},
+    sync::{atomic::Ordering, mpsc},
+    thread,
+    time::Duration,
+};
+
+use rustix::{
+    process::{WaitOptions, getppid, wait},
+    thread::{CpuSet, gettid, sched_setaffinity},
+    time::{ClockId, clock_gettime},
+};
+
+fn main() {
+    if env::args().len() > 1 {
+        return env::args().skip(1).for_each(|line| _ = run(&line));
+    }
+    for line in io::stdin().lines() {
+        println!("{}", run(&line.unwrap()));
+    }
+}
+
+fn run(line: &str) -> u64 {
+    let (step, rest) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
+    match step {
+        "repeat" => {
+            let (times, rest) = rest.split_once(' ').unwrap();
+            (0..times.parse().unwrap()).fold(0, |_, _: u64| run(rest))
+        }
+        "thread" => thread::scope(|scope| scope.spawn(|| run(rest)).join().unwrap()),
+        "beside" => {
+            let ((sender, receiver), rest) = (mpsc::channel(), rest.to_owned());
+            thread::spawn(move || sender.send(gettid().as_raw_pid() as u64).map(|()| run(&rest)));
+            receiver.recv().unwrap()
+        }
+        "fork" => {
+            // SAFETY: the tests fork only workers that have one thread.
+            if unsafe { libc::fork() } == 0 {
+                run(rest);
+                std::process::exit(0);
+            }
+            wait(WaitOptions::empty()).unwrap().unwrap().0.as_raw_pid() as u64
+        }
+        _ => match line.split_once(';') {
+            Some((first, rest)) => [first, rest].map(run)[1],
+            None => simple(step, &rest.split_whitespace().collect::<Vec<_>>()),
+        },
+    }
+}
+
+fn simple(step: &str, words: &[&str]) -> u64 {
+    let number = |index: usize| words[index].parse::<u64>().unwrap();
+    match step {
+        "touch" => touch(number(0)),
+        "call" => call(number(0)),
+        "loop" => instructions(number(0)),
+        "burn" => {
+            let until = now(ClockId::ThreadCPUTime) + number(0) * 1_000_000;
+            while now(ClockId::ThreadCPUTime) < until {}
+        }
+        "spin" => loop {
+            instructions(1 << 30);
+        },
+        "nap" => (0..number(0)).for_each(|_| thread::sleep(Duration::from_micros(number(1)))),
+        "pin" => {
+            let mut cpus = CpuSet::new();
+            cpus.set(number(0) as usize);
+            sched_setaffinity(None, &cpus).unwrap();
+        }
+        "write" => fs::write(words[0], "0").unwrap(),
+        "tour" => (0..number(1)).for_each(|stop| {
+            fs::write(format!("{}/{stop}/cgroup.procs", words[0]), "0").unwrap();
+            call(1 + stop % 7);
+        }),
+        "watch" => return watch(words[0]),
+        "echo" => echo(words[0]),
+        "ping" => {
+            return ping(
+                words[0],
+                number(1),
+                number(2),
+                if words[3] == "cpu" { ClockId::ThreadCPUTime } else { ClockId::Monotonic },
+            );
+        }
+        _ => panic!("there is no step {step}"),
+    }
+    0
+}
+
+fn now(clock: ClockId) -> u64 {
+    Duration::try_from(clock_gettime(clock)).unwrap().as_nanos() as u64
+}
+
+fn touch(pages: u64) {
+    // A piece at a time, so that a guest's memory is enough.
+    const PIECE: u64 = 1024;
+    let page = rustix::param::page_size();
+    for first in (0..pages).step_by(PIECE as usize) {
+        let mut memory =
+            memmap2::MmapMut::map_anon(PIECE.min(pages - first) as usize * page).unwrap();
+        let _ = memory.advise(memmap2::Advice::NoHugePage);
+        memory.iter_mut().step_by(page).for_each(|byte| *byte = 1);
+        std::hint::black_box(&memory);
+    }
+}
+
+fn call(times: u64) {
+    (0..times).for_each(|_| _ = std::hint::black_box(getppid()));
+}
+
+fn instructions(count: u64) {
+    // SAFETY: a loop of two instructions that touches one register and the flags.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("2:", "sub {0}, 2", "ja 2b", inout(reg) count => _, options(nomem, nostack));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("2:", "subs {0}, {0}, #2", "b.hi 2b", inout(reg) count => _, options(nomem, nostack));
+    }
+}
+
+fn watch(file: &str) -> u64 {
+    let [stop, calls] = collector_tests::worker::shared_words(file.as_ref());
+    let mut count = 0;
+    while stop.load(Ordering::SeqCst) == 0 {
+        call(1);
+        count += 1;
+        calls.store(count, Ordering::SeqCst);
+    }
+    count
+}
+
+fn echo(pipes: &str) {
+    let mut input = File::open(format!("{pipes}/to")).unwrap();
+    let mut output = File::create(format!("{pipes}/fro")).unwrap();
+    while input.read(&mut [0]).unwrap() == 1 {
+        output.write_all(&[0]).unwrap();
+    }
+}
+
+fn ping(pipes: &str, bursts: u64, trips: u64, clock: ClockId) -> u64 {
+    let mut output = File::create(format!("{pipes}/to")).unwrap();
+    let mut input = File::open(format!("{pipes}/fro")).unwrap();
+    let burst = |_| {
+        let began = now(clock);
+        for _ in 0..trips {
+            output.write_all(&[0]).unwrap();
+            input.read_exact(&mut [0]).unwrap();
+        }
+        (now(clock) - began) / trips
+    };
+    let mut times: Vec<_> = (0..bursts).map(burst).collect();
+    times.sort_unstable();
+    times[times.len() / 2]
+}

@@ -1,0 +1,77 @@
+//! What a process holds and costs, seen from outside.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::fd::{AsFd as _, AsRawFd as _},
+    time::Duration,
+};
+
+use aya::{
+    maps::MapInfo,
+    programs::{ProgramInfo, loaded_programs},
+};
+
+fn field(path: &str, key: &str) -> Option<u64> {
+    let text = fs::read_to_string(path).ok()?;
+    text.lines().find_map(|line| {
+        line.strip_prefix(key)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok()
+    })
+}
+
+/// `VmRSS`, `VmHWM` or the like, in bytes.
+pub fn memory(pid: u32, key: &str) -> u64 {
+    field(&format!("/proc/{pid}/status"), key).unwrap() * 1024
+}
+
+pub fn descriptors(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| !status.contains("State:\tZ"))
+}
+
+/// Of all its threads, in user mode and in the kernel.
+pub fn cpu_time(pid: u32) -> Duration {
+    let (mut clock, mut time) = (0, libc::timespec::default());
+    // SAFETY: both calls write to the locals that they are given.
+    assert!(unsafe {
+        libc::clock_getcpuclockid(pid as i32, &raw mut clock) == 0
+            && libc::clock_gettime(clock, &raw mut time) == 0
+    });
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The BPF programs that it holds, itself or through links.
+pub fn programs(pid: u32) -> Vec<ProgramInfo> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
+    let ids: BTreeSet<_> =
+        descriptors.filter_map(|entry| field(entry.path().to_str()?, "prog_id")).collect();
+    loaded_programs().flatten().filter(|program| ids.contains(&program.id().into())).collect()
+}
+
+/// The maps of those programs.
+pub fn maps(pid: u32) -> Vec<MapInfo> {
+    let ids: BTreeSet<_> =
+        programs(pid).iter().flat_map(|program| program.map_ids().unwrap().unwrap()).collect();
+    ids.into_iter().map(|id| MapInfo::from_id(id).unwrap()).collect()
+}
+
+/// What the kernel says that those maps take, in bytes. It is exact from Linux 6.4.
+pub fn map_memory(pid: u32) -> u64 {
+    let size = |map: &MapInfo| {
+        let open = map.fd().unwrap();
+        field(&format!("/proc/self/fdinfo/{}", open.as_fd().as_raw_fd()), "memlock").unwrap()
+    };
+    maps(pid).iter().map(size).sum()
+}
+
+/// The time that the hypervisor has taken from a CPU.
+pub fn steal(cpu: u32) -> Duration {
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    let line = stat.lines().find_map(|line| line.strip_prefix(&format!("cpu{cpu} "))).unwrap();
+    let ticks: u64 = line.split_whitespace().nth(7).unwrap().parse().unwrap();
+    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+}

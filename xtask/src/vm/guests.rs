@@ -1,0 +1,147 @@
+//! The matrix.
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arch {
+    X86,
+    Arm,
+}
+
+/// The newest kernel in a Debian release whose name starts with `version` and ends with `flavour`.
+#[derive(Clone, Copy)]
+pub struct Kernel {
+    pub suite: &'static str,
+    pub version: &'static str,
+    pub flavour: &'static str,
+}
+
+/// The cgroup mounts.
+#[derive(Clone, Copy)]
+pub enum Layout {
+    V2,
+    V1,
+    Hybrid,
+}
+
+pub struct Guest {
+    pub name: &'static str,
+    pub about: &'static str,
+    /// CI boots it.
+    pub is_quick: bool,
+    pub arch: Arch,
+    pub kernel: Kernel,
+    pub cpus: u32,
+    pub layout: Layout,
+    pub boot_options: &'static str,
+    /// Needs of the tests that this guest is there to meet, so that a test which lacks one fails.
+    pub promises: &'static str,
+    /// Arguments for the test program, with `|` between runs of it.
+    pub tests: &'static str,
+}
+
+const OLDEST: Kernel = Kernel { suite: "bullseye", version: "5.10.", flavour: "cloud-" };
+const LTS: Kernel = Kernel { suite: "bookworm", version: "6.1.", ..OLDEST };
+const NO_HELPER: Kernel = Kernel { version: "6.12.122", ..LTS };
+const NEWEST: Kernel = Kernel { suite: "trixie-backports", version: "", ..OLDEST };
+
+const X86: Guest = Guest {
+    name: "",
+    about: "",
+    is_quick: false,
+    arch: Arch::X86,
+    kernel: NEWEST,
+    cpus: 2,
+    layout: Layout::V2,
+    boot_options: "",
+    promises: "V2,TwoCpus",
+    tests: "",
+};
+
+/// One CPU, because with two the emulated PMU of each counts the other's instructions too.
+const ARM: Guest = Guest {
+    arch: Arch::Arm,
+    cpus: 1,
+    promises: "V2,Pmu,ExactPmu",
+    tests: "hardware:: | counts:: | events:: | machines::",
+    ..X86
+};
+
+pub const GUESTS: &[Guest] = &[
+    Guest {
+        name: "oldest",
+        about: "Linux 5.10, hybrid cgroups",
+        is_quick: true,
+        kernel: OLDEST,
+        layout: Layout::Hybrid,
+        promises: "V2,V1,PerfEventV1,TwoCpus",
+        ..X86
+    },
+    Guest {
+        name: "newest",
+        about: "Debian's newest kernel, pure cgroup v2",
+        is_quick: true,
+        ..X86
+    },
+    Guest {
+        name: "arm64",
+        about: "arm64 with a PMU, on Debian's newest kernel",
+        is_quick: true,
+        ..ARM
+    },
+    Guest {
+        name: "pure-v1",
+        about: "Linux 6.1, with cgroup v1 only",
+        kernel: LTS,
+        layout: Layout::V1,
+        promises: "V1,PerfEventV1,TwoCpus",
+        ..X86
+    },
+    Guest {
+        name: "no-helper",
+        about: "a kernel without bpf_perf_event_read_value",
+        kernel: NO_HELPER,
+        promises: "V2,NoHelper",
+        ..X86
+    },
+    Guest { name: "arm64-oldest", about: "arm64 with a PMU, on Linux 5.10", kernel: OLDEST, ..ARM },
+    Guest {
+        name: "arm64-no-helper",
+        about: "arm64 with a PMU, without that helper",
+        kernel: NO_HELPER,
+        promises: "Pmu,ExactPmu,NoHelper",
+        ..ARM
+    },
+    Guest {
+        name: "many-cpus",
+        about: "64 CPUs",
+        kernel: LTS,
+        cpus: 64,
+        promises: "ManyCpus",
+        tests: "many_cpus | go_offline | rows_add_up",
+        ..X86
+    },
+    Guest {
+        name: "isolated",
+        about: "a nohz_full CPU",
+        kernel: Kernel { flavour: "", ..LTS },
+        boot_options: "nohz_full=1",
+        promises: "Isolated",
+        tests: "isolated",
+        ..X86
+    },
+];
+
+impl Arch {
+    pub fn debian(self) -> &'static str {
+        match self {
+            Self::X86 => "amd64",
+            Self::Arm => "arm64",
+        }
+    }
+
+    pub fn rust(self) -> &'static str {
+        match self {
+            Self::X86 => "x86_64",
+            Self::Arm => "aarch64",
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! A guest's whole file system: busybox, the test programs, and an `/init` that runs them.
+
+use std::{
+    env, fs,
+    io::Write as _,
+    os::unix::fs::PermissionsExt as _,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::{
+    VERDICT,
+    guests::{Arch, Guest, Layout},
+    packages::busybox,
+};
+use crate::{
+    shell::{Run as _, is_installed, tools},
+    suites::{self, PACKAGES, target_folder},
+    toolchain::cargo_with_library_source,
+};
+
+const PROGRAMS: [&str; 4] = ["collector", "blackbox", "workload", "confine"];
+
+pub fn build(guest: &Guest, tests: &str) -> Result<PathBuf> {
+    ensure!(is_installed("cpio"), "cpio is missing: apt install cpio");
+    let top = tools().join(format!("root-{}", guest.name));
+    let _ = fs::remove_dir_all(&top);
+    let copy = |from: &Path, to: &str| -> Result<()> {
+        let to = top.join(to.trim_start_matches('/'));
+        fs::create_dir_all(to.parent().unwrap_or(&top))?;
+        fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
+    };
+    copy(&busybox(guest.arch)?, "bin/busybox")?;
+    let is_native = guest.arch.rust() == env::consts::ARCH;
+    let programs = if is_native { suites::build()? } else { cross_build(guest.arch)? };
+    PROGRAMS.iter().try_for_each(|name| copy(&programs.join(name), &format!("bin/{name}")))?;
+    if is_native {
+        let libraries = Command::new("ldd").args(PROGRAMS).current_dir(&programs).text()?;
+        libraries
+            .split_whitespace()
+            .filter(|word| word.starts_with('/'))
+            .try_for_each(|library| copy(Path::new(library), library))?;
+    }
+    fs::write(top.join("init"), init(guest, tests))?;
+    fs::set_permissions(top.join("init"), fs::Permissions::from_mode(0o755))?;
+
+    let archive = top.with_extension("cpio");
+    let files = Command::new("find").arg(".").current_dir(&top).text()?;
+    let mut cpio = Command::new("cpio");
+    cpio.args(["--create", "--format=newc", "--owner=0:0", "--quiet"]).current_dir(&top);
+    let mut cpio = cpio.stdin(Stdio::piped()).stdout(fs::File::create(&archive)?).spawn()?;
+    writeln!(cpio.stdin.take().context("cpio has no input")?, "{files}")?;
+    ensure!(cpio.wait()?.success(), "cpio failed");
+    fs::remove_dir_all(top)?;
+    Ok(archive)
+}
+
+/// Static programs. The standard library is built too, so no further Rust target is needed.
+fn cross_build(arch: Arch) -> Result<PathBuf> {
+    let (target, linker) =
+        (format!("{}-unknown-linux-gnu", arch.rust()), format!("{}-linux-gnu-gcc", arch.rust()));
+    ensure!(
+        is_installed(&linker),
+        "{linker} is missing: apt install gcc-{}-linux-gnu libc6-dev-{}-cross",
+        arch.rust().replace('_', "-"),
+        arch.debian()
+    );
+    let flags = [
+        format!("-Clinker={linker}"),
+        "-Ctarget-feature=+crt-static".into(),
+        "-Cstrip=debuginfo".into(),
+        "-Cdebuginfo=0".into(),
+    ];
+    cargo_with_library_source()?
+        .args(["build", "--locked", "--target", &target, "-Zbuild-std"])
+        .args(PACKAGES)
+        .args(PROGRAMS.iter().flat_map(|name| ["--bin", name]))
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .run()?;
+    Ok(target_folder()?.join(target).join("debug"))
+}
+
+fn init(guest: &Guest, tests: &str) -> String {
+    const V1: &str = "mount -t tmpfs none .; cd $PWD
+        for name in perf_event pids; do mkdir $name; mount -t cgroup -o $name none $name; done";
+    // The kernel's own cgroup events fail on a fresh v2 mount until a controller has been enabled.
+    let cgroups = match guest.layout {
+        Layout::V2 => "mount -t cgroup2 none .; echo +cpu > $PWD/cgroup.subtree_control".to_owned(),
+        Layout::V1 => V1.to_owned(),
+        Layout::Hybrid => format!("{V1}; mkdir unified; mount -t cgroup2 none unified"),
+    };
+    let runs: String = tests
+        .split('|')
+        .map(|tests| format!("blackbox --color never {tests} || code=1\n"))
+        .collect();
+    let promises = guest.promises;
+    format!(
+        "#!/bin/busybox sh
+        export PATH=/bin COLLECTOR_REQUIRE=Root,Cgroups,Guest,{promises}
+        /bin/busybox --install -s /bin
+        mkdir -p /proc /sys /dev /tmp
+        mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
+        cd /sys/fs/cgroup; {cgroups}; cd /
+        echo 2 > /proc/sys/kernel/perf_event_paranoid
+        uname -srm
+        code=0
+        {runs}
+        if dmesg | grep -E 'WARNING:|BUG:|Oops'; then code=1; fi
+        echo '{VERDICT}'$code
+        poweroff -f\n"
+    )
+}

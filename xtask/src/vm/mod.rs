@@ -1,0 +1,118 @@
+//! `cargo xtask vm`: the black-box tests on other kernels and machines, under QEMU.
+
+mod guests;
+mod initramfs;
+mod packages;
+
+use std::{
+    io::{BufRead as _, BufReader},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use guests::{Arch, GUESTS, Guest};
+
+use crate::shell::is_installed;
+
+/// Only to end a guest that hangs.
+const TIME_LIMIT: &str = "30m";
+const VERDICT: &str = "guest exit code: ";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The guests to boot [default: the quick set]
+    guests: Vec<String>,
+    /// Boot every guest
+    #[arg(long, conflicts_with = "guests")]
+    all: bool,
+    /// Name the guests, and boot none
+    #[arg(long)]
+    list: bool,
+    /// Arguments for the test program, in place of each guest's own choice of tests
+    #[arg(last = true)]
+    tests: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if args.list {
+        for guest in GUESTS {
+            println!(
+                "{:18} {}{}",
+                guest.name,
+                guest.about,
+                if guest.is_quick { " (quick set)" } else { "" }
+            );
+        }
+        return Ok(());
+    }
+    if let Some(name) =
+        args.guests.iter().find(|name| GUESTS.iter().all(|guest| guest.name != **name))
+    {
+        bail!("there is no guest {name}; `cargo xtask vm --list` names them");
+    }
+    let is_wanted = |guest: &&Guest| {
+        args.all
+            || args.guests.iter().any(|name| name == guest.name)
+            || (args.guests.is_empty() && guest.is_quick)
+    };
+    let mut failed = Vec::new();
+    for guest in GUESTS.iter().filter(is_wanted) {
+        println!("\n=== {}: {}", guest.name, guest.about);
+        if !boot(guest, &args.tests).with_context(|| format!("cannot boot {}", guest.name))? {
+            failed.push(guest.name);
+        }
+    }
+    ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
+    Ok(())
+}
+
+/// Returns whether the tests passed.
+fn boot(guest: &Guest, tests: &[String]) -> Result<bool> {
+    let (qemu, package, console, machine) = match guest.arch {
+        Arch::X86 => ("qemu-system-x86_64", "qemu-system-x86", "ttyS0", "-cpu max"),
+        // With `icount` the PMU counts instructions exactly, at one a nanosecond.
+        Arch::Arm => (
+            "qemu-system-aarch64",
+            "qemu-system-arm",
+            "ttyAMA0",
+            "-M virt -cpu cortex-a72 -icount shift=0,sleep=off",
+        ),
+    };
+    ensure!(is_installed(qemu), "{qemu} is missing: apt install {package}");
+    let kernel = packages::kernel(guest.arch, guest.kernel)?;
+    let tests = if tests.is_empty() { guest.tests.to_owned() } else { tests.join(" ") };
+    let initramfs = initramfs::build(guest, &tests)?;
+
+    // Many CPUs on a few host threads starve each other, and a kernel takes that for a lock-up.
+    let threads = if guest.cpus > 4 || guest.arch == Arch::Arm { "single" } else { "multi" };
+    let mut qemu = Command::new("timeout")
+        .args(["--foreground", TIME_LIMIT, qemu])
+        .args(machine.split(' '))
+        .args([
+            "-accel",
+            &format!("tcg,thread={threads}"),
+            "-smp",
+            &guest.cpus.to_string(),
+            "-m",
+            "2048",
+        ])
+        .args(["-nic", "none", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"])
+        .args([
+            "-append",
+            &format!("console={console} quiet panic=-1 collector.guest {}", guest.boot_options),
+        ])
+        .arg("-kernel")
+        .arg(kernel)
+        .arg("-initrd")
+        .arg(initramfs)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut passed = false;
+    for line in BufReader::new(qemu.stdout.take().context("QEMU has no output")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        passed |= line.strip_prefix(VERDICT) == Some("0");
+        println!("{line}");
+    }
+    Ok(qemu.wait()?.success() && passed)
+}

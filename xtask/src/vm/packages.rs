@@ -1,0 +1,139 @@
+//! Kernels and busybox from Debian's packages. They are unpacked, never installed, with an apt
+//! state of their own, so this needs no root and changes nothing on the host.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::guests::{Arch, Kernel};
+use crate::shell::{Run as _, is_installed, tools};
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+struct Apt {
+    state: PathBuf,
+    arch: Arch,
+}
+
+impl Apt {
+    fn for_suite(suite: &str, arch: Arch) -> Result<Self> {
+        ensure!(
+            is_installed("apt-get") && Path::new(KEYRING).exists(),
+            "the guests come from Debian's packages: install apt and debian-archive-keyring"
+        );
+        let (main, security) = mirrors()?;
+        let state = tools().join(format!("apt-{suite}-{}", arch.debian()));
+        ["lists/partial", "cache/archives/partial"]
+            .iter()
+            .try_for_each(|folder| fs::create_dir_all(state.join(folder)))?;
+        let source = |mirror: &str, suite: &str| {
+            format!(
+                "deb [signed-by={KEYRING} check-valid-until=no target=Packages] {mirror} {suite} main\n"
+            )
+        };
+        let updates = security
+            .filter(|_| !suite.contains('-'))
+            .map(|mirror| source(&mirror, &format!("{suite}-security")));
+        fs::write(state.join("sources.list"), source(&main, suite) + &updates.unwrap_or_default())?;
+        fs::write(state.join("status"), "")?;
+        let apt = Self { state, arch };
+        apt.command("apt-get").args(["update", "-qq"]).run()?;
+        Ok(apt)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        for (option, place) in [
+            ("State::Lists", "lists"),
+            ("State::Status", "status"),
+            ("Cache", "cache"),
+            ("Etc::SourceList", "sources.list"),
+            ("Etc::SourceParts", "none"),
+        ] {
+            command.arg(format!("-oDir::{option}={}", self.state.join(place).display()));
+        }
+        command.args(
+            ["Architecture", "Architectures"]
+                .map(|option| format!("-oAPT::{option}={}", self.arch.debian())),
+        );
+        command.arg("-oAPT::Sandbox::User=root").current_dir(&self.state);
+        command
+    }
+
+    /// Copies the one file of `package` that `is_wanted` to `to`.
+    fn extract(&self, package: &str, is_wanted: impl Fn(&str) -> bool, to: &Path) -> Result<()> {
+        let scratch = self.state.join("scratch");
+        let _ = fs::remove_dir_all(&scratch);
+        fs::create_dir_all(&scratch)?;
+        self.command("apt-get").args(["download", "-qq", package]).current_dir(&scratch).run()?;
+        let archive = fs::read_dir(&scratch)?.next().context("apt downloaded nothing")??.path();
+        let files = Command::new("dpkg-deb").arg("--vextract").arg(archive).arg(&scratch).text()?;
+        let file = files
+            .lines()
+            .find(|file| is_wanted(file))
+            .with_context(|| format!("{package} lacks the file"))?;
+        fs::rename(scratch.join(file), to)?;
+        Ok(fs::remove_dir_all(scratch)?)
+    }
+}
+
+/// The Debian mirror that this machine uses, and the one for security updates.
+fn mirrors() -> Result<(String, Option<String>)> {
+    if let Ok(mirror) = std::env::var("DEBIAN_MIRROR") {
+        return Ok((mirror.clone(), Some(format!("{}-security", mirror.trim_end_matches('/')))));
+    }
+    let find = |label: &str| {
+        let known = Command::new("apt-get")
+            .args(["indextargets", "--format", "$(REPO_URI)", &format!("Label: {label}")])
+            .text();
+        known.ok()?.lines().next().map(str::to_owned)
+    };
+    let main = find("Debian")
+        .context("apt knows no Debian mirror: run `apt-get update`, or set DEBIAN_MIRROR")?;
+    Ok((main, find("Debian-Security")))
+}
+
+/// The image. Removing it from the tools folder fetches a newer one.
+pub fn kernel(arch: Arch, Kernel { suite, version, flavour }: Kernel) -> Result<PathBuf> {
+    let image = tools().join(format!("vmlinuz-{suite}-{version}-{flavour}{}", arch.debian()));
+    if image.exists() {
+        return Ok(image);
+    }
+    let apt = Apt::for_suite(suite, arch)?;
+    let names = apt.command("apt-cache").args(["pkgnames", "linux-"]).text()?;
+    let rank = |name: &str| {
+        // Newer kernels have their image in a package of its own.
+        let (release, has_image) = name
+            .strip_prefix("linux-binary-")
+            .map(|rest| (rest, true))
+            .or(name.strip_prefix("linux-image-").map(|rest| (rest, false)))?;
+        let release = release.strip_suffix(&format!("-{flavour}{}", arch.debian()))?;
+        let numbers: Vec<u32> =
+            release.split(['.', '-', '+']).map_while(|number| number.parse().ok()).collect();
+        (release.starts_with(version)
+            && numbers.len() > 2
+            && release.ends_with(|c: char| c.is_ascii_digit()))
+        .then_some((numbers, has_image))
+    };
+    let newest = names.lines().filter_map(|name| Some((rank(name)?, name))).max();
+    let (_, package) =
+        newest.with_context(|| format!("Debian's {suite} has no kernel {version} any more"))?;
+    apt.extract(package, |file| file.contains("/vmlinuz") && !file.ends_with('/'), &image)?;
+    Ok(image)
+}
+
+pub fn busybox(arch: Arch) -> Result<PathBuf> {
+    let program = tools().join(format!("busybox-{}", arch.debian()));
+    if !program.exists() {
+        Apt::for_suite("bookworm", arch)?.extract(
+            "busybox-static",
+            |file| file.ends_with("bin/busybox"),
+            &program,
+        )?;
+    }
+    Ok(program)
+}
