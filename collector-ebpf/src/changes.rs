@@ -2,11 +2,10 @@
 //! before the loader looks, so its name is taken here.
 
 use aya_ebpf::{
-    EbpfContext as _,
     helpers::{bpf_probe_read_kernel_str_bytes, bpf_ringbuf_output},
-    macros::{map, raw_tracepoint, tracepoint},
+    macros::{map, raw_tracepoint},
     maps::Array,
-    programs::{RawTracePointContext, TracePointContext},
+    programs::RawTracePointContext,
 };
 use aya_log_ebpf::debug;
 use collector_common::Note;
@@ -59,14 +58,17 @@ fn moved(ctx: RawTracePointContext) -> u32 {
     0
 }
 
-#[tracepoint(category = "cgroup", name = "cgroup_mkdir")]
-fn made_blind(ctx: TracePointContext) -> u32 {
-    describe_record(ctx.as_ptr().cast(), Note::MADE_AT)
+// These two are declared by hand, because aya's attribute would throw the result away.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tracepoint/cgroup/cgroup_mkdir")]
+fn made_blind(record: Address) -> u32 {
+    describe_record(record, Note::MADE_AT)
 }
 
-#[tracepoint(category = "cgroup", name = "cgroup_rmdir")]
-fn removed_blind(ctx: TracePointContext) -> u32 {
-    describe_record(ctx.as_ptr().cast(), Note::REMOVED)
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tracepoint/cgroup/cgroup_rmdir")]
+fn removed_blind(record: Address) -> u32 {
+    describe_record(record, Note::REMOVED)
 }
 
 #[inline(always)]

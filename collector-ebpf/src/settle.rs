@@ -1,13 +1,18 @@
 //! The program that the loader runs on a CPU, so that a task which never leaves it is charged too.
 
-use aya_ebpf::{helpers::bpf_ktime_get_ns, macros::raw_tracepoint, programs::RawTracePointContext};
+use core::ffi::c_void;
+
+use aya_ebpf::{helpers::bpf_ktime_get_ns, programs::RawTracePointContext};
 use aya_log_ebpf::debug;
 use collector_common::{COUNTERS_ENDED, Order};
 
 use crate::{cpu::Cpu, owner::Running, settings::setting};
 
-#[raw_tracepoint]
-fn settle(ctx: RawTracePointContext) -> u32 {
+/// Declared by hand, because aya's attribute would throw the result away.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+fn settle(ctx: *mut c_void) -> u32 {
+    let ctx = RawTracePointContext::new(ctx);
     let (order, epoch): (u64, u64) = (ctx.arg(0), ctx.arg(1));
     let Some(mut cpu) = Cpu::this() else { return 0 };
     // SAFETY: the helper has no arguments.

@@ -43,7 +43,7 @@ pub struct Stopped {
     pub warnings: Vec<Warning>,
     /// For each event, what `read(2)` gives for its counters over the whole run, apart from the
     /// hook. It equals the sum of the counts of `/` and `(idle)` over all reports. `None` for an
-    /// event that has no counter.
+    /// event that has no counter, and if a CPU went offline.
     pub totals: Vec<Option<u64>>,
 }
 

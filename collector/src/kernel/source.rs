@@ -55,8 +55,7 @@ pub struct Source {
     tables: Tables,
     epoch: u64,
     is_counting: bool,
-    /// What `read(2)` gave, by event, for counters that have been closed.
-    retired: Vec<u64>,
+    has_lost_a_cpu: bool,
     failed_reads: u64,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub notes: Notes,
@@ -123,7 +122,7 @@ impl Source {
                 count: sizes.ignore_buckets,
             },
             warnings: std::mem::take(&mut plan.warnings),
-            retired: vec![0; plan.columns.len()],
+            has_lost_a_cpu: false,
             given_up: Vec::new(),
             epoch: 0,
             is_counting: false,
@@ -193,36 +192,19 @@ impl Source {
         self.counters.keys().map(|&cpu| (cpu, self.tables.state(cpu).settled_at))
     }
 
-    /// By event, what `read(2)` gives for its counters. `None` for an event that has none.
+    /// By event, what `read(2)` gives for its counters. `None` for an event that has none, and for
+    /// all once a CPU has been given up, since going offline breaks its groups apart.
     pub fn totals(&self) -> Vec<Option<u64>> {
-        let mut totals = self.retired.clone();
-        self.counters.values().for_each(|counters| self.add_readings(counters, &mut totals));
-        let has_counter = |event| {
-            self.plan
-                .groups
-                .iter()
-                .flat_map(|group| &group.members)
-                .any(|member| member.event == Some(event))
-        };
-        totals
-            .into_iter()
-            .enumerate()
-            .map(|(event, total)| has_counter(event).then_some(total))
-            .collect()
-    }
-
-    fn add_readings(&self, counters: &Counters, totals: &mut [u64]) {
-        for (index, group) in self.plan.groups.iter().enumerate() {
-            let counts = counters.read(index).ok().flatten().unwrap_or_default().counts;
-            for (event, count) in group
-                .members
-                .iter()
-                .zip(counts)
-                .filter_map(|(member, count)| Some((member.event?, count)))
-            {
-                totals[event] += count;
+        let mut totals = vec![None; self.plan.columns.len()];
+        for counters in self.counters.values().filter(|_| !self.has_lost_a_cpu) {
+            for (index, group) in self.plan.groups.iter().enumerate() {
+                let counts = counters.read(index).ok().flatten().unwrap_or_default().counts;
+                for (event, count) in group.members.iter().zip(counts).filter_map(|(member, count)| Some((member.event?, count))) {
+                    *totals[event].get_or_insert(0) += count;
+                }
             }
         }
+        totals
     }
 
     /// Runs `step` for each CPU, always in the same order, so that every CPU's interval has the
@@ -256,11 +238,8 @@ impl Source {
         self.tables.stop_counting(cpu);
         // If it has come back meanwhile, this waits for a hook that has not seen the store.
         self.order(cpu, Order::End)?;
-        if let Some(counters) = self.counters.remove(&cpu) {
-            let mut retired = std::mem::take(&mut self.retired);
-            self.add_readings(&counters, &mut retired);
-            self.retired = retired;
-        }
+        self.counters.remove(&cpu);
+        self.has_lost_a_cpu = true;
         self.given_up.push((cpu, self.epoch));
         Ok(())
     }
