@@ -48,11 +48,11 @@ impl fmt::Display for Warning {
         match self {
             Self::NotSupported { event, reason } => write!(f, "{event} is not supported: {reason}"),
             Self::NotCounted { event, watchdog } => {
-                write!(f, "{event} was not counted: it never got a counter while the cgroups ran; ")?;
+                write!(f, "{event} was not counted: it got no counter, or next to none, while the cgroups ran; ")?;
                 if *watchdog {
                     f.write_str("the NMI watchdog holds one (sysctl kernel.nmi_watchdog=0), and ")?;
                 }
-                f.write_str("another user may hold the PMU (perf, an agent, a guest), or there are too many events for so short a time")
+                f.write_str("another user may hold the PMU (perf, an agent, a guest), or too many events are taking turns")
             }
             Self::GroupSplit { events } => write!(f, "the group {{{}}} does not fit the PMU's free counters, so it is split and its values are scaled", events.join(",")),
             Self::ReadsFailed => f.write_str("a pinned counter has lost the PMU and counts no more; drop its :D so that it takes turns"),

@@ -1,5 +1,10 @@
 //! Packing one PMU's events into groups that fit it. A group is read with one pair of times, and
 //! its events are on the PMU at the same moments, so their ratios need no luck.
+//!
+//! Events that all fit are one group. Otherwise the groups are as small as they may be. The kernel
+//! rotates by one group at each tick, which is also when the scheduler alternates busy tasks: with
+//! two full groups and two busy cgroups, each cgroup would always meet the same group. Small groups
+//! stay on the PMU for several ticks in a row.
 
 /// Events, by index, that should stay together.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,14 +55,7 @@ pub fn pack(
         }
     }
 
-    // Only the last group is tried, because a trial that fails takes milliseconds.
-    for unit in shared {
-        match packed.groups.last_mut() {
-            Some(last) if fits(&[&last[..], &unit.events].concat()) => last.extend(unit.events),
-            _ => packed.groups.push(unit.events),
-        }
-    }
-    packed.groups.extend(alone.into_iter().map(|unit| unit.events));
+    packed.groups.extend(shared.into_iter().chain(alone).map(|unit| unit.events));
     packed
 }
 
@@ -74,7 +72,8 @@ mod tests {
     #[test]
     fn the_sides_of_a_ratio_share_a_group() {
         let packed = pack(singles(6), &[vec![0, 5], vec![1, 4]], |group| group.len() <= 2);
-        assert_eq!(packed.groups, [[1, 4], [0, 5], [2, 3]]);
+        assert_eq!(packed.groups, [&[1, 4][..], &[0, 5], &[2], &[3]]);
+        assert_eq!(pack(singles(3), &[], |_| true).groups, [[0, 1, 2]]);
     }
 
     #[test]
@@ -83,7 +82,7 @@ mod tests {
             pack(vec![Unit { events: vec![0, 1, 2], alone: false }], &[], |group| group.len() <= 2);
         assert_eq!(
             packed,
-            Packed { groups: vec![vec![0, 1], vec![2]], split: vec![vec![0, 1, 2]] }
+            Packed { groups: vec![vec![0], vec![1], vec![2]], split: vec![vec![0, 1, 2]] }
         );
     }
 

@@ -199,7 +199,12 @@ impl Source {
         for counters in self.counters.values().filter(|_| !self.has_lost_a_cpu) {
             for (index, group) in self.plan.groups.iter().enumerate() {
                 let counts = counters.read(index).ok().flatten().unwrap_or_default().counts;
-                for (event, count) in group.members.iter().zip(counts).filter_map(|(member, count)| Some((member.event?, count))) {
+                for (event, count) in group
+                    .members
+                    .iter()
+                    .zip(counts)
+                    .filter_map(|(member, count)| Some((member.event?, count)))
+                {
                     *totals[event].get_or_insert(0) += count;
                 }
             }

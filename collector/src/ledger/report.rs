@@ -19,7 +19,7 @@ pub enum Status {
     Counted,
     /// The counter took turns with others, and the value is an estimate.
     Scaled,
-    /// The cgroup ran and the counter never did.
+    /// The cgroup ran, and the counter never did, or too briefly to estimate by.
     NotCounted,
     /// This machine cannot count the event.
     NotSupported,
@@ -113,7 +113,7 @@ impl Report {
         let events = self.events.events();
         let column = |index: usize| self.counts.iter().skip(index).step_by(events.len());
         let is_missed = move |index: usize| {
-            column(index).all(|count| count.running_ns == 0)
+            column(index).all(|count| count.enabled_ns == 0 || count.status == Status::NotCounted)
                 && column(index).any(|count| count.enabled_ns > 0)
         };
         events

@@ -59,7 +59,7 @@ impl Rollup {
         for row in successors(names.row(leaf), |&row| names.row_above(row)) {
             let Some(index) = self.0.find((row, cpu)) else { continue };
             let tally = &mut self.0.get_mut(index)[event];
-            if estimate.is_none() && tally.running > 0 {
+            if estimate.is_none() && tally.has_rate {
                 let value = *estimate.insert(scale(tally.count, owed, tally.running));
                 tally.own = tally.own.saturating_add(value);
             }

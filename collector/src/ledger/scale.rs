@@ -2,6 +2,10 @@
 
 use super::report::{Count, Status};
 
+/// A counter that ran for only this fraction of a cgroup's time gives no rate. When rotation and
+/// scheduling are in step, it has seen little but the context switches themselves.
+const SLIVER: u64 = 200;
+
 /// One event's sums in one row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -11,6 +15,8 @@ pub struct Tally {
     pub count: u64,
     pub enabled: u64,
     pub running: u64,
+    /// Some leaf's counter ran for long enough to estimate by.
+    pub has_rate: bool,
     /// `value` holds an estimate for time from before this interval.
     pub is_late: bool,
 }
@@ -26,14 +32,16 @@ pub fn scale(count: u64, time: u64, running: u64) -> u64 {
 }
 
 impl Tally {
-    /// Adds one cgroup's reading on one PMU. `owed` is the time that it has run without the counter
-    /// ever running: that grows until there is a rate to estimate it by, and then is paid.
+    /// Adds one cgroup's reading on one PMU. `owed` is the time that it has run with next to no
+    /// counting: that grows until there is a rate to estimate it by, and then is paid.
     pub fn add_leaf(&mut self, count: u64, enabled: u64, running: u64, owed: &mut u64) {
         let running = running.min(enabled);
         let mut leaf = Self { value: count, count, enabled, running, ..Self::default() };
-        if running == 0 {
-            *owed = owed.saturating_add(enabled);
+        if running <= enabled / SLIVER {
+            (leaf.value, *owed) =
+                (if enabled == 0 { count } else { 0 }, owed.saturating_add(enabled));
         } else {
+            leaf.has_rate = true;
             leaf.is_late = *owed > 0;
             leaf.value = scale(count, enabled.saturating_add(std::mem::take(owed)), running);
         }
@@ -46,13 +54,14 @@ impl Tally {
         self.count = self.count.saturating_add(child.count);
         self.enabled = self.enabled.saturating_add(child.enabled);
         self.running = self.running.saturating_add(child.running);
+        self.has_rate |= child.has_rate;
         self.is_late |= child.is_late;
     }
 
     pub fn finish(self, is_supported: bool) -> Count {
         let status = if !is_supported {
             Status::NotSupported
-        } else if self.running == 0 && self.enabled > 0 && self.value == 0 {
+        } else if !self.has_rate && self.enabled > 0 {
             Status::NotCounted
         } else if self.running < self.enabled || self.is_late {
             Status::Scaled
@@ -79,15 +88,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn time_without_a_counter_is_paid_at_the_next_rate() {
+    fn time_with_no_counter_or_a_sliver_of_one_is_paid_at_the_next_rate() {
         let (mut first, mut second, mut owed) = (Tally::default(), Tally::default(), 0);
         first.add_leaf(0, 100, 0, &mut owed);
+        first.add_leaf(0, 1000, 2, &mut owed);
         second.add_leaf(30, 10, 10, &mut owed);
         let (first, second) = (first.finish(true), second.finish(true));
         assert_eq!((first.value, first.status), (None, Status::NotCounted));
         assert_eq!(
             (second.value, second.count, second.status, owed),
-            (Some(330), 30, Status::Scaled, 0)
+            (Some(3330), 30, Status::Scaled, 0)
         );
     }
 

@@ -19,6 +19,7 @@ tests! {
     hardware_counts_add_up_to_what_the_counters_read needs Pmu,
     more_events_than_counters_are_scaled needs ExactPmu,
     short_bursts_are_scaled_over_a_long_run needs ExactPmu,
+    groups_that_rotate_in_step_with_the_scheduler_give_no_wrong_number needs ExactPmu,
     a_group_that_cannot_fit_is_split_and_still_counts needs ExactPmu,
     a_counter_that_never_ran_is_not_zero needs ExactPmu,
     without_a_pmu_cycles_are_not_supported needs NoPmu,
@@ -156,6 +157,24 @@ fn more_events_than_counters_are_scaled() {
 fn short_bursts_are_scaled_over_a_long_run() {
     // Half a millisecond in every seven, so that many reports find a group that never ran.
     assert!(worst_scaled_error("repeat 300 loop 500000; nap 1 6500", 150_000_000, "10ms") <= 15.0);
+}
+
+fn groups_that_rotate_in_step_with_the_scheduler_give_no_wrong_number() {
+    let mut scene = Scene::new();
+    let group = |name| format!("{{{}}}", copies(6).replace("name=i", name));
+    let run = collector(format!(
+        "-e {},{} --cgroups {}",
+        group("name=a"),
+        group("name=b"),
+        scene.ours.path
+    ))
+    .start();
+    scene.work("loop 400000000");
+    let rows = run.interrupt().rows();
+    let values: Vec<_> = rows.0.iter().filter_map(|row| row.value).collect();
+    show(format_args!("{} of 12 have a value", values.len()));
+    assert!(values.len() >= 6);
+    values.into_iter().for_each(|value| assert_near("an estimate", value, 400_000_000, 10.0));
 }
 
 fn a_group_that_cannot_fit_is_split_and_still_counts() {
