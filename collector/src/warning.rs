@@ -39,8 +39,27 @@ pub enum Warning {
     CpuCameOnline(Cpu),
     /// A CPU came online, and its counters could not be opened.
     CpuNotCounted { cpu: Cpu, reason: String },
+    /// This user may not count what a process does in the kernel.
+    UserModeOnly,
+    /// A process kept starting threads while its counters were being attached.
+    ThreadsMissed,
     /// Isolated CPUs are being counted.
     CpusIsolated { isolated: CpuSet, others: CpuSet },
+}
+
+impl Warning {
+    /// The error for a run all of whose events have these warnings.
+    pub(crate) fn nothing_to_count(warnings: &[Self]) -> crate::Error {
+        let reasons: Vec<_> = warnings.iter().map(ToString::to_string).collect();
+        crate::Error::Unsupported(format!(
+            "no event can be counted; `collector list` shows those that can\n    {}",
+            reasons.join("\n    ")
+        ))
+    }
+
+    pub(crate) fn not_counted(event: &str) -> Self {
+        Self::NotCounted { event: event.into(), watchdog: crate::host::has_nmi_watchdog() }
+    }
 }
 
 impl fmt::Display for Warning {
@@ -48,7 +67,7 @@ impl fmt::Display for Warning {
         match self {
             Self::NotSupported { event, reason } => write!(f, "{event} is not supported: {reason}"),
             Self::NotCounted { event, watchdog } => {
-                write!(f, "{event} was not counted: it got no counter, or next to none, while the cgroups ran; ")?;
+                write!(f, "{event} was not counted: it got no counter, or next to none, while the tasks ran; ")?;
                 if *watchdog {
                     f.write_str("the NMI watchdog holds one (sysctl kernel.nmi_watchdog=0), and ")?;
                 }
@@ -70,6 +89,8 @@ impl fmt::Display for Warning {
             Self::RowsMerged { max_cgroups } => write!(f, "too many removed cgroups were waiting for a report, so some are only in an ancestor's row; report more often with -I, or raise --max-cgroups, now {max_cgroups}"),
             Self::Nameless => f.write_str("a cgroup was gone before its name was known, so its counts are (unattributed)"),
             Self::OutsideView => f.write_str("the cgroups outside this container's view are (unattributed), which is part of /; to name them, use the host's cgroup namespace (--cgroupns=host)"),
+            Self::UserModeOnly => f.write_str("only user mode is counted, as :u says; for the kernel too, run with sudo or lower kernel.perf_event_paranoid to 1"),
+            Self::ThreadsMissed => f.write_str("threads kept starting while the counters were being attached, and a few of those may be missed; counting the process's cgroup misses none"),
             Self::CpusOffline(cpus) => write!(f, "CPU {cpus} is offline, and will be counted when it comes online"),
             Self::CpuCameOnline(cpu) => write!(f, "CPU {cpu} came online, and is counted from the moment that this was noticed"),
             Self::CpuNotCounted { cpu, reason } => write!(f, "CPU {cpu} came online and is not being counted: {reason}"),

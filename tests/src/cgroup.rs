@@ -90,6 +90,11 @@ impl Sandbox {
         Self::under(&usual_mount().unwrap())
     }
 
+    /// Where perf, and `collector stat`, look for cgroups.
+    pub fn for_perf() -> Self {
+        Self::under(&mount(Some("perf_event")).or_else(|| mount(None)).unwrap())
+    }
+
     pub fn under(mount: &Path) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let outside = Cgroup { folder: mount.into(), path: String::new() };

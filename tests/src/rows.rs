@@ -7,6 +7,8 @@ pub struct Row {
     pub time: String,
     pub duration_ns: u64,
     pub host: String,
+    /// Empty in a row for a process.
+    #[serde(deserialize_with = "empty_if_null")]
     pub cgroup: String,
     pub pid: Option<u32>,
     pub cpu: Option<u32>,
@@ -19,6 +21,10 @@ pub struct Row {
     pub enabled_ns: Option<u64>,
     pub running_ns: Option<u64>,
     pub status: String,
+}
+
+fn empty_if_null<'de, D: serde::Deserializer<'de>>(text: D) -> Result<String, D::Error> {
+    Ok(Option::deserialize(text)?.unwrap_or_default())
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -74,6 +74,21 @@ impl Hierarchy {
         })
     }
 
+    /// Where a process is in this hierarchy. `pid` is a name in `/proc`.
+    pub fn cgroup_of(&self, pid: &str) -> Result<CgroupPath> {
+        let membership = fs::read(format!("/proc/{pid}/cgroup")).map_err(|_| {
+            Error::Cgroup(format!("there is no process {pid}; `ps -e` shows those that run"))
+        })?;
+        let line = membership
+            .split(|&byte| byte == b'\n')
+            .find_map(|line| line.strip_prefix(format!("{}:", self.id).as_bytes()));
+        let path =
+            line.and_then(|line| CgroupPath::parse(line.splitn(2, |&byte| byte == b':').nth(1)?));
+        path.filter(|path| !self.above_namespace && path.below(&self.top).is_some()).ok_or_else(|| {
+            Error::Cgroup(format!("the cgroup of process {pid} cannot be found in {self} from this cgroup namespace; give its folder to --cgroups"))
+        })
+    }
+
     pub fn is_v2(&self) -> bool {
         self.id == 0
     }

@@ -12,6 +12,8 @@ pub use list_file::read as read_list;
 pub use path::CgroupPath;
 pub use selection::{Depth, Patterns, Selection};
 pub use values::{Request, Value};
+#[cfg(feature = "cli")]
+pub use walk::Found;
 pub use walk::{Entry, Top};
 
 /// A cgroup's id: its directory's inode number. It is not used again, but another hierarchy may

@@ -41,6 +41,8 @@ impl Value {
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub values: Vec<Value>,
+    /// The cgroups of these are chosen too.
+    pub processes: Vec<u32>,
     pub excluded: Vec<OsString>,
     pub depth: Option<Depth>,
 }
@@ -75,6 +77,9 @@ impl Request {
                 Some((_, place)) => Error::Cgroup(format!("{place}: {why}")),
                 None => Error::Cgroup(why),
             })?;
+        }
+        for &pid in &self.processes {
+            resolver.named.push(hierarchy.cgroup_of(&pid.to_string())?);
         }
         if let ([first, ..], [], []) = (&self.values[..], &resolver.named[..], &resolver.globs[..])
         {

@@ -24,7 +24,7 @@ pub struct Entry<'a> {
 
 /// What lies at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Found {
+pub enum Found {
     Cgroup,
     ControlFile,
     Nothing,
@@ -77,7 +77,7 @@ impl Top {
         Ok(closed)
     }
 
-    pub(super) fn find(&self, path: &CgroupPath) -> Found {
+    pub fn find(&self, path: &CgroupPath) -> Found {
         let Some(below) = path.below(&self.path) else { return Found::Nothing };
         let relative = [b".", below.as_bytes()].concat();
         let status = match statat(&self.folder, &relative[..], AtFlags::empty()) {

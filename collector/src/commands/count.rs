@@ -1,6 +1,11 @@
 //! The main job: count per cgroup, and report.
 
-use std::{ffi::OsString, io::IsTerminal as _, os::fd::RawFd, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal as _},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::Result;
 
@@ -8,14 +13,16 @@ use super::{
     Usage,
     destination::Destination,
     diagnostics::{Warner, say, show_debug_output},
+    meter::Meter,
     options,
-    ready::Ready,
-    run::{Schedule, until_stopped},
-    signals::Signals,
-    workload::Recipe,
+    run::{Pen, Run, Schedule, Sink},
+    supervision::{self, Recipe, Signals},
 };
 use crate::{
-    Collector,
+    Builder, Collector, Report, Warning,
+    counter::direct::{DirectCounter, Setup, Target},
+    events::Catalog,
+    kernel::default_events,
     output::{Format, Writer},
 };
 
@@ -23,6 +30,9 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     cgroups: options::Cgroups,
+    /// Count these processes and their descendants instead, until they end
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = options::pid, conflicts_with = "Cgroups")]
+    pid: Vec<rustix::process::Pid>,
     #[command(flatten)]
     events: options::Events,
 
@@ -42,12 +52,15 @@ pub struct Args {
     /// Write to FILE [default: standard output]
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: Option<PathBuf>,
-    /// Write a newline to descriptor N, and close it, once counting has begun
-    #[arg(long, value_name = "N", help_heading = "Output")]
-    ready_fd: Option<RawFd>,
     /// Show the kernel side's debug output
     #[arg(long, help_heading = "Output")]
     debug: bool,
+
+    #[command(flatten)]
+    supervision: supervision::Args,
+    /// Count nothing until --control says enable
+    #[arg(long, requires = "control")]
+    disabled: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -74,9 +87,15 @@ impl Args {
     }
 }
 
+impl Sink for Writer<Destination> {
+    fn write(&mut self, report: &Report, _: bool) -> io::Result<()> {
+        Self::write(self, report)
+    }
+}
+
 pub fn run(mut args: Args) -> Result<u8> {
-    let ready = args.ready_fd.map(Ready::adopt).transpose()?;
-    if args.ready_fd == Some(1) && args.output.is_none() {
+    let mut supervision = args.supervision.adopt()?;
+    if args.supervision.ready_fd == Some(1) && args.output.is_none() {
         return Err(Usage(
             "--ready-fd 1 would close the output; use another descriptor, or -o".into(),
         )
@@ -88,26 +107,35 @@ pub fn run(mut args: Args) -> Result<u8> {
     let format = args.format()?;
     let recipe = Recipe::new(std::mem::take(&mut args.workload));
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
-    let builder = args.events.apply(args.cgroups.apply(Collector::builder())?);
-    let mut destination = Destination::open(args.output.as_deref())?;
+    let builder =
+        args.events.apply(args.cgroups.apply(Collector::builder())?).disabled(args.disabled);
+    let mut destination = match args.output.as_deref().filter(|&path| path != "-") {
+        Some(path) => Destination::file(path, false)?,
+        None => Destination::stream(io::stdout(), "standard output")?,
+    };
 
     let signals = Signals::take_over()?;
-    let collector = args.cgroups.start(&builder)?;
+    let mut meter = if args.pid.is_empty() {
+        Meter::Cgroups(args.cgroups.start(&builder)?)
+    } else {
+        count_processes(&args, &builder)?
+    };
     let schedule = Schedule {
         start: tokio::time::Instant::now(),
+        is_delayed: false,
         interval: args.interval,
         duration: args.duration,
     };
     let mut warner = Warner::default();
-    warner.warn(collector.take_warnings());
-    if recipe.is_some() && args.cgroups.is_empty() {
+    warner.warn(meter.take_warnings());
+    if recipe.is_some() && args.cgroups.is_empty() && args.pid.is_empty() {
         say("counting every cgroup while the command runs; --cgroups chooses some");
     } else if recipe.is_none()
         && args.duration.is_none()
-        && (args.interval.is_none() || std::io::stderr().is_terminal())
+        && (args.interval.is_none() || io::stderr().is_terminal())
     {
         let names: Vec<_> =
-            collector.events().events().iter().map(|event| event.name.as_str()).collect();
+            meter.events().events().iter().map(|event| event.name.as_str()).collect();
         say(format_args!(
             "counting {}; press Ctrl-C to stop{}",
             names.join(", "),
@@ -116,21 +144,30 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
 
     destination.commit()?;
-    ready.into_iter().for_each(Ready::signal);
-    let workload = match recipe.map(|recipe| recipe.start(signals.inherited)).transpose() {
-        Ok(workload) => workload,
-        Err(failure) => {
-            say(failure.message);
-            return Ok(failure.code);
-        }
+    supervision.signal_ready();
+    let workload = recipe
+        .filter(|_| !supervision.is_orphaned())
+        .map(|recipe| recipe.start(signals.inherited))
+        .transpose()?;
+    let pen = Pen { sink: Writer::new(destination, format), warner };
+    let run = Run { meter, schedule, workload, signals: &signals, supervision: &supervision };
+    Ok(run.until_stopped(pen)?.0.exit_code())
+}
+
+fn count_processes(args: &Args, builder: &Builder) -> Result<Meter> {
+    let catalog = Catalog::of_this_machine();
+    let events = builder.event_set(&catalog)?.map_or_else(|| default_events(&catalog, None), Ok)?;
+    let target = Target::Processes { pids: args.pid.clone(), whole_tree: true };
+    let setup = Setup {
+        target,
+        cpus: args.events.cpus.clone(),
+        per_cpu: args.events.per_cpu,
+        inherit: true,
+        enabled: !args.disabled,
     };
-    let mut writer = Writer::new(destination, format);
-    until_stopped(
-        collector,
-        Box::new(move |report| writer.write(report)),
-        warner,
-        schedule,
-        &signals,
-        workload,
-    )
+    let counter = DirectCounter::start(events, &setup)?;
+    if !counter.can_count_any() {
+        return Err(Warning::nothing_to_count(&counter.warnings).into());
+    }
+    Ok(Meter::Direct(counter))
 }

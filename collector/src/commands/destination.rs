@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::fd::AsFd as _,
+    os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::text::escape_os;
 
-/// Standard output or a file, without a buffer.
+/// A stream or a file, without a buffer.
 pub struct Destination {
     file: File,
     name: String,
@@ -27,26 +27,21 @@ enum Pending {
 }
 
 impl Destination {
-    /// A file keeps what it holds until [`Self::commit`], so a run that cannot start loses nothing.
-    pub fn open(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path.filter(|&path| path != "-") else {
-            let file =
-                io::stdout().as_fd().try_clone_to_owned().context("cannot use standard output")?;
-            return Ok(Self {
-                file: file.into(),
-                name: "standard output".into(),
-                pending: Pending::Nothing,
-            });
-        };
-        let name = escape_os(path);
-        let opened = match File::create_new(path) {
+    pub fn stream(stream: impl AsFd, name: &str) -> Result<Self> {
+        let file =
+            stream.as_fd().try_clone_to_owned().with_context(|| format!("cannot use {name}"))?;
+        Ok(Self { file: file.into(), name: name.into(), pending: Pending::Nothing })
+    }
+
+    /// It keeps what it holds until [`Self::commit`], so a run that cannot start loses nothing.
+    pub fn file(path: &Path, append: bool) -> Result<Self> {
+        let (name, mut options) = (escape_os(path), File::options());
+        let opened = match options.write(true).append(append).clone().create_new(true).open(path) {
             Ok(file) => Ok((file, Pending::Creation(path.into()))),
-            Err(_) => File::options()
-                .write(true)
+            Err(_) => options
                 .create(true)
-                .truncate(false)
                 .open(path)
-                .map(|file| (file, Pending::Emptying)),
+                .map(|file| (file, if append { Pending::Nothing } else { Pending::Emptying })),
         };
         let (file, pending) = opened.with_context(|| {
             format!(
@@ -100,7 +95,7 @@ impl Write for Destination {
 
 /// Writes a command's whole answer to standard output. A reader that has had enough is no failure.
 pub fn print(text: &str) -> Result<()> {
-    match Destination::open(None)?.write_all(text.as_bytes()) {
+    match Destination::stream(io::stdout(), "standard output")?.write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

@@ -5,21 +5,30 @@ mod destination;
 mod diagnostics;
 mod doctor;
 mod list;
+mod meter;
 mod options;
-mod ready;
 mod run;
-mod signals;
-mod workload;
+mod stat;
+mod supervision;
 
-use std::process::ExitCode;
+use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{
+    CommandFactory as _, FromArgMatches as _, Parser, Subcommand,
+    error::{ContextKind, ErrorKind},
+};
+
+use crate::text::escape_os;
 
 const EXAMPLES: &str = "\
 Examples:
   collector                                  every cgroup that runs, until Ctrl-C
   collector --cgroups 'system.slice/*' -I 1s each service, every second
   collector -M ipc,mpki -d 10s -o run.csv    two ratios and their events, to a file";
+
+/// The release of perf whose `stat` ours follows. Callers parse this line.
+const PERF_VERSION: &str = "perf version 6.1.0\n";
 
 /// Performance counters for every cgroup, all the time.
 #[derive(Parser)]
@@ -37,6 +46,8 @@ enum Command {
     List(list::Args),
     /// What works on this machine, what does not, and the mend
     Doctor(doctor::Args),
+    /// Count with perf stat's flags and output
+    Stat(Box<stat::Args>),
 }
 
 /// A wrong call, which exits with 2 like those that clap finds.
@@ -46,16 +57,39 @@ struct Usage(String);
 
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = match cli.command {
-        None => count::run(cli.count),
-        Some(Command::List(args)) => list::run(&args),
-        Some(Command::Doctor(args)) => doctor::run(&args),
-    };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
+    ExitCode::from(dispatch(env::args_os().collect()).unwrap_or_else(|error| {
         diagnostics::say(format_args!("{error:#}"));
         let is_usage =
             error.is::<Usage>() || error.downcast_ref().is_some_and(crate::Error::is_usage);
-        if is_usage { 2 } else { 1 }
+        error
+            .downcast_ref::<supervision::NotStarted>()
+            .map_or(if is_usage { 2 } else { 1 }, |failure| failure.code)
     }))
+}
+
+fn dispatch(words: Vec<OsString>) -> Result<u8> {
+    let word = |index: usize| words.get(index).map(escape_os).unwrap_or_default();
+    if Path::new(&word(0)).ends_with("perf") {
+        match word(1).as_str() {
+            "stat" | "list" => {}
+            "--version" | "-v" | "version" => return destination::print(PERF_VERSION).map(|()| 0),
+            other => return Err(Usage(format!("perf {other} is not supported; this is collector, which stands in for perf stat, perf list and perf --version")).into()),
+        }
+    }
+    let matches = match Cli::command().try_get_matches_from(&words) {
+        Ok(matches) => matches,
+        Err(error) => match error.get(ContextKind::InvalidArg) {
+            Some(flag) if error.kind() == ErrorKind::UnknownArgument && word(1) == "stat" => {
+                return Err(Usage(format!("stat does not support {}; `collector stat --help` lists the flags that it does", escape_os(flag.to_string()))).into());
+            }
+            _ => error.exit(),
+        },
+    };
+    let cli = Cli::from_arg_matches(&matches)?;
+    match (cli.command, matches.subcommand()) {
+        (Some(Command::List(args)), _) => list::run(&args),
+        (Some(Command::Doctor(args)), _) => doctor::run(&args),
+        (Some(Command::Stat(args)), Some((_, matches))) => stat::run(&args, matches),
+        _ => count::run(cli.count),
+    }
 }

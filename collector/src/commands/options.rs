@@ -4,6 +4,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::CommandFactory as _;
+use rustix::process::Pid;
 
 use super::{Cli, Usage};
 use crate::{Builder, Collector, CpuSet, DEFAULT_MAX_CGROUPS, Depth, Error, text::escape_os};
@@ -18,6 +19,9 @@ pub struct Cgroups {
     /// Read such values from a file, one a line; - is standard input
     #[arg(long, value_name = "FILE")]
     cgroups_from: Vec<PathBuf>,
+    /// Report the cgroup that this process is in
+    #[arg(long, value_name = "PID")]
+    cgroup_of: Vec<u32>,
     /// Add rows for this many levels of descendants
     #[arg(long, value_name = "N|all")]
     depth: Option<Depth>,
@@ -42,19 +46,20 @@ pub struct Events {
     metrics: Vec<String>,
     /// Count on these CPUs only, such as 0-3,8
     #[arg(short = 'C', long, value_name = "LIST")]
-    cpus: Option<CpuSet>,
+    pub cpus: Option<CpuSet>,
     /// A row for each CPU
     #[arg(long)]
-    per_cpu: bool,
+    pub per_cpu: bool,
 }
 
 impl Cgroups {
     pub fn is_empty(&self) -> bool {
-        self.cgroups.is_empty() && self.cgroups_from.is_empty()
+        self.cgroups.is_empty() && self.cgroups_from.is_empty() && self.cgroup_of.is_empty()
     }
 
     pub fn apply(&self, mut builder: Builder) -> crate::Result<Builder> {
         builder = builder.cgroups(&self.cgroups).max_cgroups(self.max_cgroups);
+        builder = self.cgroup_of.iter().copied().fold(builder, Builder::cgroup_of);
         builder = self.exclude.iter().fold(builder, Builder::exclude);
         builder = self.depth.into_iter().fold(builder, Builder::depth);
         self.cgroups_from.iter().try_fold(builder, Builder::cgroups_from)
@@ -80,6 +85,15 @@ impl Events {
         builder = self.metrics.iter().fold(builder, Builder::metrics);
         self.cpus.iter().cloned().fold(builder, Builder::cpus).per_cpu(self.per_cpu)
     }
+}
+
+pub fn pid(text: &str) -> Result<Pid, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&number| number > 0)
+        .and_then(Pid::from_raw)
+        .ok_or_else(|| "write a number above 0".into())
 }
 
 /// Reads `500ms`, `10s`, `1.5m` or `1h30m`.

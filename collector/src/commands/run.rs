@@ -3,27 +3,37 @@
 //! Reports are written on another thread. While it is busy no report is taken, so a slow reader
 //! makes intervals longer, and costs neither counts nor memory.
 
-use std::{future::pending, io, time::Duration};
+use std::{
+    future::pending,
+    io,
+    os::fd::{AsFd as _, BorrowedFd},
+    time::Duration,
+};
 
 use anyhow::Result;
 use tokio::{
+    io::unix::AsyncFd,
     task::{JoinHandle, spawn_blocking},
     time::{Instant, sleep_until, timeout},
 };
 
 use super::{
     diagnostics::{Warner, say},
-    signals::Signals,
-    workload::Workload,
+    meter::Meter,
+    supervision::{Request, Signals, Supervision, Workload, doorbell},
 };
-use crate::{Collector, Report, Warning};
+use crate::{Report, Warning};
 
 const SLOW_READER: &str =
     "the output is not keeping up, so some intervals are longer than asked; no count is lost";
+/// How often a process that is being counted is looked for.
+const LOOK_FOR_TARGET: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
 pub struct Schedule {
     pub start: Instant,
+    /// Counting is off, and is turned on at `start`. What comes before is in no report.
+    pub is_delayed: bool,
     pub interval: Option<Duration>,
     pub duration: Option<Duration>,
 }
@@ -42,115 +52,201 @@ impl Schedule {
     }
 }
 
-type Sink = Box<dyn FnMut(&Report) -> io::Result<()> + Send>;
-
-/// What the writing thread needs. It gives it back when it is done.
-struct Pen {
-    sink: Sink,
-    warner: Warner,
+/// Where reports go. It runs on the writing thread.
+pub trait Sink: Send + 'static {
+    fn write(&mut self, report: &Report, is_last: bool) -> io::Result<()>;
 }
 
-impl Pen {
+/// A sink, and the warnings that have been given.
+pub struct Pen<S> {
+    pub sink: S,
+    pub warner: Warner,
+}
+
+type Writing<S> = JoinHandle<io::Result<Pen<S>>>;
+
+impl<S: Sink> Pen<S> {
     fn write(
         mut self,
         report: Report,
         warnings: Vec<Warning>,
         was_slow: bool,
-    ) -> JoinHandle<io::Result<Self>> {
+        is_last: bool,
+    ) -> Writing<S> {
         spawn_blocking(move || {
             self.warner.warn(&warnings);
             self.warner.warn(was_slow.then_some(SLOW_READER));
-            (self.sink)(&report).map(|()| self)
+            self.sink.write(&report, is_last).map(|()| self)
         })
     }
 }
 
-/// Counts until something says stop, and returns the exit code.
-pub fn until_stopped(
-    collector: Collector,
-    sink: Sink,
-    warner: Warner,
-    schedule: Schedule,
-    signals: &Signals,
-    workload: Option<Workload>,
-) -> Result<u8> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    match runtime.block_on(drive(collector, Pen { sink, warner }, schedule, signals, workload)) {
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            Ok(0)
-        }
-        outcome => outcome,
+/// What ended a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// A signal, a command, the parent's end, or the reader's.
+    Told,
+    /// The time was up, or the processes that were counted ended.
+    Finished,
+    Workload(u8),
+}
+
+impl Ending {
+    pub fn exit_code(self) -> u8 {
+        if let Self::Workload(code) = self { code } else { 0 }
     }
 }
 
-async fn drive(
-    collector: Collector,
-    pen: Pen,
-    schedule: Schedule,
-    signals: &Signals,
-    mut workload: Option<Workload>,
-) -> Result<u8> {
-    let doorbell = signals.doorbell()?;
-    let (mut pen, mut writing, mut was_slow) = (Some(pen), None, false);
-    let mut tick = schedule.tick_after(schedule.start);
-    let code = loop {
-        tokio::select! {
-            biased;
-            rung = doorbell.readable() => {
-                rung?.clear_ready();
-                // In this order: Ctrl-C reaches us before the workload can have died of it.
-                let mut stop = signals.take().stop;
-                let ended = workload.as_mut().and_then(Workload::exit_code);
-                stop |= ended.is_some() && signals.take().stop;
-                match ended {
-                    _ if stop => break 0,
-                    Some(code) => {
-                        workload.take().into_iter().for_each(Workload::let_go);
-                        break code;
-                    }
-                    None => {}
+pub struct Run<'a> {
+    pub meter: Meter,
+    pub schedule: Schedule,
+    pub workload: Option<Workload>,
+    pub signals: &'a Signals,
+    pub supervision: &'a Supervision,
+}
+
+impl Run<'_> {
+    /// Counts until something says stop. The pen comes back unless the reader has gone.
+    pub fn until_stopped<S: Sink>(self, pen: Pen<S>) -> Result<(Ending, Option<Pen<S>>)> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        match runtime.block_on(self.drive(pen)) {
+            Err(error)
+                if error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+            {
+                Ok((Ending::Told, None))
+            }
+            outcome => outcome.map(|(ending, pen)| (ending, Some(pen))),
+        }
+    }
+
+    async fn drive<S: Sink>(mut self, pen: Pen<S>) -> Result<(Ending, Pen<S>)> {
+        let (schedule, supervision) = (self.schedule, self.supervision);
+        let signalled = Some(self.signals.doorbell()?);
+        let orphaned = supervision
+            .parent
+            .as_ref()
+            .and_then(|parent| parent.descriptor())
+            .map(doorbell)
+            .transpose()?;
+        let mut commanded =
+            supervision.control.as_ref().map(|control| doorbell(control.as_fd())).transpose()?;
+        let (mut pen, mut writing, mut was_slow, mut is_asked) = (Some(pen), None, false, false);
+        let mut delay = schedule.is_delayed.then_some(schedule.start);
+        let mut tick = schedule.tick_after(schedule.start);
+        let mut look = self.meter.has_ended().map(|_| Instant::now());
+
+        let mut ending = supervision.is_orphaned().then_some(Ending::Told);
+        while ending.is_none() {
+            tokio::select! {
+                biased;
+                rung = ring(&signalled) => {
+                    rung?;
+                    ending = self.take_signals(&mut is_asked);
+                }
+                _ = ring(&orphaned) => ending = Some(Ending::Told),
+                () = at(delay) => {
+                    self.meter.report()?;
+                    self.meter.set_enabled(true)?;
+                    delay = None;
+                }
+                () = at(schedule.end()) => ending = Some(Ending::Finished),
+                written = done(&mut writing) => pen = Some(written?),
+                () = at(tick) => {
+                    was_slow |= pen.is_none();
+                    is_asked |= pen.is_some();
+                    tick = schedule.tick_after(Instant::now());
+                }
+                () = at(look) => {
+                    ending = (self.meter.has_ended() == Some(true)).then_some(Ending::Finished);
+                    look = Some(Instant::now() + LOOK_FOR_TARGET);
+                }
+                is_closed = ring(&commanded) => {
+                    ending = self.take_commands()?;
+                    commanded = commanded.filter(|_| matches!(is_closed, Ok(false)));
                 }
             }
-            () = at(schedule.end()) => break 0,
-            written = done(&mut writing) => pen = Some(written?),
-            () = at(tick) => {
-                match pen.take() {
-                    Some(pen) => writing = Some(pen.write(collector.report()?, collector.take_warnings(), std::mem::take(&mut was_slow))),
-                    None => was_slow = true,
-                }
-                tick = schedule.tick_after(Instant::now());
+            if let Some(pen) = pen.take_if(|_| is_asked && ending.is_none()) {
+                writing = Some(pen.write(
+                    self.meter.report()?,
+                    self.meter.take_warnings(),
+                    was_slow,
+                    false,
+                ));
+                (is_asked, was_slow) = (false, false);
             }
         }
-    };
 
-    let stopped = collector.stop()?;
-    // Ending it may take seconds, for which the last report need not wait.
-    let ending = workload.map(|workload| spawn_blocking(|| drop(workload)));
-    let last = async {
-        let pen = match pen {
-            Some(pen) => pen,
-            None => done(&mut writing).await?,
-        };
-        pen.write(stopped.report, stopped.warnings, was_slow).await?.map(drop)
-    };
-    tokio::pin!(last);
-    let written = match timeout(Duration::from_secs(2), &mut last).await {
+        let (report, warnings) = self.meter.stop()?;
+        // Ending it may take seconds, for which the last report need not wait.
+        let killing = self.workload.map(|workload| spawn_blocking(|| drop(workload)));
+        let written = patiently(async {
+            let pen = match pen {
+                Some(pen) => pen,
+                None => done(&mut writing).await?,
+            };
+            pen.write(report, warnings, was_slow, true).await?
+        })
+        .await;
+        if let Some(killing) = killing {
+            killing.await?;
+        }
+        Ok((ending.unwrap_or(Ending::Told), written?))
+    }
+
+    fn take_signals(&mut self, is_asked: &mut bool) -> Option<Ending> {
+        let before = self.signals.take();
+        let code = self.workload.as_mut().and_then(Workload::exit_code);
+        // Ctrl-C reaches us before the workload can have died of it, but perhaps only just.
+        let after = code.map(|_| self.signals.take()).unwrap_or_default();
+        *is_asked |= before.report;
+        if before.stop || after.stop {
+            return Some(Ending::Told);
+        }
+        self.workload.take_if(|_| code.is_some()).into_iter().for_each(Workload::let_go);
+        code.map(Ending::Workload)
+    }
+
+    fn take_commands(&self) -> Result<Option<Ending>> {
+        let Some(control) = &self.supervision.control else { return Ok(None) };
+        for request in std::iter::from_fn(|| control.take()).flatten() {
+            if matches!(request, Request::Enable | Request::Disable | Request::Stop) {
+                self.meter.set_enabled(request == Request::Enable)?;
+            }
+            control.acknowledge(request);
+            if request == Request::Stop {
+                return Ok(Some(Ending::Told));
+            }
+        }
+        Ok(None)
+    }
+}
+
+async fn patiently<T>(writing: impl Future<Output = T>) -> T {
+    tokio::pin!(writing);
+    match timeout(Duration::from_secs(2), &mut writing).await {
         Ok(written) => written,
         Err(_) => {
-            say(
-                "counting has stopped; waiting for the reader to take the last report (SIGKILL gives it up)",
-            );
-            last.await
+            // On a thread, since standard error may be the very pipe that is blocked.
+            spawn_blocking(|| {
+                say(
+                    "counting has stopped; waiting for the reader to take the last report (SIGKILL gives it up)",
+                )
+            });
+            writing.await
         }
-    };
-    if let Some(ending) = ending {
-        ending.await?;
     }
-    Ok(written.map(|()| code)?)
+}
+
+/// Waits for news on a descriptor, which the caller must then read whole. Returns whether the
+/// other end has been closed.
+async fn ring(doorbell: &Option<AsyncFd<BorrowedFd<'_>>>) -> io::Result<bool> {
+    let Some(doorbell) = doorbell else { return pending().await };
+    let mut rung = doorbell.readable().await?;
+    let is_closed = rung.ready().is_read_closed();
+    rung.clear_ready();
+    Ok(is_closed)
 }
 
 async fn at(time: Option<Instant>) {
@@ -160,7 +256,7 @@ async fn at(time: Option<Instant>) {
     }
 }
 
-async fn done(writing: &mut Option<JoinHandle<io::Result<Pen>>>) -> io::Result<Pen> {
+async fn done<S>(writing: &mut Option<Writing<S>>) -> io::Result<Pen<S>> {
     let Some(job) = writing else { return pending().await };
     let written = job.await;
     *writing = None;
@@ -174,7 +270,8 @@ mod tests {
     #[test]
     fn ticks_stay_on_their_grid_and_leave_the_last_report_to_the_stop() {
         let (start, ms) = (Instant::now(), Duration::from_millis);
-        let schedule = Schedule { start, interval: Some(ms(100)), duration: Some(ms(500)) };
+        let schedule =
+            Schedule { start, is_delayed: false, interval: Some(ms(100)), duration: Some(ms(500)) };
         let after =
             |now| schedule.tick_after(start + ms(now)).map(|tick| (tick - start).as_millis());
         assert_eq!(

@@ -8,7 +8,7 @@ use std::{
 
 use super::{Attendant, Collector, Engine, SharedEngine};
 use crate::{
-    cgroups::{Depth, Hierarchy, Request, Value, read_list},
+    cgroups::{Depth, Hierarchy, Request, Selection, Value, read_list},
     error::{Error, Result},
     events::{Catalog, EventSet},
     host::{cpus::CpuSet, privilege::Privilege},
@@ -32,6 +32,7 @@ pub struct Builder {
     cpus: Option<CpuSet>,
     per_cpu: bool,
     max_cgroups: Option<u32>,
+    disabled: bool,
 }
 
 impl Builder {
@@ -45,6 +46,12 @@ impl Builder {
     pub fn cgroups_from(mut self, file: impl AsRef<Path>) -> Result<Self> {
         self.cgroups.values.extend(read_list(file.as_ref())?);
         Ok(self)
+    }
+
+    /// Adds the cgroup that a process is in now.
+    pub fn cgroup_of(mut self, pid: u32) -> Self {
+        self.cgroups.processes.push(pid);
+        self
     }
 
     /// Gives rows to descendants too.
@@ -89,32 +96,56 @@ impl Builder {
         self
     }
 
+    /// Counts nothing until [`Collector::set_enabled`] says so.
+    pub fn disabled(mut self, disabled: bool) -> Self {
+        self.disabled = disabled;
+        self
+    }
+
     /// Starts counting. It needs `CAP_BPF` and `CAP_PERFMON`, and raises this process's limits on
     /// open files and locked memory as far as it may.
     pub fn start(&self) -> Result<Collector> {
+        let catalog = Catalog::of_this_machine();
+        let events = self.event_set(&catalog)?;
+        let (hierarchy, selection) = self.cgroups.resolve(&Hierarchy::all()?)?;
+        self.start_with(&catalog, events, hierarchy, selection)
+    }
+
+    /// The events that were asked for; `None` for the default set.
+    pub(crate) fn event_set(&self, catalog: &Catalog) -> Result<Option<EventSet>> {
+        if self.events.is_empty() && self.metrics.is_empty() {
+            return Ok(None);
+        }
+        let mut events = EventSet::default();
+        self.events.iter().try_for_each(|list| events.add_events(catalog, list).map(drop))?;
+        self.metrics.iter().try_for_each(|list| events.add_metrics(catalog, list))?;
+        events.require_events().map(Some)
+    }
+
+    /// Starts with events and cgroups that have been worked out already.
+    pub(crate) fn start_with(
+        &self,
+        catalog: &Catalog,
+        events: Option<EventSet>,
+        hierarchy: Hierarchy,
+        selection: Selection,
+    ) -> Result<Collector> {
         let max_cgroups = self.max_cgroups.unwrap_or(DEFAULT_MAX_CGROUPS);
         if !(1..=MOST_CGROUPS).contains(&max_cgroups) {
             return Err(Error::Setting(format!(
                 "--max-cgroups must be between 1 and {MOST_CGROUPS}"
             )));
         }
-        let catalog = Catalog::of_this_machine();
-        let mut events = EventSet::default();
-        self.events.iter().try_for_each(|list| events.add_events(&catalog, list).map(drop))?;
-        self.metrics.iter().try_for_each(|list| events.add_metrics(&catalog, list))?;
         let mut warnings = Vec::new();
         let (cpus, trial_cpus) = self.choose_cpus(&mut warnings)?;
-        let (hierarchy, selection) = self.cgroups.resolve(&Hierarchy::all()?)?;
 
         // Only now, so that a wrong call is told as such to a user without the privilege too.
         if let Some(obstacle) = Privilege::of_this_process().obstacle() {
             return Err(Error::Permission(format!("no permission to count: {obstacle}")));
         }
         Source::raise_limits();
-        if self.events.is_empty() && self.metrics.is_empty() {
-            events.add_events(&catalog, &default_events(&catalog, &trial_cpus)?)?;
-        }
-        let events = Arc::new(events.require_events()?);
+        let events =
+            Arc::new(events.map_or_else(|| default_events(catalog, Some(&trial_cpus)), Ok)?);
         let offsets = Offsets::find(&hierarchy)?;
         let abilities = Abilities {
             reads_times: Abilities::reads_times(),
@@ -148,7 +179,7 @@ impl Builder {
         // Held until counting has begun, so that the attendant waits for that.
         let mut starting = engine.lock();
         let attendant = Attendant::spawn(engine.clone(), &starting)?;
-        let begun = starting.begin();
+        let begun = starting.begin(!self.disabled);
         drop(starting);
         begun.map(|()| Collector { _attendant: attendant, engine, events })
     }

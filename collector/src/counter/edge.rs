@@ -25,6 +25,11 @@ impl Edge {
         Self { cpus, middle }
     }
 
+    #[cfg(feature = "cli")]
+    pub fn now() -> Self {
+        Self::new(std::iter::empty())
+    }
+
     pub fn skew(&self) -> Duration {
         let times = || self.cpus.iter().map(|&(_, at)| at);
         Duration::from_nanos(times().max().unwrap_or(0) - times().min().unwrap_or(0))

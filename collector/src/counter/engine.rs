@@ -8,7 +8,7 @@ use super::{Stopped, edge::Edge};
 use crate::{
     cgroups::{CgroupId, Entry, Top},
     error::{Error, Result},
-    host::{monotonic_ns, read_line},
+    host::monotonic_ns,
     kernel::{Change, Offsets, Sample, Source},
     ledger::{Ledger, Report},
     warning::Warning,
@@ -76,12 +76,16 @@ impl Engine {
     }
 
     /// The hooks are attached by now, so a cgroup is either found by the walk or announced.
-    pub fn begin(&mut self) -> Result<()> {
+    pub fn begin(&mut self, enabled: bool) -> Result<()> {
         self.ledger.register.now_ns = monotonic_ns();
         self.walk(false)?;
         self.ledger.warn_of_unmatched_globs();
         self.update_ignored();
-        self.source.begin()?;
+        if enabled {
+            self.source.begin()?
+        } else {
+            self.drain()?
+        }
         self.edge = Edge::new(self.source.settled_at());
         self.least_skew = self.edge.skew();
         Ok(())
@@ -113,8 +117,15 @@ impl Engine {
 
     /// Moves everything that has been counted into the ledger.
     pub fn drain(&mut self) -> Result<()> {
-        self.source.drain(&mut self.sample)?;
-        self.post()
+        self.take_edge(false).map(drop)
+    }
+
+    pub fn set_enabled(&mut self, enabled: bool) -> Result<()> {
+        match (self.source.is_counting(), enabled) {
+            (false, true) => self.source.begin(),
+            (true, false) => self.take_edge(true).map(drop),
+            _ => Ok(()),
+        }
     }
 
     fn post(&mut self) -> Result<()> {
@@ -190,7 +201,7 @@ impl Engine {
         // been drained is safe in the ledger, so the edge can simply be taken again.
         let mut attempts = 1..EDGE_ATTEMPTS;
         loop {
-            let edge = self.take_edge()?;
+            let edge = self.take_edge(false)?;
             self.least_skew = self.least_skew.min(edge.skew());
             if edge.skew() <= GOOD_SKEW.max(2 * self.least_skew) || attempts.next().is_none() {
                 return Ok(self.close_interval(edge, false));
@@ -200,14 +211,13 @@ impl Engine {
 
     pub fn stop(&mut self) -> Result<Stopped> {
         self.failure.take().map_or(Ok(()), Err)?;
-        self.source.end()?;
-        let edge = self.take_edge()?;
+        let edge = self.take_edge(true)?;
         let report = self.close_interval(edge, true);
         Ok(Stopped { report, warnings: self.take_warnings(), totals: self.source.totals() })
     }
 
-    fn take_edge(&mut self) -> Result<Edge> {
-        self.source.drain(&mut self.sample)?;
+    fn take_edge(&mut self, and_end: bool) -> Result<Edge> {
+        self.source.drain(&mut self.sample, and_end)?;
         // Before the notes are read, since a move settles a CPU again.
         let edge = Edge::new(self.source.settled_at());
         self.post().map(|()| edge)
@@ -216,11 +226,7 @@ impl Engine {
     fn close_interval(&mut self, edge: Edge, is_last: bool) -> Report {
         let report = self.ledger.report(edge.since(&self.edge), is_last);
         self.edge = edge;
-        for event in report.never_counted() {
-            let watchdog =
-                read_line("/proc/sys/kernel/nmi_watchdog").is_some_and(|state| state != "0");
-            self.warn(Warning::NotCounted { event: event.name.clone(), watchdog });
-        }
+        report.never_counted().for_each(|event| self.warn(Warning::not_counted(&event.name)));
         report
     }
 

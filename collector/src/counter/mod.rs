@@ -2,6 +2,8 @@
 
 mod attendant;
 mod builder;
+#[cfg(feature = "cli")]
+pub(crate) mod direct;
 mod edge;
 mod engine;
 
@@ -61,6 +63,11 @@ impl Collector {
     /// The counts since the last report, or since the start.
     pub fn report(&self) -> Result<Report> {
         self.engine.lock().report()
+    }
+
+    /// Stops or resumes counting. Reports go on, and their durations include the time between.
+    pub fn set_enabled(&self, enabled: bool) -> Result<()> {
+        self.engine.lock().set_enabled(enabled)
     }
 
     /// The warnings since this was last called, each once.

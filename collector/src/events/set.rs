@@ -186,6 +186,33 @@ impl EventSet {
         }
     }
 
+    /// Makes each event that names no privilege level count user mode only, and renames it so.
+    /// Returns whether there was one.
+    #[cfg(feature = "cli")]
+    pub(crate) fn keep_to_user_mode(&mut self) -> bool {
+        let mut has_changed = false;
+        for Event { name, modifiers, .. } in &mut self.events {
+            if !(modifiers.exclude_user || modifiers.exclude_kernel || modifiers.exclude_hv) {
+                (modifiers.exclude_kernel, modifiers.exclude_hv, has_changed) = (true, true, true);
+                let has_letters = name.ends_with('/')
+                    || name
+                        .rsplit_once(':')
+                        .is_some_and(|(_, letters)| Modifiers::are_letters(letters));
+                name.push_str(if has_letters { "u" } else { ":u" });
+            }
+        }
+        has_changed
+    }
+
+    /// Makes every event count in the kernel only, or in user mode only.
+    #[cfg(feature = "cli")]
+    pub(crate) fn confine_all(&mut self, to_kernel: bool) {
+        for event in &mut self.events {
+            (event.modifiers.exclude_user, event.modifiers.exclude_kernel) =
+                (to_kernel, !to_kernel);
+        }
+    }
+
     pub(crate) fn require_events(self) -> Result<Self> {
         if self.events.is_empty() {
             return Err(Error::Event("the metrics name no event; add one with -e".into()));

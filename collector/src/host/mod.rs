@@ -31,6 +31,11 @@ pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
+/// Whether the kernel's NMI watchdog is on. On most machines it holds a counter.
+pub fn has_nmi_watchdog() -> bool {
+    read_line("/proc/sys/kernel/nmi_watchdog").is_some_and(|state| state != "0")
+}
+
 /// The host name, safe to print.
 pub fn name() -> String {
     crate::text::escape_cell(rustix::system::uname().nodename().to_bytes())

@@ -12,9 +12,10 @@ pub fn descendants(ancestor: Pid, except: &[Pid]) -> Vec<Pid> {
         return Vec::new();
     }
     let mut children: FxHashMap<_, Vec<_>> = FxHashMap::default();
-    for pid in super::names_in("/proc").iter().filter_map(|name| Pid::from_raw(name.parse().ok()?))
-    {
-        if let Some(parent) = parent_of(pid).filter(|_| !except.contains(&pid)) {
+    for pid in numbers_in("/proc") {
+        if let Some(parent) =
+            Stat::of(pid).and_then(|stat| stat.parent).filter(|_| !except.contains(&pid))
+        {
             children.entry(parent).or_default().push(pid);
         }
     }
@@ -27,9 +28,65 @@ pub fn descendants(ancestor: Pid, except: &[Pid]) -> Vec<Pid> {
     found
 }
 
-fn parent_of(pid: Pid) -> Option<Pid> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before it, in brackets, may hold anything.
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    Pid::from_raw(str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()?)
+pub fn threads(process: Pid) -> impl Iterator<Item = Pid> {
+    numbers_in(&format!("/proc/{process}/task")).into_iter()
+}
+
+fn numbers_in(folder: &str) -> Vec<Pid> {
+    super::names_in(folder).iter().filter_map(|name| Pid::from_raw(name.parse().ok()?)).collect()
+}
+
+/// The fields of `/proc/PID/stat` that we use.
+#[derive(Clone, Copy, Debug)]
+struct Stat {
+    is_dead: bool,
+    parent: Option<Pid>,
+    threads: u64,
+    started: u64,
+}
+
+impl Stat {
+    fn of(pid: Pid) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name before them, in brackets, may hold anything.
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
+        Some(Self {
+            is_dead: matches!(*fields.first()?, "Z" | "X"),
+            parent: Pid::from_raw(fields.get(1)?.parse().ok()?),
+            threads: fields.get(17)?.parse().ok()?,
+            started: fields.get(19)?.parse().ok()?,
+        })
+    }
+}
+
+/// One process or thread, which a later one with the same number is not taken for.
+#[derive(Clone, Copy, Debug)]
+pub struct Life {
+    pid: Pid,
+    is_thread: bool,
+    started: u64,
+}
+
+impl Life {
+    pub fn of(pid: Pid, is_thread: bool) -> Result<Self, String> {
+        let kind = if is_thread { "thread" } else { "process" };
+        let life = Stat::of(pid).map(|stat| Self { pid, is_thread, started: stat.started });
+        let life = life
+            .filter(|life| !life.has_ended())
+            .ok_or_else(|| format!("there is no {kind} {pid}; `ps -eLf` shows those that run"))?;
+        match super::read_field(&format!("/proc/{pid}/status"), "Tgid") {
+            Some(process) if !is_thread && process != pid.to_string() => Err(format!(
+                "{pid} is a thread of process {process}; name the process, or count the thread with `collector stat -t`"
+            )),
+            _ => Ok(life),
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        // A process outlives its first thread, which waits as a zombie for the others.
+        Stat::of(self.pid).is_none_or(|stat| {
+            stat.started != self.started || (stat.is_dead && (self.is_thread || stat.threads <= 1))
+        })
+    }
 }

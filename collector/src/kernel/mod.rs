@@ -5,6 +5,8 @@
 mod bpf;
 pub mod btf;
 mod counters;
+#[cfg(feature = "cli")]
+mod direct;
 mod hotplug;
 mod ignored;
 mod notes;
@@ -19,6 +21,8 @@ mod source;
 mod tables;
 mod trial;
 
+#[cfg(feature = "cli")]
+pub use direct::{Delta, Direct};
 pub use hotplug::Hotplug;
 pub use notes::Change;
 pub use plan::{Abilities, Column, Part, Plan};
@@ -28,4 +32,4 @@ pub use source::{Scope, Source};
 pub use tables::Sample;
 pub use trial::default_events;
 #[cfg(feature = "cli")]
-pub use trial::opens;
+pub use trial::{opens, opens_for_this_thread};

@@ -76,12 +76,32 @@ pub struct Reading {
     pub counts: Vec<u64>,
 }
 
+/// Where a counter counts. `None` is any thread, or any CPU.
+#[cfg(feature = "cli")]
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub thread: Option<rustix::process::Pid>,
+    pub cpu: Option<Cpu>,
+}
+
+/// How a thread's counter follows it.
+#[cfg(feature = "cli")]
+#[derive(Clone, Copy, Debug)]
+pub struct Inheritance {
+    /// Into the threads and children that it makes.
+    pub inherit: bool,
+    pub enable_on_exec: bool,
+}
+
 #[derive(Debug)]
-pub struct Counter(OwnedFd);
+pub struct Counter {
+    fd: OwnedFd,
+    reads_its_group: bool,
+}
 
 impl AsFd for Counter {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }
 
@@ -91,9 +111,29 @@ impl Counter {
         Self::open(attr.raw(leader.is_none()), -1, cpu.0 as i32, leader)
     }
 
-    #[cfg(feature = "cli")]
     pub fn on_this_thread(attr: &Attr) -> io::Result<Self> {
         Self::open(attr.raw(true), 0, -1, None)
+    }
+
+    /// A counter that is read by itself, also if it is in a group: the kernel refuses to read a
+    /// group that a child has inherited only a part of.
+    #[cfg(feature = "cli")]
+    pub fn alone(
+        attr: &Attr,
+        place: Place,
+        inheritance: Inheritance,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
+        let mut raw = attr.raw(leader.is_none());
+        raw.read_format &= !u64::from(PERF_FORMAT_GROUP);
+        raw.set_inherit((inheritance.inherit && place.thread.is_some()).into());
+        raw.set_enable_on_exec(inheritance.enable_on_exec.into());
+        Self::open(
+            raw,
+            place.thread.map_or(-1, |thread| thread.as_raw_pid()),
+            place.cpu.map_or(-1, |cpu| cpu.0 as i32),
+            leader,
+        )
     }
 
     fn open(
@@ -102,12 +142,15 @@ impl Counter {
         cpu: i32,
         leader: Option<&Self>,
     ) -> io::Result<Self> {
-        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
+        let leader = leader.map_or(-1, |leader| leader.fd.as_raw_fd());
         // SAFETY: `raw` carries its own size, and a result that is not negative is a new descriptor.
         unsafe {
             match perf_event_open(&raw mut raw, thread, cpu, leader, PERF_FLAG_FD_CLOEXEC.into()) {
                 ..0 => Err(io::Error::last_os_error()),
-                fd => Ok(Self(OwnedFd::from_raw_fd(fd))),
+                fd => Ok(Self {
+                    fd: OwnedFd::from_raw_fd(fd),
+                    reads_its_group: raw.read_format & u64::from(PERF_FORMAT_GROUP) != 0,
+                }),
             }
         }
     }
@@ -124,22 +167,25 @@ impl Counter {
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
         let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: neither request takes a pointer.
-        checked(unsafe { request(self.0.as_raw_fd(), 0) })
+        checked(unsafe { request(self.fd.as_raw_fd(), 0) })
     }
 
     /// Runs a program whenever this trace event fires, on any CPU.
     pub fn set_program(&self, program: impl AsFd) -> io::Result<()> {
         // SAFETY: the request takes a descriptor.
-        checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_fd().as_raw_fd() as u32) })
+        checked(unsafe { ioctls::SET_BPF(self.fd.as_raw_fd(), program.as_fd().as_raw_fd() as u32) })
     }
 
     /// Reads a leader's group. A pinned group that has lost the PMU reads as nothing.
     pub fn read(&self) -> io::Result<Option<Reading>> {
         let mut words = [0u64; 8 + crate::events::MAX_EVENTS];
         let length = rustix::io::retry_on_intr(|| {
-            rustix::io::read(&self.0, bytemuck::cast_slice_mut::<u64, u8>(&mut words))
+            rustix::io::read(&self.fd, bytemuck::cast_slice_mut::<u64, u8>(&mut words))
         })?;
         Ok(match words[..length / 8] {
+            [count, enabled, running] if !self.reads_its_group => {
+                Some(Reading { enabled, running, counts: vec![count] })
+            }
             [_, enabled, running, ref counts @ ..] => {
                 Some(Reading { enabled, running, counts: counts.to_vec() })
             }

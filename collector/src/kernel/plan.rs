@@ -11,7 +11,7 @@ use super::{
     trial::{Wanted, try_event},
 };
 use crate::{
-    error::{Error, Result},
+    error::Result,
     events::{Computed, EventSet},
     host::cpus::CpuSet,
     warning::Warning,
@@ -102,11 +102,7 @@ impl Plan {
             );
         }
         if wanted.is_empty() && computed.is_empty() {
-            let reasons: Vec<_> = warnings.iter().map(ToString::to_string).collect();
-            return Err(Error::Unsupported(format!(
-                "no event can be counted; `collector list` shows those that can\n    {}",
-                reasons.join("\n    ")
-            )));
+            return Err(Warning::nothing_to_count(&warnings));
         }
 
         let (software, hardware): (Vec<_>, Vec<_>) =

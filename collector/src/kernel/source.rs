@@ -139,7 +139,8 @@ impl Source {
     /// Starts counting on every CPU.
     pub fn begin(&mut self) -> Result<()> {
         self.is_counting = true;
-        self.each_cpu(|source, cpu| source.begin_on(cpu))
+        self.each_cpu(|source, cpu| source.begin_on(cpu))?;
+        self.adopt_new_cpus()
     }
 
     fn begin_on(&mut self, cpu: Cpu) -> Result<bool> {
@@ -148,22 +149,22 @@ impl Source {
         Ok(is_alive)
     }
 
-    /// Stops counting on every CPU. What has been counted is in the next sample.
-    pub fn end(&mut self) -> Result<()> {
-        self.is_counting = false;
-        self.each_cpu(|source, cpu| {
-            source.counters[&cpu].set_enabled(false).during("disable the counters")?;
-            source.order(cpu, Order::End)
-        })
+    pub fn is_counting(&self) -> bool {
+        self.is_counting
     }
 
     /// Settles every CPU into the next epoch, and replaces `sample` with the one that they left.
-    pub fn drain(&mut self, sample: &mut Sample) -> Result<()> {
+    /// With `and_end`, each CPU stops counting at that same moment.
+    pub fn drain(&mut self, sample: &mut Sample, and_end: bool) -> Result<()> {
         let left = self.epoch;
         self.epoch += 1;
-        if self.is_counting {
-            self.each_cpu(|source, cpu| source.order(cpu, Order::Settle))?;
-        }
+        self.is_counting &= !and_end;
+        self.each_cpu(|source, cpu| {
+            if and_end {
+                source.counters[&cpu].set_enabled(false).during("disable the counters")?;
+            }
+            source.order(cpu, if and_end { Order::End } else { Order::Settle })
+        })?;
         sample.clear();
         let cpus = self.counters.keys().copied().chain(self.given_up.iter().map(|&(cpu, _)| cpu));
         self.tables.drain(left, cpus, sample).during("read the spill map")?;

@@ -24,7 +24,7 @@ pub struct Wanted<'a> {
 }
 
 /// The answers with which a PMU says that it has no such event, or cannot count it so.
-fn is_unsupported(error: &io::Error) -> bool {
+pub fn is_unsupported(error: &io::Error) -> bool {
     use libc::{E2BIG, EBUSY, EINVAL, ENODEV, ENOENT, ENXIO, EOPNOTSUPP};
     matches!(
         error.raw_os_error(),
@@ -32,10 +32,17 @@ fn is_unsupported(error: &io::Error) -> bool {
     )
 }
 
+fn try_open(attr: Attr, cpu: Cpu) -> io::Result<(Counter, Attr)> {
+    with_fallbacks(attr, |attr| Counter::on_cpu(attr, cpu, None))
+}
+
 /// Opens one counter, and returns it with the attribute that worked.
-fn try_open(mut attr: Attr, cpu: Cpu) -> io::Result<(Counter, Attr)> {
+pub fn with_fallbacks(
+    mut attr: Attr,
+    open: impl Fn(&Attr) -> io::Result<Counter>,
+) -> io::Result<(Counter, Attr)> {
     loop {
-        match Counter::on_cpu(&attr, cpu, None) {
+        match open(&attr) {
             Ok(counter) => return Ok((counter, attr)),
             Err(error) if !is_unsupported(&error) => return Err(error),
             // Precision is about where a sample lands, and x86 refuses it for a plain count.
@@ -53,13 +60,17 @@ fn try_open(mut attr: Attr, cpu: Cpu) -> io::Result<(Counter, Attr)> {
     }
 }
 
-/// The clock, what fits the PMU without multiplexing, and what costs next to nothing.
-pub fn default_events(catalog: &Catalog, cpus: &CpuSet) -> Result<String> {
+/// The clock, what fits the PMU without multiplexing, and what costs next to nothing. `cpus` are
+/// those to try the PMU on; without them, it is enough that an event opens for this thread.
+pub fn default_events(catalog: &Catalog, cpus: Option<&CpuSet>) -> Result<EventSet> {
+    let set_of = |names: &[&str]| {
+        let mut set = EventSet::default();
+        set.add_events(catalog, &names.join(",")).map(|_| set)
+    };
     let mut hardware: Vec<&str> = Vec::new();
     for name in ["cycles", "instructions", "cache-misses", "cache-references"] {
-        let mut set = EventSet::default();
-        set.add_events(catalog, &[&hardware[..], &[name]].concat().join(","))?;
-        let fits = |index: usize| {
+        let set = set_of(&[&hardware[..], &[name]].concat())?;
+        let fits = |index: usize, cpus: &CpuSet| {
             let Some(cpu) = trial_cpu(&set.events()[0].encodings[index], cpus) else { return true };
             let open = |event: &Event| {
                 Some(try_open(Attr::of(&event.encodings[index], event.modifiers), cpu).ok()?.1)
@@ -70,11 +81,13 @@ pub fn default_events(catalog: &Catalog, cpus: &CpuSet) -> Result<String> {
                 .collect::<Option<Vec<_>>>()
                 .is_some_and(|group| gets_scheduled(&group, cpu))
         };
-        if (0..set.events()[0].encodings.len()).all(fits) {
-            hardware.push(name);
-        }
+        let is_fit = match cpus {
+            Some(cpus) => (0..set.events()[0].encodings.len()).all(|index| fits(index, cpus)),
+            None => opens_for_this_thread(&set.events()[hardware.len()]).unwrap_or(false),
+        };
+        hardware.extend(is_fit.then_some(name));
     }
-    Ok([&["cpu-clock"], &hardware[..], &["context-switches", "page-faults"]].concat().join(","))
+    set_of(&[&["cpu-clock"], &hardware[..], &["context-switches", "page-faults"]].concat())
 }
 
 fn trial_cpu(encoding: &Encoding, cpus: &CpuSet) -> Option<Cpu> {
@@ -115,7 +128,7 @@ pub fn try_event<'a>(
     })
 }
 
-fn why_unsupported(event: &Event, encoding: &Encoding, error: &io::Error) -> String {
+pub fn why_unsupported(event: &Event, encoding: &Encoding, error: &io::Error) -> String {
     let pmu = &encoding.pmu;
     match error.raw_os_error() {
         _ if event.encodings.len() > 1 => format!(
@@ -140,6 +153,10 @@ pub fn opens(event: &Event, cpus: &CpuSet, is_privileged: bool) -> Result<bool> 
     if is_privileged {
         return Ok(try_event(0, event, cpus, &mut Vec::new())?.is_ok());
     }
+    opens_for_this_thread(event)
+}
+
+pub fn opens_for_this_thread(event: &Event) -> Result<bool> {
     for encoding in &event.encodings {
         let mut attr = Attr::of(encoding, event.modifiers);
         (attr.modifiers.exclude_kernel, attr.modifiers.exclude_hv) = (true, true);

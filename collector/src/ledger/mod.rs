@@ -3,6 +3,8 @@
 //! Every word that is posted ends up in exactly one row's `self_value`, unless nobody asked for it.
 
 mod accounts;
+#[cfg(feature = "cli")]
+mod direct;
 #[cfg(test)]
 pub mod fixture;
 mod names;
@@ -17,6 +19,8 @@ use std::sync::Arc;
 
 use accounts::{Accounts, Key};
 use collector_common::Owner;
+#[cfg(feature = "cli")]
+pub use direct::{Subject, Tallies};
 pub use names::{IDLE, UNATTRIBUTED};
 use names::{Name, Names};
 use register::{Bearer, Register};

@@ -68,6 +68,7 @@ pub struct Interval {
 #[derive(Clone, Debug)]
 pub(super) struct Line {
     pub cgroup: Arc<str>,
+    pub pid: Option<u32>,
     pub cpu: Option<Cpu>,
     pub counts: Range<usize>,
 }
@@ -123,6 +124,12 @@ impl Report {
             .map(|(_, event)| event)
     }
 
+    /// The CPUs that were counted.
+    #[cfg(feature = "cli")]
+    pub(crate) fn cpus(&self) -> impl Iterator<Item = Cpu> {
+        self.interval.cpus.iter().map(|&(cpu, _)| cpu)
+    }
+
     /// The counts of a cgroup that did not run.
     pub(crate) fn counts_at_rest(&self) -> &[Count] {
         &self.counts[..self.events.events().len()]
@@ -140,6 +147,11 @@ impl<'a> Row<'a> {
     /// The path from the hierarchy's root, made safe to print; or `(idle)` or `(unattributed)`.
     pub fn cgroup(self) -> &'a str {
         &self.line.cgroup
+    }
+
+    /// The process, in a row that is for one. Its `cgroup` is empty.
+    pub(crate) fn pid(self) -> Option<u32> {
+        self.line.pid
     }
 
     /// The CPU, if rows were asked for by CPU.

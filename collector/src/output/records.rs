@@ -187,8 +187,8 @@ pub fn write<D: Dialect>(
             }
         }
         Fields::<D>::from(CGROUP, &mut cgroup_half)
-            .text(row.cgroup())
-            .integer(None)
+            .field(row.pid().is_none().then(|| row.cgroup()), D::text)
+            .integer(row.pid().map(u64::from))
             .integer(row.cpu().map(|cpu| cpu.0.into()));
 
         for ((event, count), at_rest) in events.iter().zip(row.counts()).zip(&at_rest) {

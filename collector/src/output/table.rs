@@ -97,13 +97,20 @@ pub fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Resu
         let heading = column.heading();
         write!(lines.buffer, "{:1$}{heading}  ", "", width - heading.width())?;
     }
-    writeln!(lines.buffer, "cgroup")?;
+    writeln!(
+        lines.buffer,
+        "{}",
+        if rows.iter().any(|row| row.pid().is_some()) { "pid" } else { "cgroup" }
+    )?;
     for &row in &rows {
         for (column, width) in columns.iter().zip(&widths) {
             column.cell(row, &mut cell);
             write!(lines.buffer, "{:1$}{cell}  ", "", width - cell.len())?;
         }
-        writeln!(lines.buffer, "{}", row.cgroup())?;
+        match row.pid() {
+            Some(pid) => writeln!(lines.buffer, "{pid}")?,
+            None => writeln!(lines.buffer, "{}", row.cgroup())?,
+        }
         lines.pass_on_if_full()?;
     }
     if rows.is_empty() {

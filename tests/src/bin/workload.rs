@@ -15,6 +15,7 @@
 //! | `write FILE` | writes `0` to a file, such as a `cgroup.procs` |
 //! | `tour FOLDER N` | moves itself through the cgroups 0 to N - 1 there, with `call` 1 + number % 7 in each |
 //! | `watch FILE` | calls `getppid` until the file's first word is set, and keeps the count in its second |
+//! | `await FILE` | sleeps until that first word is set |
 //! | `echo FOLDER`, `ping FOLDER BURSTS TRIPS CLOCK` | the two ends of `Pair` |
 //! | `repeat N ...`, `fork ...`, `thread ...` | runs the rest of the line so, and waits for it |
 //! | `beside ...` | runs the rest of the line in a thread, and gives the thread's id at once |
@@ -95,6 +96,12 @@ fn simple(step: &str, words: &[&str]) -> u64 {
             fs::write(format!("{}/{stop}/cgroup.procs", words[0]), "0").unwrap();
             call(1 + stop % 7);
         }),
+        "await" => {
+            let [word, _] = collector_tests::worker::shared_words(words[0].as_ref());
+            while word.load(Ordering::SeqCst) == 0 {
+                thread::sleep(Duration::from_millis(20));
+            }
+        }
         "watch" => return watch(words[0]),
         "echo" => echo(words[0]),
         "ping" => {

@@ -61,7 +61,7 @@ const ARM: Guest = Guest {
     arch: Arch::Arm,
     cpus: 1,
     promises: "V2,Pmu,ExactPmu",
-    tests: "hardware:: | counts:: | events:: | machines::",
+    tests: "hardware:: | counts:: | events:: | machines:: | stat::",
     ..X86
 };
 

@@ -10,10 +10,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 
-use crate::{
-    cgroups::{CgroupPath, Hierarchy},
-    text::escape,
-};
+use crate::{cgroups::Hierarchy, text::escape};
 
 pub const PAGES: u64 = 5_000;
 pub const INSTRUCTIONS: u64 = 200_000_000;
@@ -38,15 +35,7 @@ impl Patient {
     pub fn admit() -> Result<Self> {
         let all = Hierarchy::all()?;
         let hierarchy = Hierarchy::usual(&all)?;
-        let membership = fs::read("/proc/self/cgroup")?;
-        let prefix = format!("{}:", hierarchy.id);
-        let line = membership
-            .split(|&byte| byte == b'\n')
-            .find(|line| line.starts_with(prefix.as_bytes()));
-        let ours =
-            line.and_then(|line| CgroupPath::parse(line.splitn(3, |&byte| byte == b':').nth(2)?));
-        let ours =
-            ours.filter(|_| !hierarchy.above_namespace).unwrap_or_else(|| hierarchy.top.clone());
+        let ours = hierarchy.cgroup_of("self").unwrap_or_else(|_| hierarchy.top.clone());
 
         let mut command = Command::new("/proc/self/exe");
         let child = command

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     cgroups::{CgroupId, Hierarchy},
     events::{Catalog, EventSet, pmu::Pmu},
-    host::{cpus::CpuSet, privilege::Privilege, read_line},
+    host::{cpus::CpuSet, has_nmi_watchdog, privilege::Privilege},
     kernel::{
         Abilities, Offsets,
         perf::{Attr, gets_scheduled},
@@ -155,7 +155,7 @@ fn counters(catalog: &Catalog, pmu: &Pmu, online: &CpuSet, may_try: bool) -> Fin
     };
     // Branch misses first, because no CPU has a fixed counter for them.
     let free = free("branch-misses").or_else(|| free("instructions")).unwrap_or(0);
-    let watchdog = read_line("/proc/sys/kernel/nmi_watchdog").is_some_and(|state| state != "0");
+    let watchdog = has_nmi_watchdog();
     Finding::ok("pmu", format!("{name}, with {free} general counters free"))
         .with("free_counters", free)
         .but_if(

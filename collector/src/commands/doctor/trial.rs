@@ -13,7 +13,7 @@ use super::{
     Verdict::{Fail, Note, Skipped},
     patient::{INSTRUCTIONS, PAGES, Patient, Request},
 };
-use crate::{Collector, Count, Status, commands::signals::Signals};
+use crate::{Collector, Count, Status, commands::supervision::Signals};
 
 const ROUNDS: usize = 5;
 

@@ -5,6 +5,7 @@ mod chart;
 mod redis;
 mod reports;
 mod sheet;
+mod stat;
 mod switches;
 mod tools;
 
@@ -27,6 +28,8 @@ enum Part {
     Reports,
     /// Redis and its benchmark client
     Redis,
+    /// `stat -- true`
+    Stat,
     /// Cost against the number of cgroups, as a chart
     Chart,
 }
@@ -95,6 +98,9 @@ fn main() -> Result<()> {
     }
     if is_wanted(Part::Redis) {
         redis::measure(&bench, &mut sheet)?;
+    }
+    if is_wanted(Part::Stat) {
+        stat::measure(&bench, &mut sheet);
     }
     if is_wanted(Part::Chart) {
         fs::write(args.output.join("cost.svg"), chart::measure_and_draw(&bench, &mut sheet)?)?;

@@ -20,11 +20,14 @@ mod hardware;
 mod hook;
 mod machines;
 mod needs;
+mod processes;
 mod refusals;
 mod scale;
 mod selection;
+mod stat;
 mod stopping;
 mod storm;
+mod supervision;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use needs::Need;
@@ -41,6 +44,9 @@ const MODULES: &[&[Test]] = &[
     hardware::TESTS,
     machines::TESTS,
     hook::TESTS,
+    stat::TESTS,
+    processes::TESTS,
+    supervision::TESTS,
 ];
 
 pub struct Test {

@@ -16,6 +16,8 @@ use tokio::io::{Interest, unix::AsyncFd};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrived {
     pub stop: bool,
+    /// SIGUSR1: a report is wanted now.
+    pub report: bool,
 }
 
 pub struct Signals {
@@ -28,8 +30,13 @@ impl Signals {
     /// Must be called before any thread is started, since threads inherit the mask.
     pub fn take_over() -> io::Result<Self> {
         // Past a limit on file size, the write is to fail with an error, not the process to die.
-        let mut set =
-            SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD, Signal::SIGXFSZ]);
+        let mut set = SigSet::from_iter([
+            Signal::SIGINT,
+            Signal::SIGTERM,
+            Signal::SIGUSR1,
+            Signal::SIGCHLD,
+            Signal::SIGXFSZ,
+        ]);
         // Under `nohup`, a hang-up is meant to pass us by.
         if !is_ignored(libc::SIGHUP) {
             set.add(Signal::SIGHUP);
@@ -47,6 +54,7 @@ impl Signals {
     pub fn take(&self) -> Arrived {
         let mut arrived = Arrived::default();
         while let Ok(Some(signal)) = self.fd.read_signal() {
+            arrived.report |= signal.ssi_signo as i32 == libc::SIGUSR1;
             arrived.stop |=
                 matches!(signal.ssi_signo as i32, libc::SIGINT | libc::SIGTERM | libc::SIGHUP);
         }

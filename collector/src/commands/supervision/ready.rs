@@ -8,25 +8,25 @@ use std::{
 
 use anyhow::Result;
 
-use super::Usage;
+use super::{Access, check_descriptor};
 
 pub struct Ready(File);
 
 impl Ready {
-    /// Must be called before this process opens anything, or the number could be one of our own.
     pub fn adopt(fd: RawFd) -> Result<Self> {
-        // SAFETY: `F_GETFL` only looks, at any number.
-        let flags = unsafe { libc::fcntl(fd, libc::F_GETFL) };
-        if flags < 0 || flags & libc::O_ACCMODE == libc::O_RDONLY {
-            return Err(Usage(format!("--ready-fd {fd} is not open for writing; pass the writing end of a pipe, as in {fd}>FIFO")).into());
-        }
+        check_descriptor("--ready-fd", fd, Access::Write)?;
         // SAFETY: it is open, it was inherited, and the user has given it to us.
-        Ok(Self(unsafe { File::from_raw_fd(fd) }))
+        let file = unsafe { File::from_raw_fd(fd) };
+        if fd > 2 {
+            // A workload that starts before we are ready must not hold it open.
+            rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::CLOEXEC)?;
+        }
+        Ok(Self(file))
     }
 
-    pub fn signal(mut self) {
-        // A supervisor that no longer listens is no reason to stop.
-        let _ = self.0.write_all(b"\n");
+    /// Returns whether anyone was listening.
+    pub fn signal(mut self) -> bool {
+        let was_heard = self.0.write_all(b"\n").is_ok();
         // A standard stream's number must not fall to the next file that is opened.
         if let (0..=2, Ok(null)) =
             (self.0.as_raw_fd(), File::options().read(true).write(true).open("/dev/null"))
@@ -34,5 +34,6 @@ impl Ready {
             let mut stream = std::mem::ManuallyDrop::new(self.0.into());
             let _ = rustix::io::dup2(null, &mut stream);
         }
+        was_heard
     }
 }

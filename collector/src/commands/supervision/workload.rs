@@ -2,13 +2,14 @@
 
 use std::{
     ffi::OsString,
-    io,
-    os::unix::process::CommandExt as _,
+    io::{self, Read as _, Write as _},
+    os::unix::{net::UnixStream, process::CommandExt as _},
     process::Command,
-    thread::sleep,
+    thread::{self, sleep},
     time::{Duration, Instant},
 };
 
+use anyhow::Context as _;
 use nix::sys::signal::SigSet;
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getppid, getrlimit,
@@ -27,9 +28,11 @@ pub struct Recipe {
 }
 
 /// The exit code that a shell would give, and why.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct NotStarted {
     pub code: u8,
-    pub message: String,
+    message: String,
 }
 
 impl Recipe {
@@ -42,6 +45,42 @@ impl Recipe {
 
     /// Must be called on the main thread, whose end is what kills the workload if we are killed.
     pub fn start(&self, mask: SigSet) -> Result<Workload, NotStarted> {
+        self.spawn(mask, || Ok(()))
+    }
+
+    /// The same, but the child waits before its `exec` until `attach` has had its pid.
+    pub fn start_after<T: Send>(
+        &self,
+        mask: SigSet,
+        attach: impl FnOnce(Pid) -> crate::Result<T> + Send,
+    ) -> anyhow::Result<(Workload, T)> {
+        let (mut ours, mut theirs) = UnixStream::pair()?;
+        let wait = move || {
+            let mut may_go = [0];
+            theirs.write_all(&getpid().as_raw_pid().to_ne_bytes())?;
+            theirs.read_exact(&mut may_go)?;
+            if may_go == [1] { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+        };
+        // `spawn` returns only after the `exec`, so another thread must do the attaching.
+        let (workload, attached) = thread::scope(|scope| {
+            let attaching = scope.spawn(move || {
+                let mut pid = [0; 4];
+                ours.read_exact(&mut pid).ok()?;
+                let attached = attach(Pid::from_raw(i32::from_ne_bytes(pid))?);
+                ours.write_all(&[attached.is_ok().into()]).ok().map(|()| attached)
+            });
+            (self.spawn(mask, wait), attaching.join().ok().flatten())
+        });
+        let attached = attached.transpose()?;
+        Ok((workload?, attached.context("the workload ended before it could be counted")?))
+    }
+
+    /// `last_step` runs between fork and exec, and so must neither allocate nor lock.
+    fn spawn(
+        &self,
+        mask: SigSet,
+        mut last_step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+    ) -> Result<Workload, NotStarted> {
         let (limits, us) = (self.limits, getpid());
         let has_children = waitid(
             WaitId::All,
@@ -60,6 +99,7 @@ impl Recipe {
                 return Err(io::ErrorKind::Interrupted.into());
             }
             limits.into_iter().try_for_each(|(resource, limit)| setrlimit(resource, limit))?;
+            last_step()?;
             Ok(mask.thread_set_mask()?)
         };
         // SAFETY: between fork and exec, the closure makes system calls and allocates nothing.

@@ -1,0 +1,274 @@
+//! `collector stat`: `perf stat`'s flags and output.
+
+mod args;
+mod comments;
+mod lines;
+mod print;
+mod sink;
+mod totals;
+
+use std::{ffi::CStr, io, time::Duration};
+
+use anyhow::Result;
+pub use args::Args;
+use clap::ArgMatches;
+use lines::Lines;
+use print::{Form, Printer};
+use sink::StatSink;
+
+use super::{
+    Usage,
+    destination::Destination,
+    diagnostics::{Warner, say},
+    meter::Meter,
+    run::{Ending, Pen, Run, Schedule},
+    supervision::{Access, Recipe, Signals, Workload, copy_descriptor},
+};
+use crate::{
+    Collector, Warning,
+    cgroups::{Hierarchy, Selection},
+    counter::direct::{DirectCounter, Setup, Target},
+    events::{Catalog, EventSet},
+    text::escape_os,
+};
+
+pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
+    let log = args
+        .log_fd
+        .filter(|&fd| fd > 0)
+        .map(|fd| copy_descriptor("--log-fd", fd, Access::Write))
+        .transpose()?;
+    let mut supervision = args.supervision.adopt()?;
+    supervision.control.iter_mut().for_each(|control| control.is_perfs = true);
+    check(args)?;
+    let catalog = Catalog::of_this_machine();
+    let Lines { events, lines, cgroups } = Lines::new(args, matches, &catalog)?;
+    let named_file = args.output.as_deref().filter(|&path| path != "-");
+    let out = match (named_file, log) {
+        (Some(path), _) => Destination::file(path, args.append)?,
+        (None, Some(log)) => Destination::stream(log, "the descriptor of --log-fd")?,
+        (None, None) => Destination::stream(io::stderr(), "standard error")?,
+    };
+    let interval = args.interval_print.filter(|&ms| ms > 0).map(Duration::from_millis);
+    let is_repeated = args.repeat > 1 && interval.is_none();
+    let printer =
+        Printer { form: form(args), lines, title: title(args), by_cpu: args.no_aggr, is_repeated };
+    let mut pen = Pen {
+        sink: StatSink::new(out, printer, interval.is_some(), !args.no_scale),
+        warner: Warner::default(),
+    };
+
+    let session = Session {
+        args,
+        catalog,
+        events,
+        cgroups,
+        recipe: Recipe::new(args.workload.clone()),
+        signals: Signals::take_over()?,
+    };
+    let counted = interval
+        .zip(args.interval_count.filter(|&count| count > 0))
+        .map(|(interval, count)| interval.saturating_mul(count));
+    let duration = counted
+        .or(args.timeout.filter(|&ms| ms > 0).map(Duration::from_millis))
+        .filter(|duration| duration.as_secs() < u32::MAX.into());
+    for number in 1.. {
+        let usage_before = usage_of_children();
+        let (mut meter, held) = session.start_counting(supervision.is_orphaned())?;
+        // `<not supported>` says so itself, and a line on standard error would spoil the CSV there.
+        pen.warner.warn(meter.take_warnings().into_iter().filter(|warning| {
+            !matches!(warning, Warning::NotSupported { .. } | Warning::UserModeOnly)
+        }));
+        if number == 1 {
+            pen.sink.begin(named_file.is_some())?;
+        }
+        let start = tokio::time::Instant::now() + Duration::from_millis(args.delay.max(0) as u64);
+        supervision.signal_ready();
+        let recipe =
+            session.recipe.as_ref().filter(|_| held.is_none() && !supervision.is_orphaned());
+        let workload =
+            recipe.map(|recipe| recipe.start(session.signals.inherited)).transpose()?.or(held);
+
+        let schedule = Schedule { start, is_delayed: args.delay > 0, interval, duration };
+        let (ending, returned) =
+            Run { meter, schedule, workload, signals: &session.signals, supervision: &supervision }
+                .until_stopped(pen)?;
+        let Some(returned) = returned else { return Ok(0) };
+        pen = returned;
+
+        let is_last = ending == Ending::Told
+            || number == args.repeat
+            || (ending == Ending::Finished && args.has_task());
+        if is_last || args.repeat == 0 {
+            let usage = session
+                .counts_the_workload()
+                .then(|| [0, 1].map(|mode| usage_of_children()[mode] - usage_before[mode]));
+            match pen.sink.summarize(usage) {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(0),
+                printed => printed?,
+            }
+        }
+        if is_last {
+            return Ok(ending.exit_code());
+        }
+    }
+    Ok(0)
+}
+
+fn check(args: &Args) -> Result<(), Usage> {
+    let first = args
+        .workload
+        .first()
+        .and_then(|word| word.to_str())
+        .filter(|_| !std::env::args_os().any(|word| word == "--"));
+    if let Some(name) = first.filter(|word| {
+        word.len() >= 3 && ["record", "report"].iter().any(|name| name.starts_with(word))
+    }) {
+        return Err(Usage(format!(
+            "perf stat {name} is not supported; to run a program of that name, put -- before it"
+        )));
+    }
+    if !args.is_system_wide()
+        && (args.no_aggr || !args.cgroup.is_empty() || args.for_each_cgroup.is_some())
+    {
+        return Err(Usage(
+            "cgroups and -A are for counting whole CPUs; add -a, and drop -p and -t".into(),
+        ));
+    }
+    if args.delay < 0 && !args.supervision.has_control() {
+        return Err(Usage(
+            "with -D -1 nothing is counted until --control says so; add --control".into(),
+        ));
+    }
+    if args.has_task() && args.cpus.is_some() {
+        say("warning: as in perf, -p and -t override -C");
+    }
+    Ok(())
+}
+
+/// What every run of one call shares.
+struct Session<'a> {
+    args: &'a Args,
+    catalog: Catalog,
+    events: EventSet,
+    cgroups: Option<(Hierarchy, Selection)>,
+    recipe: Option<Recipe>,
+    signals: Signals,
+}
+
+impl Session<'_> {
+    fn counts_the_workload(&self) -> bool {
+        !self.args.has_task() && !self.args.is_system_wide()
+    }
+
+    /// If the workload itself is what is counted, it has been started too.
+    fn start_counting(&self, is_orphaned: bool) -> Result<(Meter, Option<Workload>)> {
+        let (args, mut events) = (self.args, self.events.clone());
+        let cpus = args.cpus.clone().filter(|_| args.is_system_wide());
+        if let Some((hierarchy, selection)) = self.cgroups.clone() {
+            // It costs nothing, and with it a list of unsupported events is no error, as in perf.
+            if events.events().iter().all(|event| event.computed().is_none()) {
+                let _ = events.add_events(&self.catalog, "cpu-clock/name='(clock)'/");
+            }
+            let room = crate::DEFAULT_MAX_CGROUPS.max(2 * selection.named.len() as u32);
+            let builder = Collector::builder()
+                .per_cpu(args.no_aggr)
+                .disabled(args.delay != 0)
+                .max_cgroups(room);
+            let builder = cpus.into_iter().fold(builder, crate::Builder::cpus);
+            return Ok((
+                Meter::Cgroups(builder.start_with(
+                    &self.catalog,
+                    Some(events),
+                    hierarchy,
+                    selection,
+                )?),
+                None,
+            ));
+        }
+        let setup = Setup {
+            target: Target::Cpus,
+            cpus,
+            per_cpu: args.no_aggr,
+            inherit: !args.no_inherit,
+            enabled: args.delay == 0,
+        };
+        let start =
+            |target| DirectCounter::start(events, &Setup { target, ..setup }).map(Meter::Direct);
+        let target = match &self.recipe {
+            _ if !args.pid.is_empty() => {
+                Target::Processes { pids: args.pid.clone(), whole_tree: false }
+            }
+            _ if !args.tid.is_empty() => Target::Threads(args.tid.clone()),
+            _ if args.is_system_wide() => Target::Cpus,
+            Some(recipe) if !is_orphaned => {
+                let (workload, meter) =
+                    recipe.start_after(self.signals.inherited, |pid| start(Target::Child(pid)))?;
+                return Ok((meter, Some(workload)));
+            }
+            // No workload is started for a supervisor that has gone; these counters never run.
+            _ => Target::Child(rustix::process::getpid()),
+        };
+        Ok((start(target)?, None))
+    }
+}
+
+fn form(args: &Args) -> Form {
+    match args.field_separator.as_deref() {
+        Some(r"\t") => Form::Csv("\t".into()),
+        Some(separator) => Form::Csv(separator.into()),
+        None if args.json_output => Form::Json,
+        None => Form::Human {
+            thousands: if args.no_big_num { String::new() } else { thousands_separator() },
+        },
+    }
+}
+
+fn title(args: &Args) -> String {
+    let list = |pids: &[rustix::process::Pid]| {
+        pids.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+    };
+    match &args.cpus {
+        _ if !args.pid.is_empty() => format!("process id '{}'", list(&args.pid)),
+        _ if !args.tid.is_empty() => format!("thread id '{}'", list(&args.tid)),
+        Some(cpus) if !args.all_cpus => format!("'CPU(s) {cpus}'"),
+        _ if args.is_system_wide() => "'system wide'".into(),
+        _ => format!(
+            "'{}'",
+            args.workload
+                .iter()
+                .map(|word| escape_os(word).replace("%25", "%"))
+                .collect::<Vec<_>>()
+                .join(" ")
+        ),
+    }
+}
+
+/// That of the user's locale; none in the C locale.
+fn thousands_separator() -> String {
+    // SAFETY: the text belongs to the locale, and is copied before that is freed.
+    unsafe {
+        let locale = libc::newlocale(libc::LC_NUMERIC_MASK, c"".as_ptr(), std::ptr::null_mut());
+        if locale.is_null() {
+            return String::new();
+        }
+        let separator = CStr::from_ptr(libc::nl_langinfo_l(libc::THOUSEP, locale))
+            .to_string_lossy()
+            .into_owned();
+        libc::freelocale(locale);
+        // Decimals here always follow a point, so a point cannot group digits too.
+        if separator == "." { String::new() } else { separator }
+    }
+}
+
+/// The time in user mode and in the kernel of all children that have been waited for.
+fn usage_of_children() -> [Duration; 2] {
+    // SAFETY: zero is valid for a struct of integers, which the call fills.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime]
+        .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
+}

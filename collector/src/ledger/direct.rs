@@ -1,0 +1,72 @@
+//! Reports from counters that are read directly, for processes and for whole CPUs.
+
+use std::sync::Arc;
+
+use super::{Interval, Report, report::Line, scale::Tally};
+use crate::{events::EventSet, host::cpus::Cpu};
+
+/// Whom a row is for.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub pid: Option<u32>,
+    pub cpu: Option<Cpu>,
+    /// The other rows whose own counts are a part of this one's.
+    pub includes: Vec<usize>,
+}
+
+/// One interval's sums, by subject and event.
+pub struct Tallies {
+    cells: Vec<Tally>,
+    width: usize,
+}
+
+impl Tallies {
+    pub fn new(subjects: usize, events: usize) -> Self {
+        Self { cells: vec![Tally::default(); subjects * events], width: events }
+    }
+
+    /// Adds one counter's reading, which is scaled by itself.
+    pub fn add(
+        &mut self,
+        subject: usize,
+        event: usize,
+        [count, enabled, running]: [u64; 3],
+        owed: &mut u64,
+    ) {
+        self.cells[subject * self.width + event].add_leaf(count, enabled, running, owed);
+    }
+
+    pub fn report(
+        self,
+        subjects: &[Subject],
+        unsupported: &[bool],
+        events: Arc<EventSet>,
+        interval: Interval,
+    ) -> Report {
+        let mut counts: Vec<_> =
+            unsupported.iter().map(|&unsupported| Tally::default().finish(!unsupported)).collect();
+        let mut lines = Vec::new();
+        for (index, subject) in subjects.iter().enumerate() {
+            let first = counts.len();
+            counts.extend((0..self.width).map(|event| {
+                let mut tally = if unsupported[event] {
+                    Tally::default()
+                } else {
+                    self.cells[index * self.width + event]
+                };
+                subject
+                    .includes
+                    .iter()
+                    .for_each(|other| tally.add_child(&self.cells[other * self.width + event]));
+                tally.finish(!unsupported[event])
+            }));
+            lines.push(Line {
+                cgroup: Arc::default(),
+                pid: subject.pid,
+                cpu: subject.cpu,
+                counts: first..counts.len(),
+            });
+        }
+        Report { interval, events, lines, counts }
+    }
+}

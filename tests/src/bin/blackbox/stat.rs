@@ -1,0 +1,359 @@
+//! `collector stat`, and the link named `perf`, against perf itself.
+
+use std::{fs, path::Path, process::Command};
+
+use collector_tests::{
+    cgroup::{Sandbox, mount},
+    inspect, online_cpus, program,
+    run::{Call, Ended, collector, confined},
+    worker::{CALLS, Worker, enter},
+};
+
+use crate::{assert_touches, show};
+
+tests! {
+    each_command_line_gives_what_perf_gives needs Perf TwoCpus,
+    mesos_checks_the_version_and_the_events_through_the_link,
+    mesos_samples_a_thousand_cgroups_with_one_counter_for_each_event_and_cpu,
+    the_deliberate_differences_from_perf_hold,
+    other_flags_and_subcommands_are_refused_by_name,
+    ones_own_workload_needs_no_root,
+    the_perf_event_hierarchy_is_preferred needs PerfEventV1 V2,
+    instructions_of_a_workload_are_counted_and_scaled needs ExactPmu,
+}
+
+/// `~` is a workload that makes 100 calls, then 20 in a thread and 3 in a child; `@` one that makes
+/// them in the cgroup `%/a`, and 7 in `%/b`. `#` is the event that counts calls, `&` a process that
+/// is always running, and `=` an output file.
+const COMMAND_LINES: [&str; 58] = [
+    "~",
+    "-- ~",
+    "-x, ~",
+    "-j ~",
+    "-e # ~",
+    "--event # --event cs -x; -- ~",
+    r"-e #,task-clock -x \t ~",
+    "-e {#,cs} --json-output ~",
+    "-e #,#,faults/name=mine/ -x, ~",
+    "-e syscalls:sys_e*_getppid -x, ~",
+    "-e # --no-inherit -x, ~",
+    "-e # -i ~",
+    "-e #,task-clock -r 3 ~",
+    "-e # --repeat 2 -x, ~",
+    "-e # -r2 -j ~",
+    "-d -x, ~",
+    "-dd ~",
+    "-d -d --detailed -j ~",
+    "-e # --no-scale --no-big-num ~",
+    "-e cs,faults --all-user -x, ~",
+    "-e faults,task-clock --all-kernel ~",
+    "-e faults:u,faults:k,cpu-clock ~",
+    "-e cycles -x, ~",
+    "-e # -o = ~",
+    "-e # --output = --append -x, ~",
+    "-e # --log-fd 1 -x, ~",
+    "-e cs false",
+    "-e cs -x, -- sh -c exit\u{a0}7",
+    "-a ~",
+    "--all-cpus -x, ~",
+    "-a -j -e cpu-clock,cs ~",
+    "-a -A -e cpu-clock,cs ~",
+    "-a --no-aggr -x, ~",
+    "-aA -j -e cs ~",
+    "-C 0 -e cpu-clock ~",
+    "--cpu 0-1 -A -x, -e cs ~",
+    "-e cpu-clock --timeout 100",
+    "-e cpu-clock,cs -I 100 --interval-count 2",
+    "-a -A -e cs --interval-print 100 --interval-count 2",
+    "-a -A -x, -e cpu-clock -I100 --interval-count 1",
+    "-a -j -e cs -I 100 --interval-count 2",
+    "-e # -I 10000 -x, ~",
+    "-a -e cs -x, --timeout 50 -- sleep 10",
+    "-a -D 50 -e cs -x, -- sleep 0.2",
+    "-p & -e task-clock,cs -- sleep 0.1",
+    "--pid & -a -x, --log-fd 1 --event cycles,task-clock -- sleep 0.1",
+    "-t & -e task-clock --timeout 100",
+    "--tid & -j -e task-clock -I 100 --interval-count 1",
+    "-a -e # -G %/a @",
+    "-a -e #,cpu-clock,cs -G %/a -x, @",
+    "-a -e #,#,cs -G %/a,%/b -x, @",
+    "-a -e cs,#,# -G ,%,/%/b/ -j @",
+    "--all-cpus --field-separator , --log-fd 1 --event # --cgroup %/a --event # --cgroup %/b -- @",
+    "-a -e #,cpu-clock --for-each-cgroup %/b,%/a @",
+    "-a -e # --for-each-cgroup ^%/.$ -x, @",
+    "-a -e # --for-each-cgroup %/[a],^%$ -j @",
+    "-C 0 -A -e # --for-each-cgroup %/a -x, @",
+    "-a -r 2 -e # --for-each-cgroup %/a,%/b -x, @",
+];
+
+/// A line with each number made a `9` for its whole part and one for each decimal, and without what
+/// depends on the numbers: padding, the prefix of a rate, and the spread.
+fn shape(line: &str) -> String {
+    let line = line.split("( +-").next().unwrap().replace(['K', 'M', 'G'], "");
+    if line.starts_with("# started on") {
+        return format!("{} words", line.split_whitespace().count());
+    }
+    let keeps_decimals = !line.contains(" +- ");
+    let (mut shape, mut in_decimals) = (String::new(), false);
+    for character in
+        line.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ").chars()
+    {
+        in_decimals = (character == '.' && shape.ends_with('9'))
+            || (in_decimals && character.is_ascii_digit());
+        match character.is_ascii_digit() {
+            true if shape.ends_with('9') && !(in_decimals && keeps_decimals) => {}
+            true => shape.push('9'),
+            false => shape.push(character),
+        }
+    }
+    shape
+}
+
+/// The counts of calls, which are known, and the columns in which the comments start.
+fn exact_parts(text: &str) -> (Vec<u64>, Vec<Option<usize>>) {
+    let count = |line: &str| {
+        let before = &line[..line.find("syscalls:sys_e")?];
+        let number = before
+            .rsplit(|c: char| !c.is_ascii_digit() && c != '.')
+            .find(|word| !word.is_empty())?;
+        Some(number.parse::<f64>().unwrap() as u64)
+    };
+    (text.lines().filter_map(count).collect(), text.lines().map(|line| line.find(" # ")).collect())
+}
+
+fn each_command_line_gives_what_perf_gives() {
+    let (sandbox, folder) = (Sandbox::for_perf(), tempfile::tempdir().unwrap());
+    let ([a, b], file) = (["a", "b"].map(|name| sandbox.make(name)), folder.path().join("out"));
+    let mut spinner = Worker::start();
+    spinner.tell("repeat 1000000000 burn 1; nap 1 1000");
+    let link = link_named_perf(folder.path());
+    let steps = ["call 100", "thread call 20", "fork call 3"].map(String::from);
+    let in_cgroups =
+        [&["pin 0".into(), enter(&a)], &steps[..], &[enter(&b), "call 7".into()]].concat();
+    let workload = program("workload").display().to_string();
+
+    show(format_args!("{} command lines", COMMAND_LINES.len()));
+    let mut differences = Vec::new();
+    for line in COMMAND_LINES {
+        let expand = |word: &str| match word {
+            "~" => [&[workload.clone()], &steps[..]].concat(),
+            "@" => [&[workload.clone()], &in_cgroups[..]].concat(),
+            "&" => vec![spinner.pid().to_string()],
+            "=" => vec![file.display().to_string()],
+            _ => vec![
+                word.replace('#', CALLS).replace('%', &sandbox.path[1..]).replace('\u{a0}', " "),
+            ],
+        };
+        let run = |perf: &Path| {
+            fs::write(&file, "earlier\n").unwrap();
+            // Confined, because perf mounts tracefs where it finds none.
+            let call = Call(Command::new(program("confine")))
+                .words("-- /usr/bin/env LC_ALL=C")
+                .arg(perf)
+                .arg("stat");
+            let Ended { code, stdout, stderr } =
+                call.args(line.split(' ').flat_map(expand)).output();
+            // Remarks that are no part of the output: ours, and perf's on overriding, killing and enabling.
+            let is_remark = |line: &&str| {
+                ["collector: ", "PID/TID switch", "sleep: Terminated", "Events "]
+                    .iter()
+                    .any(|start| line.starts_with(start))
+            };
+            let stderr: Vec<_> = stderr.lines().filter(|line| !is_remark(line)).collect();
+            let streams = [stdout, stderr.join("\n"), fs::read_to_string(&file).unwrap()];
+            (
+                (
+                    code,
+                    streams.each_ref().map(|text| {
+                        (text.lines().map(shape).collect::<Vec<_>>(), exact_parts(text))
+                    }),
+                ),
+                streams.concat(),
+            )
+        };
+        let (ours, theirs) = (run(&link), run(Path::new("perf")));
+        if ours.0 != theirs.0 {
+            differences.push(format!(
+                "{line}\nours, {:?}:\n{}\nperf's, {:?}:\n{}",
+                ours.0.0, ours.1, theirs.0.0, theirs.1
+            ));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+}
+
+fn link_named_perf(folder: &Path) -> std::path::PathBuf {
+    std::os::unix::fs::symlink(program("collector"), folder.join("perf")).unwrap();
+    folder.join("perf")
+}
+
+fn mesos_checks_the_version_and_the_events_through_the_link() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = link_named_perf(folder.path());
+    let perf = |words: &str| Call(Command::new(&link)).words(words).output();
+    assert_eq!(perf("--version").success().stdout, "perf version 6.1.0\n");
+    perf("stat --log-fd 2 --event cycles --event task-clock true").success().says("task-clock");
+    perf("stat --log-fd 2 --event cylces true").fails(2, "did you mean cycles?");
+    assert!(perf("list").success().stdout.contains("page-faults"));
+    perf("record -a").fails(2, "perf record is not supported");
+}
+
+/// The fields of each line of `-x,`.
+pub fn fields(text: &str) -> Vec<Vec<&str>> {
+    text.lines()
+        .filter(|line| !line.starts_with("Events "))
+        .map(|line| line.split(',').collect())
+        .collect()
+}
+
+fn mesos_samples_a_thousand_cgroups_with_one_counter_for_each_event_and_cpu() {
+    const EVENTS: [&str; 10] = [
+        CALLS,
+        "page-faults",
+        "minor-faults",
+        "major-faults",
+        "cpu-migrations",
+        "alignment-faults",
+        "emulation-faults",
+        "cpu-clock",
+        "task-clock",
+        "context-switches",
+    ];
+    let sandbox = Sandbox::for_perf();
+    let cgroups = sandbox.make_many(1000);
+    let pairs = cgroups.iter().flat_map(|cgroup| {
+        EVENTS.into_iter().flat_map(|event| ["--event", event, "--cgroup", &cgroup.path[1..]])
+    });
+    let run = collector("stat --all-cpus --field-separator , --log-fd 1")
+        .args(pairs)
+        .start_as_it_is(None);
+
+    // Each open counter is in this map, which has a place for every possible CPU.
+    let counters = inspect::maps(run.pid())
+        .into_iter()
+        .find(|map| map.name() == b"COUNTERS")
+        .unwrap()
+        .max_entries();
+    assert_eq!(counters as usize, 8 * aya::util::nr_cpus().unwrap(), "seven events and the canary");
+    assert!(inspect::descriptors(run.pid()) < 40 + online_cpus().len());
+    [3, 999]
+        .into_iter()
+        .for_each(|index| _ = Worker::inside(&cgroups[index]).ask(format!("call {index}")));
+    [3, 4].into_iter().for_each(|index| cgroups[index].remove());
+
+    let ended = run.interrupt();
+    let lines = fields(&ended.stdout);
+    assert_eq!((lines.len(), ended.stderr.as_str()), (10_000, ""));
+    for (index, line) in lines.iter().enumerate() {
+        let (cgroup, event) = (index / 10, index % 10);
+        assert_eq!((line.len(), line[2], line[3]), (8, EVENTS[event], &cgroups[cgroup].path[1..]));
+        let has_run = [3, 999].contains(&cgroup);
+        if event == 0 || !has_run {
+            assert_eq!(line[0].parse::<f64>().unwrap(), if has_run { cgroup as f64 } else { 0.0 });
+        }
+    }
+}
+
+fn the_deliberate_differences_from_perf_hold() {
+    let sandbox = Sandbox::for_perf();
+    sandbox.make("say \"hi\",\\ \x1b");
+    let pattern = format!("--for-each-cgroup ^{}/", &sandbox.path[1..]);
+    let json = collector(format!("stat -a -j -e cs {pattern} true")).output().success().stderr;
+    let object: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(object["cgroup"], format!("{}/say \"hi\",\\ %1B", &sandbox.path[1..]));
+    assert_eq!(object["counter-value"], "0.000000");
+    let csv = collector(format!("stat -a -x, -e cs {pattern} true")).output().success().stderr;
+    assert_eq!(
+        fields(&csv)[0][..4],
+        ["0", "", "cs", &format!("{}/say %22hi%22%2C\\ %1B", &sandbox.path[1..])]
+    );
+
+    // The root is without idle time, and a line without a cgroup is with it.
+    let csv = collector("stat -a -x, -e cpu-clock,cpu-clock -G /, --timeout 500")
+        .output()
+        .success()
+        .stderr;
+    let [root, all] = [0, 1].map(|line| fields(&csv)[line][0].parse::<f64>().unwrap());
+    assert!(root < all && all > 490.0 * online_cpus().len() as f64, "{csv}");
+
+    collector("stat -e cs -- sh -c")
+        .arg("kill -SEGV $$")
+        .output()
+        .fails(139, "Performance counter stats");
+    collector("stat no-such-program").output().fails(127, "cannot run no-such-program");
+}
+
+fn other_flags_and_subcommands_are_refused_by_name() {
+    for (words, message) in [
+        ("--per-core -a true", "does not support --per-core"),
+        ("-v true", "does not support -v"),
+        ("-M ipc true", "does not support -M"),
+        ("record true", "perf stat record is not supported"),
+        ("-e cs -G / true", "add -a"),
+        ("-a -G / true", "no event before it"),
+        ("-a -e cs -G no/such true", "no cgroup no/such"),
+        ("-a --for-each-cgroup ^nothing true", "not globs"),
+        ("-a --for-each-cgroup [a true", "not a basic regular expression"),
+        ("-p 4194303", "no process 4194303"),
+        ("-D -1 true", "add --control"),
+        ("--control fifo:/dev/null true", "mkfifo"),
+        ("--log-fd 77 true", "77 is not open"),
+    ] {
+        collector(format!("stat {words}")).output().fails(2, message);
+    }
+}
+
+fn ones_own_workload_needs_no_root() {
+    let level: i32 =
+        fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim().parse().unwrap();
+    let workload = fs::File::open(program("workload")).unwrap();
+    let faults = |pages: u64| {
+        let mut call = confined("--nobody", "stat -x, -e page-faults --");
+        let path = format!("/proc/self/fd/{}", call.inherit(&workload));
+        call.arg(path).arg(format!("fork touch {pages}")).output()
+    };
+    if level > 2 && faults(1).code != Some(0) {
+        return drop(faults(1).fails(1, "perf_event_paranoid"));
+    }
+    let [few, many] = [1, 5001].map(|pages| faults(pages).success().stderr);
+    assert_eq!(fields(&many)[0][2], if level > 1 { "page-faults:u" } else { "page-faults" });
+    let [few, many] = [few, many].map(|csv| fields(&csv)[0][0].parse::<u64>().unwrap());
+    assert_touches(many - few + 15, 5000);
+    if level > 0 {
+        confined("--nobody", "stat -a true").output().fails(1, "perf_event_paranoid");
+    }
+    confined("--nobody", "stat -p 1 true").output().fails(1, "this user's own");
+}
+
+fn the_perf_event_hierarchy_is_preferred() {
+    let sandbox = Sandbox::under(&mount(Some("perf_event")).unwrap());
+    let call =
+        collector(format!("stat -a -x, -e {CALLS} -G {}", sandbox.path)).arg(program("workload"));
+    assert_eq!(
+        fields(&call.args([enter(&sandbox), "call 8".into()]).output().success().stderr)[0][0],
+        "8"
+    );
+}
+
+fn instructions_of_a_workload_are_counted_and_scaled() {
+    let count = |options: &str| {
+        collector(format!("stat -x, {options}"))
+            .arg(program("workload"))
+            .arg("fork loop 400000000")
+            .output()
+            .success()
+            .stderr
+    };
+    let csv = count("-e {cycles,instructions}:u");
+    crate::assert_near("the loop", fields(&csv)[1][0].parse().unwrap(), 400_000_000, 0.1);
+    assert_eq!(fields(&csv)[1][4..], ["100.00", "1.00", "insn per cycle"]);
+
+    let twelve =
+        (0..12).map(|number| format!("-e instructions/name=i{number}/u ")).collect::<String>();
+    for (options, expected, percent) in [("", 400_000_000, 2.0), ("--no-scale", 200_000_000, 15.0)]
+    {
+        fields(&count(&format!("{twelve} {options}"))).iter().for_each(|line| {
+            crate::assert_near(line[2], line[0].parse().unwrap(), expected, percent)
+        });
+    }
+}
