@@ -7,7 +7,7 @@ mod suites;
 mod toolchain;
 mod vm;
 
-use std::ffi::OsString;
+use std::{ffi::OsString, process::ExitCode};
 
 use clap::Parser;
 
@@ -49,8 +49,8 @@ enum Task {
     BuildEbpf(ebpf::Args),
 }
 
-fn main() -> anyhow::Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
         Task::Run { arguments } => suites::run_in_release("collector", &arguments),
         Task::Test { filter } => suites::test(filter.as_deref()),
         Task::Vm(args) => vm::run(&args),
@@ -58,5 +58,8 @@ fn main() -> anyhow::Result<()> {
         Task::Bench { arguments } => suites::run_in_release("bench", &arguments),
         Task::Fuzz { seconds } => fuzz::run(seconds),
         Task::BuildEbpf(args) => ebpf::run(&args),
-    }
+    };
+    outcome
+        .inspect_err(|error| eprintln!("xtask: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Interval, Report, report::Line, scale::Tally};
+use super::{
+    Interval, Report,
+    report::Line,
+    scale::{Sliver, Tally},
+};
 use crate::{events::EventSet, host::cpus::Cpu};
 
 /// Whom a row is for.
@@ -26,14 +30,8 @@ impl Tallies {
     }
 
     /// Adds one counter's reading, which is scaled by itself.
-    pub fn add(
-        &mut self,
-        subject: usize,
-        event: usize,
-        [count, enabled, running]: [u64; 3],
-        owed: &mut u64,
-    ) {
-        self.cells[subject * self.width + event].add_leaf(count, enabled, running, owed);
+    pub fn add(&mut self, subject: usize, event: usize, reading: [u64; 3], owed: &mut u64) {
+        self.cells[subject * self.width + event].add_leaf(reading, Sliver::among(self.width), owed);
     }
 
     pub fn report(

@@ -26,6 +26,8 @@ use names::{Name, Names};
 use register::{Bearer, Register};
 pub use report::{Count, Interval, Report, Row, Status};
 use rollup::Rollup;
+use rustc_hash::FxHashSet;
+use scale::Sliver;
 
 use crate::{
     cgroups::{CgroupId, CgroupPath, Selection},
@@ -56,6 +58,7 @@ pub struct Ledger {
     events: Arc<EventSet>,
     columns: Vec<Column>,
     words: usize,
+    sliver: Sliver,
     by_cpu: Option<CpuSet>,
     max_cgroups: u32,
     /// Since the last report: a sample's words, then for each part of each event the time owed.
@@ -72,11 +75,16 @@ impl Ledger {
         words: usize,
     ) -> Self {
         let Outline { selection, top: (top, top_id), by_cpu, max_cgroups } = outline;
+        let groups: FxHashSet<_> = parts(&columns)
+            .filter(|(_, part)| part.running != part.enabled)
+            .map(|(_, part)| part.running)
+            .collect();
         Self {
             register: Register::new(Names::new(selection, &top), top_id),
             warnings: Vec::new(),
             accounts: Accounts::new(words + columns.iter().map(Vec::len).sum::<usize>()),
             rollup: Rollup::new(columns.len()),
+            sliver: Sliver::among(groups.len()),
             events,
             columns,
             words,
@@ -232,9 +240,8 @@ impl Ledger {
             let tallies = self.rollup.row(names, (row, cpu));
             for ((event, part), owed) in parts(&self.columns).zip(owed) {
                 tallies[event].add_leaf(
-                    words[part.count],
-                    words[part.enabled],
-                    words[part.running],
+                    [part.count, part.enabled, part.running].map(|word| words[word]),
+                    self.sliver,
                     owed,
                 );
             }

@@ -2,9 +2,17 @@
 
 use super::report::{Count, Status};
 
-/// A counter that ran for only this fraction of a cgroup's time gives no rate. When rotation and
-/// scheduling are in step, it has seen little but the context switches themselves.
-const SLIVER: u64 = 200;
+/// The fraction of a cgroup's time, as its denominator, at or below which a counter gives no rate.
+/// When rotation and scheduling are in step, it has seen little but the context switches.
+#[derive(Clone, Copy, Debug)]
+pub struct Sliver(u64);
+
+impl Sliver {
+    /// A twentieth, or an eighth of a group's least fair share if that is less.
+    pub fn among(groups: usize) -> Self {
+        Self((8 * groups as u64).max(20))
+    }
+}
 
 /// One event's sums in one row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,10 +42,15 @@ pub fn scale(count: u64, time: u64, running: u64) -> u64 {
 impl Tally {
     /// Adds one cgroup's reading on one PMU. `owed` is the time that it has run with next to no
     /// counting: that grows until there is a rate to estimate it by, and then is paid.
-    pub fn add_leaf(&mut self, count: u64, enabled: u64, running: u64, owed: &mut u64) {
+    pub fn add_leaf(
+        &mut self,
+        [count, enabled, running]: [u64; 3],
+        sliver: Sliver,
+        owed: &mut u64,
+    ) {
         let running = running.min(enabled);
         let mut leaf = Self { value: count, count, enabled, running, ..Self::default() };
-        if running <= enabled / SLIVER {
+        if running <= enabled / sliver.0 {
             (leaf.value, *owed) =
                 (if enabled == 0 { count } else { 0 }, owed.saturating_add(enabled));
         } else {
@@ -90,9 +103,9 @@ mod tests {
     #[test]
     fn time_with_no_counter_or_a_sliver_of_one_is_paid_at_the_next_rate() {
         let (mut first, mut second, mut owed) = (Tally::default(), Tally::default(), 0);
-        first.add_leaf(0, 100, 0, &mut owed);
-        first.add_leaf(0, 1000, 2, &mut owed);
-        second.add_leaf(30, 10, 10, &mut owed);
+        first.add_leaf([0, 100, 0], Sliver::among(2), &mut owed);
+        first.add_leaf([0, 1000, 50], Sliver::among(2), &mut owed);
+        second.add_leaf([30, 10, 10], Sliver::among(2), &mut owed);
         let (first, second) = (first.finish(true), second.finish(true));
         assert_eq!((first.value, first.status), (None, Status::NotCounted));
         assert_eq!(

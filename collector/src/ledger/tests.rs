@@ -34,7 +34,7 @@ fn idle_is_beside_the_root_and_unattributed_is_within_it() {
 fn leaves_are_scaled_before_they_are_summed() {
     let mut books = Fixture::new(Selection::default());
     let (dense, sparse) = (books.make(TOP, "dense"), books.make(TOP, "sparse"));
-    books.run_on(0, Owner(dense.0), [100, 1000, 1]);
+    books.run_on(0, Owner(dense.0), [100, 10_000, 10]);
     books.run_on(0, Owner(sparse.0), [100, 0, 100]);
     assert_eq!(cycles(&books.report(false), "/"), (Some(100_000), Status::Scaled));
 }

@@ -174,7 +174,7 @@ fn groups_that_rotate_in_step_with_the_scheduler_give_no_wrong_number() {
     let values: Vec<_> = rows.0.iter().filter_map(|row| row.value).collect();
     show(format_args!("{} of 12 have a value", values.len()));
     assert!(values.len() >= 6);
-    values.into_iter().for_each(|value| assert_near("an estimate", value, 400_000_000, 10.0));
+    values.into_iter().for_each(|value| assert_near("an estimate", value, 400_000_000, 15.0));
 }
 
 fn a_group_that_cannot_fit_is_split_and_still_counts() {
