@@ -156,7 +156,7 @@ pub fn opens(event: &Event, cpus: &CpuSet, is_privileged: bool) -> Result<bool> 
     opens_for_this_thread(event)
 }
 
-pub fn opens_for_this_thread(event: &Event) -> Result<bool> {
+fn opens_for_this_thread(event: &Event) -> Result<bool> {
     for encoding in &event.encodings {
         let mut attr = Attr::of(encoding, event.modifiers);
         (attr.modifiers.exclude_kernel, attr.modifiers.exclude_hv) = (true, true);

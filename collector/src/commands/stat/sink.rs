@@ -38,7 +38,7 @@ impl StatSink {
     pub fn begin(&mut self, is_named_file: bool) -> anyhow::Result<()> {
         self.out.commit()?;
         if is_named_file {
-            let now = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::system());
+            let now = jiff::ZonedDateTime::now();
             self.out.write_all(
                 format!("# started on {}\n\n", now.strftime("%a %b %e %H:%M:%S %Y")).as_bytes(),
             )?;

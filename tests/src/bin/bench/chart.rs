@@ -26,12 +26,11 @@ pub fn measure_and_draw(bench: &Bench, sheet: &mut Sheet) -> Result<String, Erro
         let [cpu, ..] = bench.turns(TOOLS, |(tool, _)| crowd.measure(bench, tool, count));
         let chosen: Vec<_> = crowd.cgroups.iter().collect();
         let mut pair = pair_in(bench, [chosen[0], chosen[1]]);
-        let [[bare, hops @ ..]] = bench.turns([Nothing, Ours, PerfBpf, Classic], |tool| {
-            bench.start(tool, &chosen).map(|_counting| [hop(&mut pair)])
-        });
+        let [_, added] =
+            bench.turns(TOOLS, |(tool, _)| bench.added(tool, &chosen, |_| hop(&mut pair)));
         for (index, (tool, _)) in TOOLS.iter().enumerate() {
             for (what, series, unit, curves) in [
-                ("added to a switch", &hops[index].minus(&bare), "ns", &mut switches),
+                ("added to a switch", &added[index], "ns", &mut switches),
                 ("CPU per report", &cpu[index], "ms", &mut reports),
             ] {
                 sheet.figure(format!("{what}, {count} cgroups: {}", tool.name()), series, unit);

@@ -136,6 +136,26 @@ impl Bench {
         })
     }
 
+    /// One turn: `time` without the tool, and what the tool adds to it. On a shared machine the
+    /// speed changes by the second, so the turn is taken again if the times without the tool, just
+    /// before and just after, disagree.
+    pub fn added(
+        &self,
+        tool: Tool,
+        cgroups: &[&Cgroup],
+        mut time: impl FnMut(bool) -> f64,
+    ) -> Option<[f64; 2]> {
+        const ATTEMPTS: usize = 6;
+        let mut turns = Vec::new();
+        while turns.len() < ATTEMPTS && turns.last().is_none_or(|&(change, _)| change > 0.015) {
+            let before = time(false);
+            let with_tool = self.start(tool, cgroups).map(|_counting| time(true))?;
+            let bare = before.midpoint(time(false));
+            turns.push((2.0 * (before / bare - 1.0).abs(), [bare, with_tool - bare]));
+        }
+        turns.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, turn)| turn)
+    }
+
     fn open_counters(&self) -> Vec<Counter> {
         let mut set = EventSet::default();
         set.add_events(&Catalog::of_this_machine(), &self.events).unwrap();

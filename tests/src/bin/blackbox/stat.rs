@@ -68,7 +68,7 @@ const COMMAND_LINES: [&str; 58] = [
     "-a -A -x, -e cpu-clock -I100 --interval-count 1",
     "-a -j -e cs -I 100 --interval-count 2",
     "-e # -I 10000 -x, ~",
-    "-a -e cs -x, --timeout 50 -- sleep 10",
+    "-a -e cs -x, --timeout 100 -- sleep 10",
     "-a -D 50 -e cs -x, -- sleep 0.2",
     "-p & -e task-clock,cs -- sleep 0.1",
     "--pid & -a -x, --log-fd 1 --event cycles,task-clock -- sleep 0.1",
@@ -90,6 +90,8 @@ const COMMAND_LINES: [&str; 58] = [
 /// depends on the numbers: padding, the prefix of a rate, and the spread.
 fn shape(line: &str) -> String {
     let line = line.split("( +-").next().unwrap().replace(['K', 'M', 'G'], "");
+    // perf prints a null pointer where there is no unit.
+    let line = line.replace("(null)", "");
     if line.starts_with("# started on") {
         return format!("{} words", line.split_whitespace().count());
     }
