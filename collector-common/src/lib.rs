@@ -35,6 +35,9 @@ impl Owner {
     /// The cgroup is not known, or there was no room for it.
     pub const UNATTRIBUTED: Self = Self(u64::MAX - 2);
 
+    /// Set in the id of a cgroup that is charged for descendants that the loader has not heard of.
+    pub const FOR_UNHEARD: u64 = 1 << 62;
+
     /// Spreads ids, which rise in even steps, over the low 32 bits.
     #[inline(always)]
     pub const fn scatter(self) -> u64 {
@@ -115,6 +118,10 @@ plain! {
     pub struct Offsets {
         /// `task_struct.tgid`
         pub task_tgid: u64,
+        /// `task_struct.signal`
+        pub task_signal: u64,
+        /// `signal_struct.nr_threads`
+        pub signal_threads: u64,
         /// `task_struct.cgroups`
         pub task_cgroups: u64,
         /// `css_set.dfl_cgrp` on cgroup v2, the controller's element of `css_set.subsys` on v1.

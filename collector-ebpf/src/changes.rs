@@ -2,7 +2,7 @@
 //! before the loader looks, so its name is taken here.
 
 use aya_ebpf::{
-    helpers::{bpf_probe_read_kernel_str_bytes, bpf_ringbuf_output},
+    helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel_str_bytes, bpf_ringbuf_output},
     macros::{map, raw_tracepoint},
     maps::Array,
     programs::RawTracePointContext,
@@ -53,8 +53,15 @@ fn moved(ctx: RawTracePointContext) -> u32 {
         cpu.charge();
         cpu.follow(Running::current());
     }
-    let process: u32 = Probed::field(ctx.arg(2), setting!(offsets.task_tgid));
-    send(Note { kind: Note::MOVED, id: process.into(), parent: 0 }, None);
+    let task: Address = ctx.arg(2);
+    let process: u32 = Probed::field(task, setting!(offsets.task_tgid));
+    let threads: u32 = Probed::field(
+        Probed::pointer(task, setting!(offsets.task_signal)),
+        setting!(offsets.signal_threads),
+    );
+    if threads != 1 || u64::from(process) != bpf_get_current_pid_tgid() >> 32 {
+        send(Note { kind: Note::MOVED, id: process.into(), parent: 0 }, None);
+    }
     0
 }
 

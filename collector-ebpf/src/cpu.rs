@@ -1,5 +1,7 @@
 //! One CPU's state, and the charge that moves its counts into its owner's row.
 
+use core::hint::cold_path;
+
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use collector_common::{CpuState, Owner, Shape};
 
@@ -26,12 +28,10 @@ impl Cpu {
         // SAFETY: the helper has no arguments.
         let number = unsafe { bpf_get_smp_processor_id() };
         let state = CPUS.get_ptr_mut(number)?;
+        let last = Words::after(state);
         // SAFETY: one program at a time uses a CPU's state: see the crate's documentation.
-        Some(Self {
-            state: unsafe { &mut *state },
-            last: Words::after(state),
-            number: number.into(),
-        })
+        let state = unsafe { &mut *state };
+        Some(Self { state, last, number: number.into() })
     }
 
     /// This CPU, if it is being counted.
@@ -130,9 +130,14 @@ impl Cpu {
 
     #[inline(always)]
     fn checked<T>(&mut self, reading: Result<T, i64>) -> Option<T> {
-        if reading.as_ref().is_err_and(|&errno| errno != ENOENT) {
-            self.state.failed_reads = self.state.failed_reads.wrapping_add(1);
+        let errno = match reading {
+            Ok(value) => return Some(value),
+            Err(errno) => errno,
+        };
+        cold_path();
+        if errno != ENOENT {
+            self.state.failed_reads += 1;
         }
-        reading.ok()
+        None
     }
 }

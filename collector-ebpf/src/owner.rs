@@ -140,6 +140,7 @@ impl Running {
         }
         // The subtraction also catches the id 0 of a failed read.
         if self.cgroup.0.wrapping_sub(1) >= horizon() - 1 {
+            core::hint::cold_path();
             return announced_ancestor(self.address);
         }
         if is_ignored(self.cgroup) { Owner::OUTSIDE } else { self.cgroup }
@@ -173,7 +174,7 @@ fn announced_ancestor(mut cgroup: Cgroup) -> Owner {
             break;
         }
         if id < horizon() {
-            return Owner(id);
+            return Owner(id | Owner::FOR_UNHEARD);
         }
     }
     Owner::UNATTRIBUTED

@@ -51,6 +51,7 @@ pub fn row(state: &mut CpuState, cpu: u64) -> Option<Words> {
     if home.owner() == state.owner {
         return Some(home.words());
     }
+    core::hint::cold_path();
     Some(Slot::at(half + place(state, cpu, half))?.words())
 }
 

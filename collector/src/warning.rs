@@ -33,6 +33,8 @@ pub enum Warning {
     Nameless,
     /// Cgroups that this mount or namespace does not show have run.
     OutsideView,
+    /// Following the cgroups failed, and is tried again.
+    Setback { reason: String },
     /// Chosen CPUs are offline.
     CpusOffline(CpuSet),
     /// A CPU's counters were opened during the run.
@@ -85,12 +87,13 @@ impl fmt::Display for Warning {
             }
             Self::ClosedCgroups => f.write_str("this user may not list some cgroups, so their children are (unattributed); grant CAP_DAC_READ_SEARCH"),
             Self::TableFull { max_cgroups } => write!(f, "more cgroups ran than the kernel's table holds, so some counts are (unattributed); raise --max-cgroups, now {max_cgroups}"),
-            Self::QueueFull { max_cgroups } => write!(f, "cgroups changed faster than the changes were read, so some counts are in an ancestor's row or (unattributed); raise --max-cgroups, now {max_cgroups}"),
-            Self::RowsMerged { max_cgroups } => write!(f, "too many removed cgroups were waiting for a report, so some are only in an ancestor's row; report more often with -I, or raise --max-cgroups, now {max_cgroups}"),
+            Self::QueueFull { max_cgroups } => write!(f, "cgroups changed faster than the changes were read, so some counts are in an ancestor's row or in (unattributed), which may then hold cgroups that were not chosen; raise --max-cgroups, now {max_cgroups}"),
+            Self::RowsMerged { max_cgroups } => write!(f, "too many removed cgroups were waiting for a report, so some have no row, and their counts are in an ancestor's or (unattributed); report more often with -I, or raise --max-cgroups, now {max_cgroups}"),
             Self::Nameless => f.write_str("a cgroup was gone before its name was known, so its counts are (unattributed)"),
             Self::OutsideView => f.write_str("the cgroups outside this container's view are (unattributed), which is part of /; to name them, use the host's cgroup namespace (--cgroupns=host)"),
             Self::UserModeOnly => f.write_str("only user mode is counted, as :u says; for the kernel too, run with sudo or lower kernel.perf_event_paranoid to 1"),
             Self::ThreadsMissed => f.write_str("threads kept starting while the counters were being attached, and a few of those may be missed; counting the process's cgroup misses none"),
+            Self::Setback { reason } => write!(f, "{reason}; counting goes on, but some counts may be (unattributed)"),
             Self::CpusOffline(cpus) => write!(f, "CPU {cpus} is offline, and will be counted when it comes online"),
             Self::CpuCameOnline(cpu) => write!(f, "CPU {cpu} came online, and is counted from the moment that this was noticed"),
             Self::CpuNotCounted { cpu, reason } => write!(f, "CPU {cpu} came online and is not being counted: {reason}"),

@@ -65,22 +65,39 @@ fn parse(bytes: &[u8], file: &str) -> Result<Vec<Value>, &'static str> {
     Ok(lines.enumerate().filter_map(value).collect())
 }
 
-/// A line without its comment, the spaces and empty cells around it, and its quotes.
+/// A line without its comment, the spaces and empty cells around it, and its quotes. Several quoted
+/// cells become a list.
 fn tidy(line: &[u8]) -> Vec<u8> {
-    let starts_comment =
-        |&at: &usize| line[at] == b'#' && (at == 0 || line[at - 1].is_ascii_whitespace());
-    let line = match line.trim_ascii() {
-        [b'"' | b'\'', ..] => line,
-        _ => &line[..(0..line.len()).find(starts_comment).unwrap_or(line.len())],
-    };
+    let Ok(mut rest) = str::from_utf8(line) else { return line.trim_ascii().to_vec() };
     let is_padding =
         |c: char| c.is_whitespace() || matches!(c, ',' | ';' | '\u{feff}' | '\u{200b}' | '\u{1a}');
-    let Ok(text) = str::from_utf8(line) else { return line.trim_ascii().to_vec() };
-    let text = text.trim_matches(is_padding);
-    let within = |(open, close): (char, char)| text.strip_prefix(open)?.strip_suffix(close);
-    match [('"', '"'), ('\'', '\''), ('“', '”')].into_iter().find_map(within) {
-        Some(quoted) => quoted.replace("\"\"", "\"").into_bytes(),
-        None => text.into(),
+    let mut cells = Vec::new();
+    loop {
+        rest = rest.trim_start_matches(is_padding);
+        let Some((cell, after)) = quoted(rest) else { break };
+        cells.push(cell);
+        rest = after;
+    }
+    let starts_comment =
+        |&(at, _): &(usize, &str)| at == 0 || rest[..at].ends_with(char::is_whitespace);
+    let end = rest.match_indices('#').find(starts_comment).map_or(rest.len(), |(at, _)| at);
+    cells.push(rest[..end].trim_end_matches(is_padding).into());
+    cells.retain(|cell| !cell.is_empty());
+    cells.join(",").into_bytes()
+}
+
+/// The text in the quotes at the start, where a doubled quote is one, and what follows them.
+fn quoted(text: &str) -> Option<(String, &str)> {
+    let pairs = [('"', '"'), ('\'', '\''), ('“', '”')];
+    let (mut rest, close) =
+        pairs.into_iter().find_map(|(open, close)| Some((text.strip_prefix(open)?, close)))?;
+    let mut cell = String::new();
+    loop {
+        let (piece, after) = rest.split_once(close)?;
+        cell.push_str(piece);
+        let Some(after) = after.strip_prefix(close) else { return Some((cell, after)) };
+        cell.push(close);
+        rest = after;
     }
 }
 
@@ -116,6 +133,14 @@ mod tests {
         {
             assert_eq!(values(&bytes), ["/a", "/b c"], "{bytes:?}");
         }
+    }
+
+    #[test]
+    fn quoted_cells_may_have_comments_quotes_and_neighbours() {
+        assert_eq!(
+            values(b"\"/a # b\" # web\n\"/say \"\"hi\"\"\"\n\"/c\",\"/d\""),
+            ["/a # b", "/say \"hi\"", "/c,/d"]
+        );
     }
 
     #[test]

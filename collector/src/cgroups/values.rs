@@ -4,7 +4,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::{OsStrExt as _, OsStringExt as _},
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use rustc_hash::FxHashMap;
@@ -49,11 +49,10 @@ pub struct Request {
 
 impl Request {
     pub fn resolve(&self, all: &[Hierarchy]) -> Result<(Hierarchy, Selection)> {
-        let mounts = Mounts {
-            all,
-            works_inside: env::current_dir()
-                .is_ok_and(|here| all.iter().any(|one| here.starts_with(&one.mount_point))),
-        };
+        let here = env::current_dir()
+            .ok()
+            .filter(|here| all.iter().any(|one| here.starts_with(&one.mount_point)));
+        let mounts = Mounts { all, working_cgroup: here.as_deref() };
         let parts = self.values.iter().flat_map(|value| mounts.parts(&value.text));
         let hierarchy = match parts.filter_map(|part| mounts.locate(part)).next() {
             Some(place) => place.hierarchy,
@@ -111,8 +110,8 @@ struct Place<'a> {
 #[derive(Clone, Copy)]
 struct Mounts<'a> {
     all: &'a [Hierarchy],
-    /// The working directory is a cgroup.
-    works_inside: bool,
+    /// The working directory, if it is a cgroup.
+    working_cgroup: Option<&'a Path>,
 }
 
 impl<'a> Mounts<'a> {
@@ -130,13 +129,19 @@ impl<'a> Mounts<'a> {
             return Some(place);
         }
         // A link, or a path from the working directory. Most values are neither, and fail here.
-        let first: std::path::PathBuf =
-            path.components().take(1 + usize::from(path.is_absolute())).collect();
-        let from_root =
-            self.works_inside && path.is_relative() && !text.starts_with(b".") && !path.exists();
-        if from_root || !first.exists() {
+        let inside = self.working_cgroup.filter(|_| path.is_relative());
+        let must_exist: PathBuf = match inside {
+            Some(here) if text.starts_with(b".") => here.into(),
+            Some(here) => here
+                .components()
+                .chain(path.components().take_while(|part| !is_glob(part.as_os_str().as_bytes())))
+                .collect(),
+            None => path.components().take(1 + usize::from(path.is_absolute())).collect(),
+        };
+        if !must_exist.exists() {
             return None;
         }
+        let path = inside.unwrap_or(Path::new("")).join(path);
         let real = path.ancestors().find_map(|start| {
             Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?))
         })?;
@@ -213,9 +218,27 @@ impl Resolver<'_> {
             if !is_glob(path.as_bytes()) || self.is_beside_the_mount(&path) {
                 return Err(self.unknown(part, &path));
             }
-            self.globs.push(path.to_string());
+            self.globs.push(self.glob(&path));
         }
         Ok(())
+    }
+
+    /// The names at its start that exist stand for themselves, whatever characters they have.
+    fn glob(&self, path: &CgroupPath) -> String {
+        let mut existing = Some(CgroupPath::default());
+        let spell = |name: &[u8]| {
+            let is_in_view = |path: &CgroupPath| {
+                self.top.find(path) == Found::Cgroup || self.hierarchy.top.below(path).is_some()
+            };
+            existing = existing.take().and_then(|above| above.join(name)).filter(is_in_view);
+            format!(
+                "/{}",
+                if existing.is_some() { globset::escape(&escape(name)) } else { escape(name) }
+            )
+        };
+        Some(path.names().map(spell).collect::<String>())
+            .filter(|glob| !glob.is_empty())
+            .unwrap_or("/".into())
     }
 
     /// Takes `text` as it stands, or else as the output spells names, if that names something.
@@ -290,27 +313,37 @@ impl Resolver<'_> {
             .filter(|known| known.ends_with(&wanted))
             .min_by_key(|known| (known.len(), *known));
         let close = ending_so.or_else(|| nearest(&wanted, paths.values()));
-        format!(
-            "there is no cgroup {value} in {hierarchy}{}",
-            suggest(close, "to wait for one that is made later, give a quoted glob")
-        )
+        let word = Path::new(OsStr::from_bytes(text));
+        let is_program = || {
+            env::split_paths(&env::var_os("PATH").unwrap_or_default())
+                .any(|folder| folder.join(word).is_file())
+        };
+        let mend = match word.extension().and_then(OsStr::to_str) {
+            Some("csv" | "json" | "jsonl" | "parquet" | "txt") => {
+                "--cgroups took this file for a cgroup: put -o or --cgroups-from before it"
+            }
+            _ if is_program() => "--cgroups took this command for a cgroup: put -- before it",
+            _ => "to wait for one that is made later, give a quoted glob",
+        };
+        format!("there is no cgroup {value} in {hierarchy}{}", suggest(close, mend))
     }
 
     /// The globs of one `--exclude`. As in `.gitignore`, one without a slash matches at any depth.
     fn exclusions(&self, text: &[u8]) -> Result<Vec<String>, String> {
-        let exists = |text: &[u8]| {
-            self.path_of(text).ok().filter(|path| self.top.find(path) == Found::Cgroup)
-        };
-        let literal =
-            exists(text).or_else(|| exists(&unescape(text))).filter(|_| text.contains(&b'/'));
-        if let Some(path) = literal {
-            return Ok(vec![globset::escape(&path.to_string())]);
+        let mut globs = Vec::new();
+        // The whole value too, since a name may hold a comma.
+        for part in [text].into_iter().chain(self.mounts.parts(text)) {
+            let part = unescape(part);
+            let name = part.strip_suffix(b"/").filter(|name| !name.is_empty()).unwrap_or(&part);
+            if name.contains(&b'/') {
+                globs.push(self.glob(&self.path_of(name)?));
+            } else {
+                globs.extend(
+                    [globset::escape(&escape(name)), escape(name)].map(|name| format!("**/{name}")),
+                );
+            }
         }
-        let glob = |part: &[u8]| match unescape(part) {
-            name if !name.contains(&b'/') => Ok(format!("**/{}", escape(&name))),
-            path => Ok(self.path_of(&path)?.to_string()),
-        };
-        self.mounts.parts(text).into_iter().map(glob).collect()
+        Ok(globs)
     }
 }
 
@@ -387,6 +420,7 @@ mod tests {
         let machine = Machine::with(&["a", "b", "a,b", "c*", "%61"]);
         assert_eq!(machine.resolve(&["a,b", "c*", "%61"]).unwrap(), "0 /a,b /c* /%2561");
         assert_eq!(machine.resolve(&["b, a,", "{a,b}/*,d*"]).unwrap(), "0 /b /a /{a,b}/* /d*");
+        assert_eq!(machine.resolve(&["c*/*"]).unwrap(), "0 /c[*]/*");
     }
 
     #[test]
@@ -405,6 +439,35 @@ mod tests {
             machine.resolve(&["~/v2/a", "~/cpu,cpuacct/a"]).unwrap_err().contains("one hierarchy")
         );
         assert!(machine.resolve(&["~/systemd/a"]).unwrap_err().contains("no controller"));
+    }
+
+    #[test]
+    fn an_exclusion_matches_a_name_as_it_is_typed() {
+        let machine = Machine::with(&["top/q[1]"]);
+        for (value, path) in [
+            ("a/", "/top/a"),
+            ("c,d", "/top/c,d"),
+            ("c,d", "/d"),
+            ("q[1]", "/top/q[1]"),
+            ("top/q[1]", "/top/q[1]"),
+            ("/", "/"),
+        ] {
+            let (_, selection) = Request { excluded: vec![value.into()], ..Request::default() }
+                .resolve(&machine.all)
+                .unwrap();
+            assert_eq!(
+                [path, "/top"].map(|path| selection.excluded.matches(path).is_empty()),
+                [false, true],
+                "{value}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_swallowed_file_or_command_is_called_so() {
+        let machine = Machine::with(&["a"]);
+        assert!(machine.resolve(&["a", "out.csv"]).unwrap_err().contains("put -o"));
+        assert!(machine.resolve(&["a", "sleep"]).unwrap_err().contains("put --"));
     }
 
     #[test]

@@ -82,6 +82,9 @@ impl Args {
             (None, Some("parquet")) => {
                 Err(Usage("this version cannot write Parquet; name a .csv or .jsonl file".into()))
             }
+            (None, Some(other @ ("tsv" | "gz" | "zst" | "xz" | "xlsx"))) => Err(Usage(format!(
+                "there is no format for .{other}; name a .csv or .jsonl file, or give --format"
+            ))),
             _ => Ok(Format::Table),
         }
     }
@@ -143,12 +146,12 @@ pub fn run(mut args: Args) -> Result<u8> {
         ));
     }
 
-    destination.commit()?;
-    supervision.signal_ready();
     let workload = recipe
         .filter(|_| !supervision.is_orphaned())
         .map(|recipe| recipe.start(signals.inherited))
         .transpose()?;
+    destination.commit()?;
+    supervision.signal_ready();
     let pen = Pen { sink: Writer::new(destination, format), warner };
     let run = Run { meter, schedule, workload, signals: &signals, supervision: &supervision };
     Ok(run.until_stopped(pen)?.0.exit_code())

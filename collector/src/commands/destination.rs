@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::text::escape_os;
 
@@ -88,8 +88,12 @@ impl Write for Destination {
         }
     }
 
+    /// A report with no rows writes nothing, and so would not notice that the reader has gone.
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        let mut output = [PollFd::new(&self.file, PollFlags::empty())];
+        let is_closed = poll(&mut output, Some(&Timespec::default())).is_ok()
+            && output[0].revents().contains(PollFlags::ERR);
+        if is_closed { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
     }
 }
 

@@ -93,3 +93,18 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         _ => count::run(cli.count),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_texts_look_as_they_did() {
+        let mut cli = Cli::command().term_width(100);
+        cli.build();
+        insta::assert_snapshot!("collector", cli.render_long_help());
+        for command in cli.get_subcommands_mut().filter(|command| command.get_name() != "help") {
+            insta::assert_snapshot!(command.get_name().to_owned(), command.render_long_help());
+        }
+    }
+}

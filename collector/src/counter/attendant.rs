@@ -33,9 +33,11 @@ impl Attendant {
             let (hotplug, patience) = (Hotplug::listen(), starting.patience());
             let work = move || {
                 ask_for_prompt_wake_ups();
-                if let Err(error) = attend(&engine, &stopped, &doorbell, hotplug.as_ref(), patience)
+                while let Err(error) =
+                    attend(&engine, &stopped, &doorbell, hotplug.as_ref(), patience)
                 {
-                    engine.lock().failure = Some(error);
+                    engine.lock().setback(&error);
+                    thread::sleep(Duration::from_millis(100));
                 }
             };
             Ok(Self {

@@ -36,8 +36,6 @@ pub struct Engine {
     renames: Vec<(CgroupId, Vec<u8>)>,
     needs_walk: bool,
     warnings: Vec<Warning>,
-    /// What stopped the attendant, for the next report to return.
-    pub failure: Option<Error>,
 }
 
 impl Engine {
@@ -55,7 +53,7 @@ impl Engine {
                 vec![Warning::NoBtf { reason: reason.clone(), announces }]
             }
         };
-        let (sample, edge, births, renames, needs_walk, failure) = Default::default();
+        let (sample, edge, births, renames, needs_walk) = Default::default();
         let (least_skew, announces_exactly) = (Duration::MAX, warnings.is_empty());
         Self {
             source,
@@ -71,7 +69,6 @@ impl Engine {
             renames,
             needs_walk,
             warnings,
-            failure,
         }
     }
 
@@ -128,7 +125,26 @@ impl Engine {
         }
     }
 
-    fn post(&mut self) -> Result<()> {
+    /// The sample reaches the ledger whatever else fails.
+    fn post(&mut self) {
+        let heard_of_all = self.catch_up().unwrap_or_else(|error| {
+            self.setback(&error);
+            false
+        });
+        self.ledger.post(&self.sample, heard_of_all);
+        for (id, name) in self.renames.drain(..) {
+            self.ledger.register.renamed(id, &name);
+        }
+        self.update_ignored();
+        self.gather_warnings();
+    }
+
+    pub fn setback(&mut self, error: &Error) {
+        self.warn(Warning::Setback { reason: error.to_string() });
+    }
+
+    /// Learns the names in the sample. Returns whether every cgroup in view is sure to be known.
+    fn catch_up(&mut self) -> Result<bool> {
         self.births = 0;
         // After the sample was taken: a cgroup is announced before it runs, so now all are known.
         let lost = self.source.notes.lost();
@@ -144,13 +160,7 @@ impl Engine {
             // A move may be among the lost.
             self.source.refresh(None)?;
         }
-        self.ledger.post(&self.sample, heard_of_all);
-        for (id, name) in self.renames.drain(..) {
-            self.ledger.register.renamed(id, &name);
-        }
-        self.update_ignored();
-        self.gather_warnings();
-        Ok(())
+        Ok(heard_of_all)
     }
 
     fn read_notes(&mut self) -> Result<()> {
@@ -196,7 +206,6 @@ impl Engine {
     }
 
     pub fn report(&mut self) -> Result<Report> {
-        self.failure.take().map_or(Ok(()), Err)?;
         // If this thread lost its CPU halfway through the settles, the edge is ragged; what has
         // been drained is safe in the ledger, so the edge can simply be taken again.
         let mut attempts = 1..EDGE_ATTEMPTS;
@@ -210,7 +219,6 @@ impl Engine {
     }
 
     pub fn stop(&mut self) -> Result<Stopped> {
-        self.failure.take().map_or(Ok(()), Err)?;
         let edge = self.take_edge(true)?;
         let report = self.close_interval(edge, true);
         Ok(Stopped { report, warnings: self.take_warnings(), totals: self.source.totals() })
@@ -220,7 +228,8 @@ impl Engine {
         self.source.drain(&mut self.sample, and_end)?;
         // Before the notes are read, since a move settles a CPU again.
         let edge = Edge::new(self.source.settled_at());
-        self.post().map(|()| edge)
+        self.post();
+        Ok(edge)
     }
 
     fn close_interval(&mut self, edge: Edge, is_last: bool) -> Report {

@@ -65,6 +65,8 @@ impl Offsets {
         };
         let offsets = collector_common::Offsets {
             task_tgid: offset("task_struct", "tgid")?,
+            task_signal: offset("task_struct", "signal")?,
+            signal_threads: offset("signal_struct", "nr_threads")?,
             task_cgroups: offset("task_struct", "cgroups")?,
             set_member,
             css_cgroup: offset("cgroup_subsys_state", "cgroup")?,

@@ -148,8 +148,14 @@ impl Ledger {
                     self.register.foreign(id);
                 }
                 match self.register.bearer(id) {
+                    // The cgroup that really ran may be a chosen one.
+                    Bearer::Named(name)
+                        if owner.0 != id.0 && self.register.names.row(name).is_none() =>
+                    {
+                        Warning::QueueFull { max_cgroups: self.max_cgroups }
+                    }
                     Bearer::Named(name) => return Some(name),
-                    Bearer::Foreign if !self.shows_root() => return None,
+                    Bearer::Foreign if owner.0 == id.0 && !self.shows_root() => return None,
                     _ if self.register.is_partial() => Warning::OutsideView,
                     _ => Warning::Nameless,
                 }
@@ -177,13 +183,16 @@ impl Ledger {
     /// Gives a removed cgroup's counts to its parent, so that memory does not grow while no report
     /// is taken. One that is due a row keeps them, up to a limit.
     fn retire(&mut self, name: Name) {
+        let cpus: Vec<_> =
+            self.by_cpu.as_ref().map_or(vec![None], |cpus| cpus.iter().map(Some).collect());
+        let room = WAITING_ROWS * self.max_cgroups as usize + self.register.len();
         let names = &mut self.register.names;
-        let cpus = self.by_cpu.as_ref().map_or(1, CpuSet::len);
-        let waiting = names.standing().len().max(self.accounts.len() / cpus);
+        // Rows of zeros have room of their own, so that they do not crowd out those with counts.
+        let has_counts = cpus.iter().any(|&cpu| self.accounts.find((name, cpu)).is_some());
+        let waiting =
+            if has_counts { self.accounts.len() / cpus.len() } else { names.standing().len() };
         let is_due_a_row = names.is_shown(name);
-        if names.is_live(name)
-            || (is_due_a_row && waiting <= WAITING_ROWS * self.max_cgroups as usize)
-        {
+        if names.is_live(name) || (is_due_a_row && waiting <= room) {
             return;
         }
         let heir = names
@@ -194,8 +203,6 @@ impl Ledger {
         if is_due_a_row {
             self.warn(Warning::RowsMerged { max_cgroups: self.max_cgroups });
         }
-        let cpus: Vec<_> =
-            self.by_cpu.as_ref().map_or(vec![None], |cpus| cpus.iter().map(Some).collect());
         for cpu in cpus {
             if let Some(words) = self.accounts.close((name, cpu)) {
                 self.add((heir, cpu), 0, &words);
@@ -285,5 +292,5 @@ fn parts(columns: &[Column]) -> impl Iterator<Item = (usize, &crate::kernel::Par
 
 fn cgroup_of(owner: Owner) -> Option<CgroupId> {
     (![Owner::IDLE, Owner::OUTSIDE, Owner::UNATTRIBUTED].contains(&owner))
-        .then_some(CgroupId(owner.0))
+        .then_some(CgroupId(owner.0 & !Owner::FOR_UNHEARD))
 }

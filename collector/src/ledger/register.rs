@@ -33,6 +33,8 @@ pub struct Register {
     pub names: Names,
     ids: FxHashMap<CgroupId, Known>,
     top: CgroupId,
+    /// The last to be announced. The kernel does that before it lets a walk see the folder.
+    newest: CgroupId,
     /// The removed, oldest first, each with the time at which that was heard.
     removed: VecDeque<(CgroupId, u64)>,
     /// Ids that the kernel side may now ignore (true), or must ignore no more (false).
@@ -44,7 +46,7 @@ pub struct Register {
 impl Register {
     pub fn new(names: Names, top: CgroupId) -> Self {
         let (ids, removed, ignore, now_ns) = Default::default();
-        let mut register = Self { names, ids, top, removed, ignore, now_ns };
+        let mut register = Self { names, ids, top, newest: top, removed, ignore, now_ns };
         register.bind(top, CgroupId(0), Some(register.names.top));
         register
     }
@@ -62,6 +64,7 @@ impl Register {
 
     /// The kernel's word that a cgroup was made. A walk may have seen it first, and more lately.
     pub fn made(&mut self, entry: Entry<'_>) {
+        self.newest = entry.id;
         match (self.bearer(entry.id), self.bearer(entry.parent)) {
             (Bearer::Unknown, Bearer::Named(_)) => self.found(entry),
             (Bearer::Unknown, _) if self.is_partial() => self.foreign(entry.id),
@@ -72,6 +75,7 @@ impl Register {
 
     /// The same, by its path from the true root. Returns false if only a walk can place it.
     pub fn made_at(&mut self, id: CgroupId, path: &CgroupPath) -> bool {
+        self.newest = id;
         let parent = path.clone().join(b"..").and_then(|parent| self.names.find(&parent));
         let (Some(parent), Some(name), false) =
             (parent, path.names().next_back(), self.is_partial())
@@ -155,7 +159,7 @@ impl Register {
     pub fn sweep(&mut self, seen: &FxHashSet<CgroupId>, distrust_foreign: bool) {
         let is_gone = |(id, known): &(&CgroupId, &Known)| {
             known.is_live
-                && **id != self.top
+                && ![self.top, self.newest].contains(id)
                 && !seen.contains(id)
                 && (known.name.is_some() || distrust_foreign)
         };
@@ -187,7 +191,6 @@ impl Register {
         }
     }
 
-    #[cfg(test)]
     pub fn len(&self) -> usize {
         self.ids.len()
     }

@@ -143,6 +143,36 @@ fn memory_is_bounded_and_nothing_is_lost_while_no_report_is_taken() {
     }
 }
 
+#[test]
+fn counts_for_an_unheard_cgroup_are_kept_when_its_ancestor_has_no_row() {
+    let mut books = Fixture::new(selection(&["/shown"], &["/hidden/*"], &[], None));
+    let ancestors = ["shown", "hidden"].map(|name| books.make(TOP, name));
+    ancestors.into_iter().for_each(|id| books.run_on(0, Owner(id.0 | Owner::FOR_UNHEARD), [5; 3]));
+    assert_eq!(books.rows(), rows([("/shown", 5, 5), (UNATTRIBUTED, 5, 5)]));
+    assert_eq!(books.ledger.warnings, [Warning::QueueFull { max_cgroups: 100 }]);
+}
+
+#[test]
+fn rows_of_zeros_do_not_crowd_out_a_row_with_counts() {
+    let mut books = Fixture::new(selection(&[], &["/*"], &[], None));
+    for job in 0..20_000 {
+        let id = books.make(TOP, job.to_string());
+        books.run(id, u64::from(job == 11_000));
+        books.ledger.register.removed(id);
+    }
+    let rows = books.rows();
+    assert!(rows.len() < 10_000 && rows.contains(&("/11000".into(), 1, 1)));
+}
+
+#[test]
+fn a_walk_does_not_remove_the_cgroup_that_is_just_being_made() {
+    let mut books = Fixture::new(selection(&[], &["/*"], &[], None));
+    ["gone", "newest"].into_iter().for_each(|name| _ = books.make(TOP, name));
+    books.ledger.register.sweep(&FxHashSet::default(), false);
+    books.rows();
+    assert_eq!(books.rows(), rows([("/newest", 0, 0)]));
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Make(Index, &'static str),

@@ -114,7 +114,7 @@ pub fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Resu
         lines.pass_on_if_full()?;
     }
     if rows.is_empty() {
-        writeln!(lines.buffer, "(no cgroup matches)")?;
+        writeln!(lines.buffer, "(no cgroup is chosen that exists and is not excluded)")?;
     }
     if rows.iter().flat_map(|row| row.counts()).any(|count| count.status == Status::Scaled) {
         writeln!(lines.buffer, "~ marks an estimate: the counter took turns with others")?;

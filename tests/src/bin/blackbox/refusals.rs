@@ -40,6 +40,9 @@ fn a_wrong_call_exits_with_2_and_keeps_the_output_file() {
             collector("-o").arg(file).words(words).output().fails(2, message);
         }
     }
+    for file in [&old, &new] {
+        collector("-o").arg(file).words("-- no-such-program").output().fails(127, "cannot run");
+    }
     assert_eq!((fs::read_to_string(old).unwrap().as_str(), new.exists()), ("kept", false));
 }
 

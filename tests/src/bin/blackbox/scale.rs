@@ -23,6 +23,7 @@ tests! {
     rows_that_spill_are_exact_and_keep_their_cpu,
     a_full_table_gives_unattributed_and_names_the_option,
     a_full_queue_gives_the_counts_to_the_nearest_known_ancestor,
+    a_full_queue_does_not_lose_a_cgroup_that_a_glob_would_have_chosen,
     a_loader_that_is_stopped_for_a_minute_under_churn_loses_no_count needs Host,
     memory_is_flat_over_200_000_cgroups needs Host,
     kernel_memory_follows_the_formula_in_the_docs needs MapSizes Host,
@@ -118,6 +119,18 @@ fn a_full_queue_gives_the_counts_to_the_nearest_known_ancestor() {
         [&jobs, &jobs.at("job0"), &stays].map(|cgroup| rows.total(&cgroup.path, CALLS)),
         [65_300, 1, 60_000]
     );
+}
+
+fn a_full_queue_does_not_lose_a_cgroup_that_a_glob_would_have_chosen() {
+    let (sandbox, mut worker) = (Sandbox::new(), Worker::start());
+    let run =
+        collector(format!("-e {CALLS} --max-cgroups 80 --cgroups {}/job*", sandbox.path)).start();
+    run.signal(Signal::STOP);
+    (0..300).for_each(|job| pass_through(&mut worker, &sandbox, format!("job{job}")));
+    run.signal(Signal::CONT);
+    let rows = run.interrupt().says("changed faster").rows();
+    assert!(rows.total(UNATTRIBUTED, CALLS) > 0);
+    assert_eq!(rows.0.iter().filter_map(|row| row.value).sum::<u64>(), 300);
 }
 
 fn a_loader_that_is_stopped_for_a_minute_under_churn_loses_no_count() {

@@ -43,9 +43,11 @@ fn every_way_of_naming_a_cgroup_gives_one_row() {
         cgroups_of(collector("--cgroups").args(&values).arg("--cgroups").arg(&db.path)),
         [&*db.path]
     );
-    let mut from_inside = collector("--cgroups db.service cgroup.procs");
-    from_inside.0.current_dir(&sandbox.folder);
-    assert_eq!(cgroups_of(from_inside), [&*db.path]);
+    for values in ["db.service cgroup.procs", "*", "./d*", &db.path[1..]] {
+        let mut from_inside = collector(format!("--cgroups {values}"));
+        from_inside.0.current_dir(&sandbox.folder);
+        assert_eq!(cgroups_of(from_inside), [&*db.path], "{values}");
+    }
 }
 
 fn a_folder_as_the_shell_expands_it_gives_its_cgroups() {

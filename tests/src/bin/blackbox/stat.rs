@@ -132,14 +132,14 @@ fn each_command_line_gives_what_perf_gives() {
     let steps = ["call 100", "thread call 20", "fork call 3"].map(String::from);
     let in_cgroups =
         [&["pin 0".into(), enter(&a)], &steps[..], &[enter(&b), "call 7".into()]].concat();
-    let workload = program("workload").display().to_string();
+    let workload = [program("workload").display().to_string()];
 
     show(format_args!("{} command lines", COMMAND_LINES.len()));
     let mut differences = Vec::new();
     for line in COMMAND_LINES {
         let expand = |word: &str| match word {
-            "~" => [&[workload.clone()], &steps[..]].concat(),
-            "@" => [&[workload.clone()], &in_cgroups[..]].concat(),
+            "~" => [&workload[..], &steps].concat(),
+            "@" => [&workload[..], &in_cgroups].concat(),
             "&" => vec![spinner.pid().to_string()],
             "=" => vec![file.display().to_string()],
             _ => vec![

@@ -110,10 +110,12 @@ fn a_blocked_reader_and_a_storm_of_signals_cost_no_count() {
 }
 
 fn a_closed_pipe_is_a_clean_stop() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    let run = collector("-I 10ms").start_as_it_is(Some(writer.into()));
-    drop(reader);
-    assert!(!run.wait().success().stderr.contains("pipe"));
+    for words in ["-I 10ms", "-I 10ms --format json --cgroups nothing-yet*"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let run = collector(words).start_as_it_is(Some(writer.into()));
+        drop(reader);
+        assert!(!run.wait().success().stderr.contains("pipe"));
+    }
 }
 
 fn the_command_sets_the_time_and_the_exit_code() {
