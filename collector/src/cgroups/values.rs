@@ -7,8 +7,6 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use rustc_hash::FxHashMap;
-
 use super::{
     CgroupPath, Depth, Hierarchy, Selection,
     selection::Patterns,
@@ -16,7 +14,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    text::{escape, escape_os, nearest, suggest, unescape},
+    text::{escape, escape_os, suggest, unescape},
 };
 
 /// One way of naming cgroups: a path, a line of `/proc/PID/cgroup`, a glob, or a list of those.
@@ -299,20 +297,7 @@ impl Resolver<'_> {
                 "{value} is a file, which --cgroups took for a cgroup; read a list with --cgroups-from, and put other files before --cgroups"
             );
         }
-        let mut paths = FxHashMap::from_iter([(self.top.id, escape(hierarchy.top.as_bytes()))]);
-        // A failed walk only costs the suggestion.
-        let _ = self.top.walk(|entry| {
-            let parent = paths.get(&entry.parent).map(|parent| parent.trim_end_matches('/'));
-            if let Some(parent) = parent.filter(|parent| parent.len() < 4096) {
-                paths.insert(entry.id, format!("{parent}/{}", escape(entry.name)));
-            }
-        });
-        let wanted = path.to_string();
-        let ending_so = paths
-            .values()
-            .filter(|known| known.ends_with(&wanted))
-            .min_by_key(|known| (known.len(), *known));
-        let close = ending_so.or_else(|| nearest(&wanted, paths.values()));
+        let close = self.top.nearest(path);
         let word = Path::new(OsStr::from_bytes(text));
         let is_program = || {
             env::split_paths(&env::var_os("PATH").unwrap_or_default())

@@ -6,13 +6,17 @@ use std::{
     os::fd::{AsFd, OwnedFd},
 };
 
+use rustc_hash::FxHashMap;
 use rustix::{
     fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, fstat, openat, statat},
     io::Errno,
 };
 
 use super::{CgroupId, CgroupPath, Hierarchy};
-use crate::error::{During as _, Result};
+use crate::{
+    error::{During as _, Result},
+    text::{escape, nearest},
+};
 
 /// A cgroup that the walk found.
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +93,24 @@ impl Top {
             Ok(_) => Found::ControlFile,
             Err(_) => Found::Nothing,
         }
+    }
+
+    /// The cgroup that `path` is most likely a slip for.
+    pub fn nearest(&self, path: &CgroupPath) -> Option<String> {
+        let mut paths = FxHashMap::from_iter([(self.id, escape(self.path.as_bytes()))]);
+        // A failed walk only costs the suggestion.
+        let _ = self.walk(|entry| {
+            let parent = paths.get(&entry.parent).map(|parent| parent.trim_end_matches('/'));
+            if let Some(parent) = parent.filter(|parent| parent.len() < 4096) {
+                paths.insert(entry.id, format!("{parent}/{}", escape(entry.name)));
+            }
+        });
+        let wanted = path.to_string();
+        let ending_so = paths
+            .values()
+            .filter(|known| known.ends_with(&wanted))
+            .min_by_key(|known| (known.len(), *known));
+        ending_so.or_else(|| nearest(&wanted, paths.values())).cloned()
     }
 
     /// Opens a path one name at a time, so that its length does not matter.

@@ -30,7 +30,7 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     cgroups: options::Cgroups,
-    /// Count these processes and their descendants instead, until they end
+    /// Count these processes and their descendants instead, until the named ones end
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = options::pid, conflicts_with = "Cgroups")]
     pid: Vec<rustix::process::Pid>,
     #[command(flatten)]

@@ -1,6 +1,6 @@
 //! `collector list`: the events that really open on this machine.
 
-use std::fmt::Write as _;
+use std::{collections::HashSet, fmt::Write as _};
 
 use anyhow::Result;
 use globset::GlobBuilder;
@@ -16,9 +16,10 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A part of a name, a glob, or an event in perf's syntax. Tracepoints and vendors' events are
-    /// listed only with a pattern
-    pattern: Option<String>,
+    /// A part of a name, a glob, a kind (hw, sw, cache, pmu, tracepoint, vendor), or an event in
+    /// perf's syntax. Tracepoints and vendors' events are listed only with a pattern
+    #[arg(value_name = "PATTERN")]
+    patterns: Vec<String>,
     /// json is JSON Lines, and has each event's encoding
     #[arg(long, ignore_case = true, default_value = "table")]
     format: Answer,
@@ -34,10 +35,12 @@ pub enum Answer {
 pub fn run(args: &Args) -> Result<u8> {
     let catalog = Catalog::of_this_machine();
     let cpus = CpuSet::online()?;
-    let candidates = match &args.pattern {
-        None => catalog.listing(false),
-        Some(pattern) => matching(&catalog, pattern)?,
-    };
+    let mut candidates = if args.patterns.is_empty() { catalog.listing(false) } else { Vec::new() };
+    for pattern in &args.patterns {
+        candidates.extend(matching(&catalog, pattern)?);
+    }
+    let mut seen = HashSet::new();
+    candidates.retain(|listed| seen.insert(listed.name.clone()));
     let (mut lines, mut closed) = (Vec::new(), 0);
     for listed in candidates {
         // Closing a tracepoint's counter takes tens of milliseconds, and there are thousands.
@@ -79,11 +82,11 @@ pub fn run(args: &Args) -> Result<u8> {
             "its PMU does not have them"
         };
         say(format_args!(
-            "{closed} more {} not open on this machine: {why}",
-            if closed == 1 { "name does" } else { "names do" }
+            "{closed} {} left out, not opening on this machine: {why}",
+            if closed == 1 { "name is" } else { "names are" }
         ));
     }
-    if args.pattern.is_none() {
+    if args.patterns.is_empty() {
         say(
             "a pattern also finds tracepoints and vendors' events, as in `collector list 'sched:*'`",
         );
@@ -92,6 +95,22 @@ pub fn run(args: &Args) -> Result<u8> {
 }
 
 fn matching(catalog: &Catalog, pattern: &str) -> Result<Vec<Listed>> {
+    let kinds = [
+        ("hw", Origin::Hardware),
+        ("sw", Origin::Software),
+        ("cache", Origin::Cache),
+        ("pmu", Origin::Pmu),
+        ("tracepoint", Origin::Tracepoint),
+        ("vendor", Origin::Vendor),
+    ];
+    if let Some((_, kind)) =
+        kinds.into_iter().find(|(short, kind)| [*short, kind.as_str()].contains(&pattern))
+    {
+        let is_of_kind = |listed: &Listed| {
+            listed.origin == kind || (kind == Origin::Cache && listed.name.starts_with("cache-"))
+        };
+        return Ok(catalog.listing(true).into_iter().filter(is_of_kind).collect());
+    }
     let glob = if pattern.contains(['*', '?', '[']) {
         pattern.to_owned()
     } else {
@@ -102,10 +121,8 @@ fn matching(catalog: &Catalog, pattern: &str) -> Result<Vec<Listed>> {
         .build()
         .map_err(|error| Usage(escape_os(error.to_string())))?
         .compile_matcher();
-    let (found, others): (Vec<_>, Vec<_>) = catalog
-        .listing(true)
-        .into_iter()
-        .partition(|listed| glob.is_match(&listed.name) || listed.origin.as_str() == pattern);
+    let (found, others): (Vec<_>, Vec<_>) =
+        catalog.listing(true).into_iter().partition(|listed| glob.is_match(&listed.name));
     if !found.is_empty() {
         return Ok(found);
     }

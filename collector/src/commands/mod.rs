@@ -30,6 +30,9 @@ Examples:
 /// The release of perf whose `stat` ours follows. Callers parse this line.
 const PERF_VERSION: &str = "perf version 6.1.0\n";
 
+const STANDS_IN: &str =
+    "this is collector, which stands in for perf stat, perf list and perf --version";
+
 /// Performance counters for every cgroup, all the time.
 #[derive(Parser)]
 #[command(name = "collector", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES, max_term_width = 100)]
@@ -73,7 +76,10 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         match word(1).as_str() {
             "stat" | "list" => {}
             "--version" | "-v" | "version" => return destination::print(PERF_VERSION).map(|()| 0),
-            other => return Err(Usage(format!("perf {other} is not supported; this is collector, which stands in for perf stat, perf list and perf --version")).into()),
+            "" => return Err(Usage(format!("give a subcommand; {STANDS_IN}")).into()),
+            other => {
+                return Err(Usage(format!("perf {other} is not supported; {STANDS_IN}")).into());
+            }
         }
     }
     let matches = match Cli::command().try_get_matches_from(&words) {

@@ -86,8 +86,9 @@ impl<S: Sink> Pen<S> {
 pub enum Ending {
     /// A signal, a command, the parent's end, or the reader's.
     Told,
-    /// The time was up, or the processes that were counted ended.
-    Finished,
+    TimeUp,
+    /// The processes that were counted.
+    TargetEnded,
     Workload(u8),
 }
 
@@ -109,19 +110,13 @@ impl Run<'_> {
     /// Counts until something says stop. The pen comes back unless the reader has gone.
     pub fn until_stopped<S: Sink>(self, pen: Pen<S>) -> Result<(Ending, Option<Pen<S>>)> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        match runtime.block_on(self.drive(pen)) {
-            Err(error)
-                if error
-                    .downcast_ref::<io::Error>()
-                    .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-            {
-                Ok((Ending::Told, None))
-            }
-            outcome => outcome.map(|(ending, pen)| (ending, Some(pen))),
-        }
+        let outcome = runtime.block_on(self.drive(pen));
+        // A write that has been given up may still be blocked.
+        runtime.shutdown_background();
+        outcome
     }
 
-    async fn drive<S: Sink>(mut self, pen: Pen<S>) -> Result<(Ending, Pen<S>)> {
+    async fn drive<S: Sink>(mut self, pen: Pen<S>) -> Result<(Ending, Option<Pen<S>>)> {
         let (schedule, supervision) = (self.schedule, self.supervision);
         let signalled = Some(self.signals.doorbell()?);
         let orphaned = supervision
@@ -147,27 +142,29 @@ impl Run<'_> {
                 }
                 _ = ring(&orphaned) => ending = Some(Ending::Told),
                 () = at(delay) => {
-                    self.meter.report()?;
+                    self.end_delay(&mut delay)?;
                     self.meter.set_enabled(true)?;
-                    delay = None;
                 }
-                () = at(schedule.end()) => ending = Some(Ending::Finished),
-                written = done(&mut writing) => pen = Some(written?),
+                () = at(schedule.end()) => ending = Some(Ending::TimeUp),
+                written = done(&mut writing) => match written {
+                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok((Ending::Told, None)),
+                    written => pen = Some(written?),
+                },
                 () = at(tick) => {
                     was_slow |= pen.is_none();
                     is_asked |= pen.is_some();
                     tick = schedule.tick_after(Instant::now());
                 }
                 () = at(look) => {
-                    ending = (self.meter.has_ended() == Some(true)).then_some(Ending::Finished);
+                    ending = (self.meter.has_ended() == Some(true)).then_some(Ending::TargetEnded);
                     look = Some(Instant::now() + LOOK_FOR_TARGET);
                 }
                 is_closed = ring(&commanded) => {
-                    ending = self.take_commands()?;
+                    ending = self.take_commands(&mut delay)?;
                     commanded = commanded.filter(|_| matches!(is_closed, Ok(false)));
                 }
             }
-            if let Some(pen) = pen.take_if(|_| is_asked && ending.is_none()) {
+            if let Some(pen) = pen.take_if(|_| is_asked && ending.is_none() && delay.is_none()) {
                 writing = Some(pen.write(
                     self.meter.report()?,
                     self.meter.take_warnings(),
@@ -181,7 +178,7 @@ impl Run<'_> {
         let (report, warnings) = self.meter.stop()?;
         // Ending it may take seconds, for which the last report need not wait.
         let killing = self.workload.map(|workload| spawn_blocking(|| drop(workload)));
-        let written = patiently(async {
+        let written = patiently(supervision, async {
             let pen = match pen {
                 Some(pen) => pen,
                 None => done(&mut writing).await?,
@@ -192,7 +189,12 @@ impl Run<'_> {
         if let Some(killing) = killing {
             killing.await?;
         }
-        Ok((ending.unwrap_or(Ending::Told), written?))
+        match written {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                Ok((ending.unwrap_or(Ending::Told), None))
+            }
+            written => Ok((ending.unwrap_or(Ending::Told), Some(written?))),
+        }
     }
 
     fn take_signals(&mut self, is_asked: &mut bool) -> Option<Ending> {
@@ -208,10 +210,18 @@ impl Run<'_> {
         code.map(Ending::Workload)
     }
 
-    fn take_commands(&self) -> Result<Option<Ending>> {
+    fn end_delay(&mut self, delay: &mut Option<Instant>) -> Result<()> {
+        if delay.take().is_some() {
+            self.meter.report()?;
+        }
+        Ok(())
+    }
+
+    fn take_commands(&mut self, delay: &mut Option<Instant>) -> Result<Option<Ending>> {
         let Some(control) = &self.supervision.control else { return Ok(None) };
         for request in std::iter::from_fn(|| control.take()).flatten() {
             if matches!(request, Request::Enable | Request::Disable | Request::Stop) {
+                self.end_delay(delay)?;
                 self.meter.set_enabled(request == Request::Enable)?;
             }
             control.acknowledge(request);
@@ -223,18 +233,28 @@ impl Run<'_> {
     }
 }
 
-async fn patiently<T>(writing: impl Future<Output = T>) -> T {
+/// Waits for a blocked reader for as long as there may be a supervisor to decide otherwise.
+async fn patiently<T>(
+    supervision: &Supervision,
+    writing: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    const PAUSE: Duration = Duration::from_secs(2);
     tokio::pin!(writing);
-    match timeout(Duration::from_secs(2), &mut writing).await {
-        Ok(written) => written,
-        Err(_) => {
-            // On a thread, since standard error may be the very pipe that is blocked.
-            spawn_blocking(|| {
-                say(
-                    "counting has stopped; waiting for the reader to take the last report (SIGKILL gives it up)",
-                )
-            });
-            writing.await
+    if let Ok(written) = timeout(PAUSE, &mut writing).await {
+        return written;
+    }
+    // On a thread, since standard error may be the very pipe that is blocked.
+    spawn_blocking(|| {
+        say(
+            "counting has stopped; waiting for the reader to take the last report (SIGKILL gives it up)",
+        )
+    });
+    loop {
+        let is_last_chance = supervision.is_orphaned();
+        match timeout(2 * PAUSE, &mut writing).await {
+            Ok(written) => return written,
+            Err(_) if is_last_chance => return Err(io::ErrorKind::BrokenPipe.into()),
+            Err(_) => {}
         }
     }
 }

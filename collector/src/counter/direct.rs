@@ -15,7 +15,7 @@ use crate::{
         processes::{self, Life},
     },
     kernel::{
-        Direct, Source,
+        Direct, Source, groups_for_direct_counters,
         perf::{Inheritance, Place},
     },
     ledger::{Report, Subject, Tallies},
@@ -140,6 +140,7 @@ impl DirectCounter {
         let lanes = if setup.per_cpu { cpus } else { &[None] };
         let owners: Vec<_> =
             if pids.is_empty() { vec![None] } else { pids.iter().copied().map(Some).collect() };
+        let groups = groups_for_direct_counters(&self.events, &mut self.warnings);
         for attempt in 1.. {
             self.leaves.clear();
             let threads = threads_of(&setup.target, pids);
@@ -150,6 +151,7 @@ impl DirectCounter {
                 {
                     let opened = Direct::open(
                         self.events.events(),
+                        &groups,
                         Place { thread, cpu },
                         inheritance,
                         &mut self.unsupported,

@@ -106,7 +106,7 @@ impl Catalog {
     fn pmu_named(&self, spec: &Spec<'_>) -> Result<Option<&Pmu>, Mistake> {
         let name = spec.head.text;
         if name.starts_with("mem:") {
-            return Err(spec.head.mistake("a breakpoint watches an address in one process, not a cgroup; count it with `perf stat -p`"));
+            return Err(spec.head.mistake("breakpoints are not supported, since an address means nothing across processes; use Linux's own perf"));
         }
         let Some(terms) = &spec.terms else { return Ok(None) };
         // perf takes `uncore_imc` and `imc` for `uncore_imc_0`, `uncore_imc_1` and so on.
@@ -307,7 +307,7 @@ impl Catalog {
 
     fn unknown(&self, name: Span<'_>, refusal: Refusal) -> Mistake {
         if matches!(name.text, "duration_time" | "user_time" | "system_time") {
-            return name.mistake("this is perf's own bookkeeping, not an event; every row has duration_ns, and cpu-clock gives CPU time");
+            return name.mistake("this is perf's own bookkeeping, not an event; reports give their duration, and cpu-clock gives CPU time");
         }
         let (first, second) = name.split(':');
         let close = match (second, self.tracefs.get()) {

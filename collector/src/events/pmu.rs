@@ -216,6 +216,6 @@ pub(super) fn raw_config(name: &str) -> Option<u64> {
 
 pub(super) fn package_wide(name: &str) -> String {
     format!(
-        "{name} counts a whole package or device, so its counts cannot be given to a cgroup; count it with `perf stat -a`"
+        "{name} counts a whole package or device, so its counts cannot be given to a cgroup; use Linux's own perf for it"
     )
 }

@@ -19,6 +19,7 @@ pub const MAX_EVENTS: usize = 128;
 pub struct EventSet {
     events: Vec<Event>,
     metrics: Vec<Metric>,
+    groups: usize,
 }
 
 impl EventSet {
@@ -52,7 +53,8 @@ impl EventSet {
     fn add_list(&mut self, catalog: &Catalog, list: &str) -> Result<Vec<usize>, Mistake> {
         let mut indices = Vec::new();
         for item in syntax::parse(list)? {
-            let group = item.braced.then_some(self.events.len());
+            self.groups += 1;
+            let group = item.braced.then_some(self.groups);
             for spec in &item.specs {
                 let events = catalog.resolve(spec, item.modifiers)?;
                 let matches = events.len();
@@ -84,9 +86,23 @@ impl EventSet {
             event.name = format!("{}:{}", event.name, outer.text);
         }
         match namesake(&event) {
-            Some(index) if same(&self.events[index], &event) => Ok(index),
+            Some(index) if same(&self.events[index], &event) => {
+                // It is counted once, so the groups that it is in become one.
+                let earlier = self.events[index].group;
+                for (at, other) in
+                    self.events.iter_mut().enumerate().filter(|_| event.group.is_some())
+                {
+                    if at == index || (earlier.is_some() && other.group == earlier) {
+                        other.group = event.group;
+                    }
+                }
+                Ok(index)
+            }
+            None if self.metrics.iter().any(|metric| metric.name == event.name) => {
+                Err("a metric already has this event's name; rename the metric".into())
+            }
             Some(_) => Err(format!(
-                "another event is already reported as {}; give one of them a name=",
+                "another event is already reported as {}; give each a name= of its own",
                 event.name
             )),
             None if self.events.len() == MAX_EVENTS => {

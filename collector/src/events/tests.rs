@@ -211,6 +211,24 @@ fn a_mistake_is_named_and_pointed_at() {
 }
 
 #[test]
+fn an_event_that_is_named_twice_joins_its_groups() {
+    let groups = |list| {
+        Machine::plain()
+            .set(list)
+            .unwrap()
+            .events()
+            .iter()
+            .map(|event| event.group)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(groups("cycles,cs,{cycles,instructions}"), [Some(3), None, Some(3)]);
+    assert_eq!(
+        groups("{cycles,instructions},{cycles,branches},{cs},cycles"),
+        [Some(2), Some(2), Some(2), Some(3)]
+    );
+}
+
+#[test]
 fn the_limit_on_events_is_stated_when_it_is_passed() {
     let raw = |count: usize| {
         (0..count).map(|config| format!("r{config:x}")).collect::<Vec<_>>().join(",")
@@ -243,6 +261,7 @@ fn metrics_choose_their_events_and_reuse_those_given() {
         ("icp", "did you mean ipc?"),
         ("x=cylces/2", "did you mean cycles?"),
         ("f=1", "already has this name"),
+        ("cs=f,y=cs", "rename the metric"),
     ] {
         let error = set.add_metrics(&machine.catalog, list).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");

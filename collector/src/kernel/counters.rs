@@ -42,7 +42,7 @@ impl Counters {
                 return Ok(None);
             }
             let counters =
-                Counter::group_on_cpu(group.members.iter().map(|member| member.attr), cpu)?;
+                Counter::group(group.members.iter().map(|member| member.attr), Some(cpu))?;
             group
                 .members
                 .iter()

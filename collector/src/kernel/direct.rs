@@ -61,6 +61,7 @@ impl Direct {
     /// warning, and its index in `unsupported`; those that are there already are not tried.
     pub fn open(
         events: &[Event],
+        groups: &[Vec<(usize, String)>],
         place: Place,
         inheritance: Inheritance,
         unsupported: &mut [bool],
@@ -85,7 +86,8 @@ impl Direct {
             };
 
         let mut counters: Vec<Vec<Tracked>> = Vec::new();
-        let mut leaders: Vec<(usize, &str, usize, usize)> = Vec::new();
+        // For each group, the event and the part that lead it here.
+        let mut leaders: Vec<Option<(usize, usize)>> = vec![None; groups.len()];
         for (index, event) in events.iter().enumerate() {
             counters.push(Vec::new());
             let is_here = |encoding: &&Encoding| {
@@ -95,35 +97,20 @@ impl Direct {
                 if unsupported[index] {
                     break;
                 }
-                // Software events always run, so only hardware needs the braces.
-                let group = event.group.filter(|_| !encoding.is_software());
-                let leader = leaders
-                    .iter()
-                    .find(|leader| (Some(leader.0), leader.1) == (group, &encoding.pmu));
-                let leader =
-                    leader.and_then(|&(.., event, part)| Some(&counters[event].get(part)?.counter));
-                let open = |leader| {
-                    with_fallbacks(Attr::of(encoding, event.modifiers), |attr| {
-                        Counter::alone(attr, place, inheritance, leader)
-                    })
-                };
-                let mut opened = open(leader);
-                if leader.is_some() && opened.as_ref().is_err_and(is_unsupported) {
-                    opened = open(None);
-                    let names = events
-                        .iter()
-                        .filter(|other| other.group == group)
-                        .map(|other| other.name.clone());
-                    warnings.extend(
-                        (opened.is_ok() && !event.modifiers.weak)
-                            .then(|| Warning::GroupSplit { events: names.collect() }),
-                    );
-                }
+                let group = groups.iter().position(|group| {
+                    group.iter().any(|(member, pmu)| *member == index && *pmu == encoding.pmu)
+                });
+                let leader = group
+                    .and_then(|group| leaders[group])
+                    .map(|(event, part)| &counters[event][part].counter);
+                let opened = with_fallbacks(Attr::of(encoding, event.modifiers), |attr| {
+                    Counter::alone(attr, place, inheritance, leader)
+                });
                 match opened {
                     Ok((counter, _)) => {
-                        leaders.extend(group.map(|group| {
-                            (group, encoding.pmu.as_str(), index, counters[index].len())
-                        }));
+                        if let Some(group) = group {
+                            leaders[group].get_or_insert((index, counters[index].len()));
+                        }
                         counters[index].push(track(counter, encoding.is_software()));
                     }
                     Err(error)

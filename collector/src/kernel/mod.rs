@@ -32,4 +32,4 @@ pub use source::{Scope, Source};
 pub use tables::Sample;
 pub use trial::default_events;
 #[cfg(feature = "cli")]
-pub use trial::opens;
+pub use trial::{groups_for_direct_counters, opens};

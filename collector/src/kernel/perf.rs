@@ -155,11 +155,12 @@ impl Counter {
         }
     }
 
-    /// The leader, then the members.
-    pub fn group_on_cpu(attrs: impl IntoIterator<Item = Attr>, cpu: Cpu) -> io::Result<Vec<Self>> {
+    /// The leader, then the members: on a CPU, or else on this thread.
+    pub fn group(attrs: impl IntoIterator<Item = Attr>, cpu: Option<Cpu>) -> io::Result<Vec<Self>> {
+        let (thread, cpu) = cpu.map_or((0, -1), |cpu| (-1, cpu.0 as i32));
         let mut group = Vec::new();
         for attr in attrs {
-            group.push(Self::on_cpu(&attr, cpu, group.first())?);
+            group.push(Self::open(attr.raw(group.is_empty()), thread, cpu, group.first())?);
         }
         Ok(group)
     }
@@ -200,10 +201,10 @@ fn checked(result: i32) -> io::Result<()> {
 
 /// Whether a group gets on the PMU. One that opens may still not: the kernel does not check it
 /// against the counters that the NMI watchdog or a pinned user holds.
-pub fn gets_scheduled(attrs: &[Attr], cpu: Cpu) -> bool {
+pub fn gets_scheduled(attrs: &[Attr], cpu: Option<Cpu>) -> bool {
     // Other users' groups take turns with ours at each tick, which is at most 10 ms.
     const PATIENCE_MS: u32 = 25;
-    let Ok(group) = Counter::group_on_cpu(attrs.iter().copied(), cpu) else { return false };
+    let Ok(group) = Counter::group(attrs.iter().copied(), cpu) else { return false };
     let Some(leader) = group.first().filter(|leader| leader.set_enabled(true).is_ok()) else {
         return false;
     };

@@ -1,14 +1,11 @@
 //! Which counters to open, in which groups, and which words of a row then hold each event.
 
-use std::collections::BTreeMap;
-
 use collector_common::Shape;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
 
 use super::{
-    packing::{Unit, pack},
-    perf::{Attr, Counter, gets_scheduled},
-    trial::{Wanted, try_event},
+    perf::{Attr, Counter},
+    trial::{Wanted, pack_by_pmu, try_event},
 };
 use crate::{
     error::Result,
@@ -107,7 +104,7 @@ impl Plan {
 
         let (software, hardware): (Vec<_>, Vec<_>) =
             wanted.into_iter().partition(|one| one.encoding.is_software());
-        let groups = pack_by_pmu(set, hardware, abilities, &mut warnings);
+        let groups = pack_by_pmu(set, hardware, !abilities.reads_times, &mut warnings);
         Ok(Self {
             warnings,
             trials,
@@ -207,63 +204,17 @@ impl Plan {
     }
 }
 
-fn pack_by_pmu<'a>(
-    set: &EventSet,
-    hardware: Vec<Wanted<'a>>,
-    abilities: Abilities,
-    warnings: &mut Vec<Warning>,
-) -> Vec<Vec<Wanted<'a>>> {
-    let events = set.events();
-    let ratios: Vec<Vec<_>> =
-        set.figures().iter().map(|figure| figure.expression.events().collect()).collect();
-    let mut by_pmu: BTreeMap<&str, BTreeMap<usize, Wanted<'a>>> = BTreeMap::new();
-    for one in hardware {
-        by_pmu.entry(&one.encoding.pmu).or_default().insert(one.event, one);
-    }
-    let mut groups = Vec::new();
-    for wanted in by_pmu.values() {
-        let indices: Vec<_> = wanted.keys().copied().collect();
-        let written_together = |&a: &usize, &b: &usize| {
-            events[a].group.is_some() && events[a].group == events[b].group
-        };
-        let unit = |members: &[usize]| {
-            let leader = events[members[0]].modifiers;
-            Unit { events: members.to_vec(), alone: leader.pinned || leader.exclusive }
-        };
-        let packed =
-            pack(indices.chunk_by(written_together).map(unit).collect(), &ratios, |group| {
-                let clock =
-                    (!abilities.reads_times).then(|| Attr::software(PERF_COUNT_SW_CPU_CLOCK));
-                let attrs: Vec<_> =
-                    group.iter().map(|event| wanted[event].attr).chain(clock).collect();
-                gets_scheduled(&attrs, wanted[&group[0]].trial_cpu)
-            });
-        for split in packed.split.iter().filter(|split| !events[split[0]].modifiers.weak) {
-            warnings.push(Warning::GroupSplit {
-                events: split.iter().map(|&event| events[event].name.clone()).collect(),
-            });
-        }
-        groups.extend(
-            packed
-                .groups
-                .iter()
-                .map(|group| group.iter().map(|event| wanted[event].clone()).collect()),
-        );
-    }
-    groups
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{events::Encoding, host::cpus::Cpu};
+    use crate::events::Encoding;
 
     /// Events 0 and 1 on two core types, software event 2, and the clock as event 3.
     fn hybrid(reads_times: bool) -> Plan {
         let on = |cpus: &str| Encoding { cpus: cpus.parse().ok(), ..Encoding::default() };
         let (big, little, anywhere) = (on("0-1"), on("2-3"), on(""));
         let wanted =
-            |event, encoding| Wanted { event, encoding, attr: Attr::default(), trial_cpu: Cpu(0) };
+            |event, encoding| Wanted { event, encoding, attr: Attr::default(), trial_cpu: None };
         let hardware = [&big, &little].map(|pmu| vec![wanted(0, pmu), wanted(1, pmu)]);
         Plan::lay_out(
             4,

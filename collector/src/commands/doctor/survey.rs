@@ -151,7 +151,7 @@ fn counters(catalog: &Catalog, pmu: &Pmu, online: &CpuSet, may_try: bool) -> Fin
         let mut set = EventSet::default();
         set.add_events(catalog, &format!("{}/{event}/", pmu.name)).ok()?;
         let attr = Attr::of(&set.events()[0].encodings[0], set.events()[0].modifiers);
-        (1..=MOST).take_while(|&count| gets_scheduled(&vec![attr; count], cpu)).last()
+        (1..=MOST).take_while(|&count| gets_scheduled(&vec![attr; count], Some(cpu))).last()
     };
     // Branch misses first, because no CPU has a fixed counter for them.
     let free = free("branch-misses").or_else(|| free("instructions")).unwrap_or(0);

@@ -76,7 +76,14 @@ pub struct Args {
     #[arg(short = 'D', long, value_name = "MS", default_value_t = 0, allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..LONGEST_MS), help_heading = "Time")]
     pub delay: i64,
     /// Run the workload N times and print means and spread; 0 is for ever
-    #[arg(short, long, value_name = "N", default_value_t = 1, help_heading = "Time")]
+    #[arg(
+        short,
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        allow_negative_numbers = true,
+        help_heading = "Time"
+    )]
     pub repeat: u32,
 
     /// A line for each CPU

@@ -15,7 +15,7 @@ use crate::{
     cgroups::{CgroupId, CgroupPath, Found, Hierarchy, Selection, Top},
     commands::Usage,
     events::{Catalog, EventSet},
-    text::{escape, escape_cell},
+    text::{escape, escape_cell, suggest},
 };
 
 const DEFAULTS: &str = "context-switches,cpu-migrations,page-faults,cycles";
@@ -72,6 +72,9 @@ impl Lines {
                 add(&mut lines, list)?;
             }
             for name in parts(names) {
+                if name.is_empty() && paired >= lines.len() {
+                    continue;
+                }
                 let line = lines.get_mut(paired).ok_or_else(|| {
                     Usage(format!(
                         "-G {} has no event before it to pair with; give each cgroup's -e first",
@@ -179,11 +182,15 @@ impl Finder {
         let cgroup =
             self.choose(name, shown.unwrap_or_else(|| String::from_utf8_lossy(name).into()));
         let cgroup = cgroup.ok_or_else(|| {
-            Usage(format!(
-                "there is no cgroup {} in {}; give its path from that mount point",
-                escape(name),
-                self.hierarchy
-            ))
+            Usage({
+                let close = CgroupPath::parse(name).and_then(|path| self.top.nearest(&path));
+                format!(
+                    "there is no cgroup {} in {}{}",
+                    escape(name),
+                    self.hierarchy,
+                    suggest(close, "give its path from that mount point")
+                )
+            })
         })?;
         Ok(self.found.entry(name.into()).or_insert(cgroup).clone())
     }

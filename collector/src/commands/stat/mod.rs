@@ -50,7 +50,7 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
         (None, None) => Destination::stream(io::stderr(), "standard error")?,
     };
     let interval = args.interval_print.filter(|&ms| ms > 0).map(Duration::from_millis);
-    let is_repeated = args.repeat > 1 && interval.is_none();
+    let is_repeated = args.repeat > 1;
     let printer =
         Printer { form: form(args), lines, title: title(args), by_cpu: args.no_aggr, is_repeated };
     let mut pen = Pen {
@@ -73,8 +73,11 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
         .or(args.timeout.filter(|&ms| ms > 0).map(Duration::from_millis))
         .filter(|duration| duration.as_secs() < u32::MAX.into());
     for number in 1.. {
+        // What --control last said holds for the runs after it too.
+        let commanded = supervision.control.as_ref().and_then(|control| control.last_switch.get());
         let usage_before = usage_of_children();
-        let (mut meter, held) = session.start_counting(supervision.is_orphaned())?;
+        let (mut meter, held) = session
+            .start_counting(commanded.unwrap_or(args.delay == 0), supervision.is_orphaned())?;
         // `<not supported>` says so itself, and a line on standard error would spoil the CSV there.
         pen.warner.warn(meter.take_warnings().into_iter().filter(|warning| {
             !matches!(warning, Warning::NotSupported { .. } | Warning::UserModeOnly)
@@ -82,29 +85,31 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
         if number == 1 {
             pen.sink.begin(named_file.is_some())?;
         }
-        let start = tokio::time::Instant::now() + Duration::from_millis(args.delay.max(0) as u64);
+        let delay = if commanded.is_none() { args.delay.max(0) as u64 } else { 0 };
+        let start = tokio::time::Instant::now() + Duration::from_millis(delay);
         supervision.signal_ready();
         let recipe =
             session.recipe.as_ref().filter(|_| held.is_none() && !supervision.is_orphaned());
         let workload =
             recipe.map(|recipe| recipe.start(session.signals.inherited)).transpose()?.or(held);
 
-        let schedule = Schedule { start, is_delayed: args.delay > 0, interval, duration };
+        let schedule = Schedule { start, is_delayed: delay > 0, interval, duration };
         let (ending, returned) =
             Run { meter, schedule, workload, signals: &session.signals, supervision: &supervision }
                 .until_stopped(pen)?;
-        let Some(returned) = returned else { return Ok(0) };
+        let Some(returned) = returned else { return Ok(ending.exit_code()) };
         pen = returned;
+        pen.sink.end_run(ending != Ending::Told);
 
-        let is_last = ending == Ending::Told
-            || number == args.repeat
-            || (ending == Ending::Finished && args.has_task());
+        let is_last = matches!(ending, Ending::Told | Ending::TargetEnded) || number == args.repeat;
         if is_last || args.repeat == 0 {
             let usage = session
                 .counts_the_workload()
                 .then(|| [0, 1].map(|mode| usage_of_children()[mode] - usage_before[mode]));
             match pen.sink.summarize(usage) {
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(0),
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    return Ok(ending.exit_code());
+                }
                 printed => printed?,
             }
         }
@@ -127,6 +132,13 @@ fn check(args: &Args) -> Result<(), Usage> {
         return Err(Usage(format!(
             "perf stat {name} is not supported; to run a program of that name, put -- before it"
         )));
+    }
+    if first.is_some_and(|word| word.parse::<u32>().is_ok())
+        && std::env::args_os().any(|word| word == "--exit-with-parent")
+    {
+        return Err(Usage(
+            "the PID of --exit-with-parent follows an equals sign: --exit-with-parent=PID".into(),
+        ));
     }
     if !args.is_system_wide()
         && (args.no_aggr || !args.cgroup.is_empty() || args.for_each_cgroup.is_some())
@@ -162,7 +174,11 @@ impl Session<'_> {
     }
 
     /// If the workload itself is what is counted, it has been started too.
-    fn start_counting(&self, is_orphaned: bool) -> Result<(Meter, Option<Workload>)> {
+    fn start_counting(
+        &self,
+        enabled: bool,
+        is_orphaned: bool,
+    ) -> Result<(Meter, Option<Workload>)> {
         let (args, mut events) = (self.args, self.events.clone());
         let cpus = args.cpus.clone().filter(|_| args.is_system_wide());
         if let Some((hierarchy, selection)) = self.cgroups.clone() {
@@ -171,10 +187,8 @@ impl Session<'_> {
                 let _ = events.add_events(&self.catalog, "cpu-clock/name='(clock)'/");
             }
             let room = crate::DEFAULT_MAX_CGROUPS.max(2 * selection.named.len() as u32);
-            let builder = Collector::builder()
-                .per_cpu(args.no_aggr)
-                .disabled(args.delay != 0)
-                .max_cgroups(room);
+            let builder =
+                Collector::builder().per_cpu(args.no_aggr).disabled(!enabled).max_cgroups(room);
             let builder = cpus.into_iter().fold(builder, crate::Builder::cpus);
             return Ok((
                 Meter::Cgroups(builder.start_with(
@@ -191,7 +205,7 @@ impl Session<'_> {
             cpus,
             per_cpu: args.no_aggr,
             inherit: !args.no_inherit,
-            enabled: args.delay == 0,
+            enabled,
         };
         let start =
             |target| DirectCounter::start(events, &Setup { target, ..setup }).map(Meter::Direct);

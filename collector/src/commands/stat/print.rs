@@ -164,7 +164,7 @@ impl Printer {
     }
 
     fn unit_width(&self, events: &[Event]) -> usize {
-        self.lines.iter().map(|line| unit(&events[line.event]).len()).max().unwrap_or(0)
+        self.lines.iter().map(|line| unit(&events[line.event]).len()).fold("unit".len(), usize::max)
     }
 
     fn body(

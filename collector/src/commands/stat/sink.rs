@@ -46,6 +46,14 @@ impl StatSink {
         Ok(())
     }
 
+    /// A run that was cut short would spoil the mean of whole ones.
+    pub fn end_run(&mut self, is_whole: bool) {
+        let run = std::mem::take(&mut self.run);
+        if !self.has_intervals && (is_whole || self.runs.runs == 0) {
+            self.runs.add(&run);
+        }
+    }
+
     /// Prints the runs that have ended since this was last called.
     pub fn summarize(&mut self, usage: Option<[Duration; 2]>) -> io::Result<()> {
         let runs = std::mem::take(&mut self.runs);
@@ -73,7 +81,6 @@ impl Sink for StatSink {
         report.events().events().clone_into(&mut self.events);
         self.run.add(report, &self.printer.lines, self.is_scaled);
         if is_last && !self.has_intervals {
-            self.runs.add(&std::mem::take(&mut self.run));
             return Ok(());
         }
         let mut means = Means::default();

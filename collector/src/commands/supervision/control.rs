@@ -1,6 +1,7 @@
 //! `--control`: perf's protocol for switching the counters on and off.
 
 use std::{
+    cell::{Cell, RefCell},
     fs::File,
     io::{Read as _, Write as _},
     os::{
@@ -32,7 +33,9 @@ pub enum Request {
 pub struct Control {
     commands: File,
     answers: Option<File>,
-    unfinished: std::cell::RefCell<Vec<u8>>,
+    unfinished: RefCell<Vec<u8>>,
+    /// True after `enable`, false after `disable`.
+    pub last_switch: Cell<Option<bool>>,
     /// As perf does: end each answer with a NUL, and say on standard error what was done.
     pub is_perfs: bool,
 }
@@ -71,6 +74,7 @@ impl Control {
             commands: open(commands, Access::Read)?,
             answers,
             unfinished: Default::default(),
+            last_switch: Cell::default(),
             is_perfs: false,
         })
     }
@@ -85,6 +89,9 @@ impl Control {
     }
 
     pub fn acknowledge(&self, request: Request) {
+        if matches!(request, Request::Enable | Request::Disable) {
+            self.last_switch.set(Some(request == Request::Enable));
+        }
         if let (true, Request::Enable | Request::Disable) = (self.is_perfs, request) {
             let _ = writeln!(
                 std::io::stderr(),

@@ -12,6 +12,17 @@ use nix::sys::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
+/// The usual three, and the others that people send and that would kill us with a workload running.
+const STOPS: [Signal; 7] = [
+    Signal::SIGINT,
+    Signal::SIGTERM,
+    Signal::SIGHUP,
+    Signal::SIGQUIT,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+    Signal::SIGXCPU,
+];
+
 /// What has arrived since the last look.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrived {
@@ -30,16 +41,14 @@ impl Signals {
     /// Must be called before any thread is started, since threads inherit the mask.
     pub fn take_over() -> io::Result<Self> {
         // Past a limit on file size, the write is to fail with an error, not the process to die.
-        let mut set = SigSet::from_iter([
-            Signal::SIGINT,
-            Signal::SIGTERM,
+        let mut set = SigSet::from_iter(STOPS.into_iter().chain([
             Signal::SIGUSR1,
             Signal::SIGCHLD,
             Signal::SIGXFSZ,
-        ]);
+        ]));
         // Under `nohup`, a hang-up is meant to pass us by.
-        if !is_ignored(libc::SIGHUP) {
-            set.add(Signal::SIGHUP);
+        if is_ignored(libc::SIGHUP) {
+            set.remove(Signal::SIGHUP);
         }
         // SAFETY: the default action is no handler. If SIGCHLD is ignored, exit codes are thrown away.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
@@ -55,8 +64,7 @@ impl Signals {
         let mut arrived = Arrived::default();
         while let Ok(Some(signal)) = self.fd.read_signal() {
             arrived.report |= signal.ssi_signo as i32 == libc::SIGUSR1;
-            arrived.stop |=
-                matches!(signal.ssi_signo as i32, libc::SIGINT | libc::SIGTERM | libc::SIGHUP);
+            arrived.stop |= STOPS.iter().any(|&stop| stop as u32 == signal.ssi_signo);
         }
         arrived
     }

@@ -160,7 +160,7 @@ fn a_vendors_name_goes_through_libpfm() {
     let listed = as_skylake(collector("list BR_MISP_RETIRED:COND")).success();
     assert!(
         listed.stdout.contains("BR_MISP_RETIRED:CONDITIONAL")
-            || listed.stderr.contains("more names do not open"),
+            || listed.stderr.contains("names are left out"),
         "{listed:?}"
     );
 
@@ -251,6 +251,13 @@ fn what_list_shows_can_be_counted() {
     }
     assert_eq!(names(collector("list --format json MAJOR-F").output()), ["major-faults"]);
     assert_eq!(names(collector("list --format json *:sys_enter_getppi?").output()), [CALLS]);
+    assert_eq!(
+        names(collector("list --format json sw major").output())
+            .iter()
+            .filter(|name| name.ends_with("-faults"))
+            .count(),
+        5
+    );
     collector("list page-fautls").output().fails(2, "did you mean page-faults?");
 }
 

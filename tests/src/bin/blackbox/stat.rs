@@ -25,7 +25,7 @@ tests! {
 /// `~` is a workload that makes 100 calls, then 20 in a thread and 3 in a child; `@` one that makes
 /// them in the cgroup `%/a`, and 7 in `%/b`. `#` is the event that counts calls, `&` a process that
 /// is always running, and `=` an output file.
-const COMMAND_LINES: [&str; 58] = [
+const COMMAND_LINES: [&str; 62] = [
     "~",
     "-- ~",
     "-x, ~",
@@ -54,6 +54,10 @@ const COMMAND_LINES: [&str; 58] = [
     "-e # --log-fd 1 -x, ~",
     "-e cs false",
     "-e cs -x, -- sh -c exit\u{a0}7",
+    "-e # -r 2 -I 10000 -x, ~",
+    "-e task-clock -r 2 -p & --timeout 100",
+    "-a -e # -G %/a, -x, @",
+    "-a -e # -G %/a @",
     "-a ~",
     "--all-cpus -x, ~",
     "-a -j -e cpu-clock,cs ~",
@@ -74,7 +78,7 @@ const COMMAND_LINES: [&str; 58] = [
     "--pid & -a -x, --log-fd 1 --event cycles,task-clock -- sleep 0.1",
     "-t & -e task-clock --timeout 100",
     "--tid & -j -e task-clock -I 100 --interval-count 1",
-    "-a -e # -G %/a @",
+    "-a -e #,cs -G %/b @",
     "-a -e #,cpu-clock,cs -G %/a -x, @",
     "-a -e #,#,cs -G %/a,%/b -x, @",
     "-a -e cs,#,# -G ,%,/%/b/ -j @",

@@ -27,6 +27,10 @@ tests! {
     sigusr1_gives_a_report_now,
     control_switches_counting_and_acknowledges,
     a_delay_leaves_the_start_out,
+    enable_ends_a_delay_and_holds_for_later_runs,
+    a_run_that_is_cut_short_is_left_out_of_the_mean,
+    a_closed_output_does_not_hide_the_workloads_exit_code,
+    an_orphan_gives_a_blocked_reader_up,
 }
 
 fn sigint_at_any_moment_gives_a_whole_report_and_exit_0() {
@@ -205,4 +209,63 @@ fn a_delay_leaves_the_start_out() {
         fields(&call.arg("call 5; nap 1 3000000; call 60").output().success().stderr)[0][0],
         "60"
     );
+}
+
+fn enable_ends_a_delay_and_holds_for_later_runs() {
+    for delay in ["-1", "600000"] {
+        let ((commands, mut sender), (answers, answering)) =
+            (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+        let (gate, mut call) = (
+            tempfile::NamedTempFile::new().unwrap(),
+            collector(format!("stat -x, -r 3 -D {delay} -e {CALLS}")),
+        );
+        let control =
+            format!("--control fd:{},{}", call.inherit(&commands), call.inherit(&answering));
+        let (workload, steps) =
+            (program("workload"), format!("await {}; call 900", gate.path().display()));
+        let run = call.words(control).start_with(None, &[workload.to_str().unwrap(), &steps]);
+        writeln!(sender, "enable").unwrap();
+        (&answers).read_exact(&mut [0; 5]).unwrap();
+        collector_tests::worker::shared_words(gate.path())[0]
+            .store(1, std::sync::atomic::Ordering::SeqCst);
+        assert_eq!(fields(&run.wait().success().stderr)[0][0], "900");
+    }
+}
+
+fn a_run_that_is_cut_short_is_left_out_of_the_mean() {
+    // The first run makes its calls and leaves a mark; the second finds it, and hangs.
+    let folder = tempfile::tempdir().unwrap();
+    let script = format!(
+        "cd {}; if [ -e first ]; then : >second; exec sleep 1000; fi; : >first; exec {} 'call 1000'",
+        folder.path().display(),
+        program("workload").display()
+    );
+    let run =
+        collector(format!("stat -x, -r 5 -e {CALLS}")).start_with(None, &["sh", "-c", &script]);
+    wait_until("the second run", || folder.path().join("second").exists());
+    // The shell makes a call or two of its own.
+    assert!((1000..1005).contains(&fields(&run.interrupt().stderr)[0][0].parse().unwrap()));
+}
+
+fn a_closed_output_does_not_hide_the_workloads_exit_code() {
+    for words in ["-e cs", "stat -e cs --log-fd 1"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        assert_eq!(
+            collector(words)
+                .args(["--", "sh", "-c", "exit 3"])
+                .spawn(Some(writer.into()))
+                .wait()
+                .code,
+            Some(3)
+        );
+    }
+}
+
+fn an_orphan_gives_a_blocked_reader_up() {
+    let (parent, (_reader, mut writer)) = (Worker::start(), std::io::pipe().unwrap());
+    writer.write_all(&vec![0; rustix::pipe::fcntl_getpipe_size(&writer).unwrap()]).unwrap();
+    let run = collector(format!("-e cs --exit-with-parent={}", parent.pid()))
+        .start_as_it_is(Some(writer.into()));
+    drop(parent);
+    run.wait().says("waiting for the reader");
 }
