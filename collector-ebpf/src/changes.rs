@@ -50,6 +50,7 @@ fn moved(ctx: RawTracePointContext) -> u32 {
         return 0;
     }
     if let Some(mut cpu) = Cpu::counting() {
+        cpu.notice_unseen_switch(Running::current);
         cpu.charge();
         cpu.follow(Running::current());
     }

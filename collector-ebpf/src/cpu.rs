@@ -7,7 +7,7 @@ use collector_common::{CpuState, Owner, Shape};
 
 use crate::{
     maps::{CPUS, Words, read_count, read_timed},
-    owner::Running,
+    owner::{FIRST_PROCESS, Running},
     settings::{setting, shape},
     table,
 };
@@ -56,6 +56,18 @@ impl Cpu {
         self.state.owner = running.owner();
     }
 
+    /// If the first process has left unseen, the time since it came goes to the task that is here.
+    #[inline(always)]
+    pub fn notice_unseen_switch(&mut self, here: impl FnOnce() -> Running) {
+        if self.state.process == FIRST_PROCESS {
+            cold_path();
+            let here = here();
+            if here.process != FIRST_PROCESS {
+                self.follow(here);
+            }
+        }
+    }
+
     /// The kernel's own counter ticks after the tracepoint, and so would give a switch to the task
     /// that arrives. It belongs to the one that leaves.
     #[inline(always)]
@@ -70,7 +82,7 @@ impl Cpu {
     pub fn count_crossing(&mut self, next: Owner) {
         if setting!(shape.crossings) != 0 {
             let within_root = |cgroup| cgroup == Owner::IDLE || cgroup == Owner::ROOT;
-            if !(within_root(self.state.cgroup) && within_root(next)) {
+            if next != self.state.cgroup && !(within_root(self.state.cgroup) && within_root(next)) {
                 self.state.crossings += 1;
             }
         }

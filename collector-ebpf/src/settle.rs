@@ -22,7 +22,9 @@ fn settle(ctx: *mut c_void) -> u32 {
     if order == Order::Begin as u64 {
         cpu.begin(now);
     } else if cpu.state.counting != 0 {
-        if !has_offsets {
+        if has_offsets {
+            cpu.notice_unseen_switch(Running::current);
+        } else {
             cpu.state.owner = Running::blind();
         }
         cpu.charge();

@@ -15,16 +15,17 @@ use crate::{
 #[btf_tracepoint(function = "sched_switch")]
 fn switch(ctx: BtfTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::counting() else { return 0 };
+    cpu.notice_unseen_switch(|| Running::task::<Direct>(ctx.arg(1)));
     let next = Running::task::<Direct>(ctx.arg(2));
     cpu.count_switch();
     cpu.state.process = next.process;
-    if next.cgroup == cpu.state.cgroup {
+    if next.cgroup == cpu.state.cgroup && !next.may_leave_unseen() {
         return 0;
     }
     cpu.count_crossing(next.cgroup);
     cpu.state.cgroup = next.cgroup;
     let owner = next.owner();
-    if owner != cpu.state.owner {
+    if owner != cpu.state.owner || next.may_leave_unseen() {
         cpu.charge();
         cpu.state.owner = owner;
     }

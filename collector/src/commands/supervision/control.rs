@@ -85,7 +85,14 @@ impl Control {
         // The descriptor is shared with the supervisor, so it is not ours to make non-blocking.
         let length = is_ready(&self.commands, PollFlags::IN)
             .then(|| (&self.commands).read(&mut bytes).ok())??;
-        (length > 0).then(|| parse(&mut self.unfinished.borrow_mut(), &bytes[..length]))
+        let lines =
+            (length > 0).then(|| parse(&mut self.unfinished.borrow_mut(), &bytes[..length]))?;
+        let refuse = |line: &String| {
+            say(format_args!(
+                "warning: --control: {line} is not a command, and is not acknowledged; send enable, disable, stop or ping"
+            ))
+        };
+        Some(lines.into_iter().filter_map(|line| line.inspect_err(refuse).ok()).collect())
     }
 
     pub fn acknowledge(&self, request: Request) {
@@ -119,7 +126,7 @@ fn is_ready(file: &File, flags: PollFlags) -> bool {
 }
 
 /// A command ends at a newline or a NUL. As in perf, a known one may also end with its write.
-fn parse(unfinished: &mut Vec<u8>, bytes: &[u8]) -> Vec<Request> {
+fn parse(unfinished: &mut Vec<u8>, bytes: &[u8]) -> Vec<Result<Request, String>> {
     let known = |line: &[u8]| match &line.trim_ascii().to_ascii_lowercase()[..] {
         b"enable" => Some(Request::Enable),
         b"disable" => Some(Request::Disable),
@@ -134,13 +141,10 @@ fn parse(unfinished: &mut Vec<u8>, bytes: &[u8]) -> Vec<Request> {
         .unwrap_or_default()
         .to_vec();
     lines.retain(|line| !line.trim_ascii().is_empty());
-    for line in lines.iter().filter(|line| known(line).is_none()) {
-        let start = escape(&line[..line.len().min(40)]);
-        say(format_args!(
-            "warning: --control: {start} is not a command, and is not acknowledged; send enable, disable, stop or ping"
-        ));
-    }
-    lines.into_iter().filter_map(known).collect()
+    lines
+        .into_iter()
+        .map(|line| known(line).ok_or_else(|| escape(&line[..line.len().min(40)])))
+        .collect()
 }
 
 #[cfg(test)]
@@ -157,7 +161,7 @@ mod tests {
             let mut unfinished = Vec::new();
             let pieces = b"enable\r\n\n  Disable\0ping\nnonsense\nstop".chunks(size);
             let requests: Vec<_> = pieces.flat_map(|piece| parse(&mut unfinished, piece)).collect();
-            prop_assert_eq!(requests, [Enable, Disable, Ping, Stop]);
+            prop_assert_eq!(requests, [Ok(Enable), Ok(Disable), Ok(Ping), Err("nonsense".into()), Ok(Stop)]);
         }
     }
 }
