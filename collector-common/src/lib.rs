@@ -212,7 +212,11 @@ plain! {
         /// When the CPU was last settled, on the monotonic clock.
         pub settled_at: u64,
         /// Reads of a counter that failed.
-        pub failed_reads: u64,
+        pub failed_reads: u32,
+        /// 1 while a program that a settle could interrupt is charging.
+        pub busy: u16,
+        /// 1 once the hook has seen the machine's first process leave this CPU.
+        pub saw_first_process_leave: u16,
     }
 }
 
@@ -284,3 +288,5 @@ pub enum Order {
 
 /// What the settle program returns when the CPU's counters have been ended by hotplug.
 pub const COUNTERS_ENDED: u32 = 1;
+/// What it returns, having done nothing, when it has interrupted a charge.
+pub const TRY_AGAIN: u32 = 2;

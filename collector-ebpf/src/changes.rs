@@ -51,8 +51,7 @@ fn moved(ctx: RawTracePointContext) -> u32 {
     }
     if let Some(mut cpu) = Cpu::counting() {
         cpu.notice_unseen_switch(Running::current);
-        cpu.charge();
-        cpu.follow(Running::current());
+        cpu.hand_over();
     }
     let task: Address = ctx.arg(2);
     let process: u32 = Probed::field(task, setting!(offsets.task_tgid));

@@ -1,13 +1,13 @@
 //! One CPU's state, and the charge that moves its counts into its owner's row.
 
-use core::hint::cold_path;
+use core::hint::{black_box, cold_path};
 
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use collector_common::{CpuState, Owner, Shape};
 
 use crate::{
     maps::{CPUS, Words, read_count, read_timed},
-    owner::{FIRST_PROCESS, Running},
+    owner::Running,
     settings::{setting, shape},
     table,
 };
@@ -56,16 +56,16 @@ impl Cpu {
         self.state.owner = running.owner();
     }
 
-    /// If the first process has left unseen, the time since it came goes to the task that is here.
+    /// Charges the owner, and follows the current task. For hooks that a settle may interrupt.
     #[inline(always)]
-    pub fn notice_unseen_switch(&mut self, here: impl FnOnce() -> Running) {
-        if self.state.process == FIRST_PROCESS {
-            cold_path();
-            let here = here();
-            if here.process != FIRST_PROCESS {
-                self.follow(here);
-            }
+    pub fn hand_over(&mut self) {
+        self.state.busy = 1;
+        black_box(&mut *self.state);
+        if self.state.counting != 0 {
+            self.charge();
+            self.follow(Running::current());
         }
+        black_box(&mut *self.state).busy = 0;
     }
 
     /// The kernel's own counter ticks after the tracepoint, and so would give a switch to the task
@@ -148,7 +148,7 @@ impl Cpu {
         };
         cold_path();
         if errno != ENOENT {
-            self.state.failed_reads += 1;
+            self.state.failed_reads = self.state.failed_reads.wrapping_add(1);
         }
         None
     }

@@ -1,8 +1,8 @@
 //! The kernel side of the counter. `switch.rs` is the place to start.
 //!
-//! Three programs charge an owner, and none interrupts another on a CPU: the switch hook and the
-//! move hook run with interrupts off, and a settle with preemption off, one at a time. So a CPU's
-//! state and table need neither locks nor atomics.
+//! No program that charges an owner runs in the middle of another on a CPU: the switch hook has
+//! interrupts off, settles come one at a time with preemption off, and a settle that interrupts any
+//! other is turned away. So a CPU's state and table need neither locks nor atomics.
 //!
 //! The crate also compiles for the host, where it does nothing, so that the linters see it.
 
@@ -16,6 +16,7 @@ mod settings;
 mod settle;
 mod switch;
 mod table;
+mod unseen;
 
 // The helpers that read counters are for GPL-compatible programs only.
 #[unsafe(link_section = "license")]

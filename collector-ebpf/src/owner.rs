@@ -14,8 +14,6 @@ use crate::{
 /// How far a cgroup that the loader has not heard of looks for an ancestor that it has.
 const ANCESTORS: u32 = 32;
 
-pub const FIRST_PROCESS: u32 = 1;
-
 /// The address of a struct in the kernel.
 pub type Address = *const u8;
 
@@ -132,14 +130,6 @@ impl Running {
         }
         // SAFETY: the helper has no arguments.
         Owner(unsafe { bpf_get_current_cgroup_id() })
-    }
-
-    /// Some sandboxes' kernels fire no tracepoint while the machine's first process runs, and so
-    /// none when it leaves. Reading the counters as it arrives keeps its own slice the only thing
-    /// that cannot be told from the next task's.
-    #[inline(always)]
-    pub fn may_leave_unseen(self) -> bool {
-        self.process == FIRST_PROCESS
     }
 
     /// Who is charged while this task runs.

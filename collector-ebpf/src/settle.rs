@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::{helpers::bpf_ktime_get_ns, programs::RawTracePointContext};
 use aya_log_ebpf::debug;
-use collector_common::{COUNTERS_ENDED, Order};
+use collector_common::{COUNTERS_ENDED, Order, TRY_AGAIN};
 
 use crate::{cpu::Cpu, owner::Running, settings::setting};
 
@@ -15,6 +15,9 @@ fn settle(ctx: *mut c_void) -> u32 {
     let ctx = RawTracePointContext::new(ctx);
     let (order, epoch): (u64, u64) = (ctx.arg(0), ctx.arg(1));
     let Some(mut cpu) = Cpu::this() else { return 0 };
+    if cpu.state.busy != 0 {
+        return TRY_AGAIN;
+    }
     // SAFETY: the helper has no arguments.
     let now = unsafe { bpf_ktime_get_ns() };
     let has_offsets = setting!(has_offsets) != 0;

@@ -15,7 +15,9 @@ use crate::{
 #[btf_tracepoint(function = "sched_switch")]
 fn switch(ctx: BtfTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::counting() else { return 0 };
-    cpu.notice_unseen_switch(|| Running::task::<Direct>(ctx.arg(1)));
+    if cpu.notice_unseen_switch(|| Running::task::<Direct>(ctx.arg(1))) {
+        cpu.state.saw_first_process_leave = 1;
+    }
     let next = Running::task::<Direct>(ctx.arg(2));
     cpu.count_switch();
     cpu.state.process = next.process;

@@ -16,6 +16,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
 /// Software events that stand in for hardware ones: each must really be read.
 pub const SIX_EVENTS: &str =
     "page-faults,minor-faults,major-faults,cpu-migrations,alignment-faults,emulation-faults";
@@ -36,6 +38,25 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     while !is_so() {
         assert!(began.elapsed() < Duration::from_secs(60), "waited a minute until {what}");
         sleep(ms(1).max(began.elapsed() / 20));
+    }
+}
+
+/// Keeps this thread, and what it starts, off one CPU until it is dropped.
+pub struct KeptOff(CpuSet);
+
+impl KeptOff {
+    pub fn cpu(cpu: u32) -> Self {
+        let before = sched_getaffinity(None).unwrap();
+        let mut others = before;
+        others.unset(cpu as usize);
+        sched_setaffinity(None, &others).unwrap();
+        Self(before)
+    }
+}
+
+impl Drop for KeptOff {
+    fn drop(&mut self) {
+        sched_setaffinity(None, &self.0).unwrap();
     }
 }
 

@@ -25,6 +25,8 @@ pub enum Offsets {
     Typed {
         offsets: collector_common::Offsets,
         switch_type: u32,
+        /// The kernel has a tracepoint at the end of a switch.
+        has_arrivals: bool,
     },
     Blind {
         /// What is wrong with the kernel's BTF.
@@ -79,6 +81,7 @@ impl Offsets {
         };
         Ok(Self::Typed {
             offsets,
+            has_arrivals: btf.tracepoint("sched_exit_tp").is_some(),
             switch_type: btf.tracepoint("sched_switch").ok_or_else(|| lacks(&"sched_switch"))?,
         })
     }
@@ -121,6 +124,8 @@ pub(super) fn link(mut settings: Settings, offsets: &Offsets, sizes: &Sizes) -> 
 #[derive(Debug)]
 pub(super) struct Programs {
     pub settle: Program,
+    /// The link of the program that makes up for unseen switches, while that may be needed.
+    pub arrived: Option<OwnedFd>,
     _links: Vec<OwnedFd>,
     _trace_events: Vec<Counter>,
 }
@@ -167,7 +172,15 @@ impl Programs {
                 }
             }
         }
+        let arrived = match offsets {
+            Offsets::Typed { has_arrivals: true, .. } => object
+                .load("arrived", ProgramKind::RawTracepoint)?
+                .attach(Some(c"sched_exit_tp"))
+                .ok(),
+            _ => None,
+        };
         Ok(Self {
+            arrived,
             settle: object.load("settle", ProgramKind::RawTracepoint)?,
             _links: links,
             _trace_events: trace_events,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aya_log::EbpfLogger;
-use collector_common::{COUNTERS_ENDED, Order, Owner, Settings};
+use collector_common::{COUNTERS_ENDED, Order, Owner, Settings, TRY_AGAIN};
 use rustix::process::Resource;
 
 use super::{
@@ -171,6 +171,9 @@ impl Source {
         self.given_up.retain(|&(_, last)| last > left);
         self.reconcile_clocks(sample);
         self.check_reads();
+        self.programs.arrived.take_if(|_| {
+            self.counters.keys().any(|&cpu| self.tables.state(cpu).saw_first_process_leave != 0)
+        });
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }
@@ -228,7 +231,11 @@ impl Source {
 
     /// Returns whether the CPU is online and its counters are alive.
     fn order(&self, cpu: Cpu, order: Order) -> Result<bool> {
-        let answer = self.programs.settle.run_on(cpu, &[order as u64, self.epoch]);
+        let run = || self.programs.settle.run_on(cpu, &[order as u64, self.epoch]);
+        let mut answer = run();
+        while matches!(answer, Ok(Some(TRY_AGAIN))) {
+            answer = run();
+        }
         let answer = answer.map_err(|cause| match cause.raw_os_error() {
             Some(libc::EINVAL | ENOTSUPP) => Error::Unsupported(
                 "this kernel cannot run a BPF program on a chosen CPU; use Linux 5.10 or later"
@@ -290,7 +297,8 @@ impl Source {
     }
 
     fn check_reads(&mut self) {
-        let failed = self.scope.cpus.iter().map(|cpu| self.tables.state(cpu).failed_reads).sum();
+        let failed =
+            self.scope.cpus.iter().map(|cpu| u64::from(self.tables.state(cpu).failed_reads)).sum();
         if std::mem::replace(&mut self.failed_reads, failed) != failed {
             self.warnings.push(Warning::ReadsFailed);
         }

@@ -10,12 +10,12 @@ use std::{
 use anyhow::{Result, ensure};
 use collector::events::{Catalog, EventSet};
 use collector_tests::{
+    KeptOff,
     cgroup::Cgroup,
     online_cpus,
     perf::{Counter, Counting, cgroup_list},
     program,
 };
-use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::sheet::Series;
 
@@ -61,10 +61,8 @@ impl Bench {
         perf_bpf: Option<PathBuf>,
         baseline: Option<PathBuf>,
     ) -> Result<Self> {
-        let mut cpus = online_cpus();
-        let (cpu, mut others) = (cpus.pop().unwrap(), CpuSet::new());
-        cpus.iter().for_each(|&cpu| others.set(cpu as usize));
-        sched_setaffinity(None, &others)?;
+        let cpu = online_cpus().pop().unwrap();
+        std::mem::forget(KeptOff::cpu(cpu));
 
         let runs = |path: &PathBuf| {
             Command::new(path).arg("--version").output().is_ok_and(|output| output.status.success())

@@ -9,6 +9,7 @@ use std::{
 
 use collector::{Collector, UNATTRIBUTED};
 use collector_tests::{
+    KeptOff,
     cgroup::{Cgroup, Sandbox, mount, short_path},
     ms, online_cpus,
     run::{Run, collector, confined},
@@ -225,10 +226,7 @@ fn lag_of_moves(step: &str) -> Summary {
     let stops = sandbox.make_many(101);
     let [stop, calls] = shared_words(file.path());
     // The collector and this thread keep off the task's CPU, where they would cause a switch.
-    let (mut others, everywhere) =
-        (rustix::thread::CpuSet::new(), rustix::thread::sched_getaffinity(None).unwrap());
-    cpus[1..].iter().for_each(|&cpu| others.set(cpu as usize));
-    rustix::thread::sched_setaffinity(None, &others).unwrap();
+    let _kept_off = KeptOff::cpu(cpus[0]);
     let mut worker = Worker::inside(&stops[0]).on_cpu(cpus[0]);
     let (bystander, run) = (Worker::start(), count_calls(&sandbox, ""));
 
@@ -246,7 +244,6 @@ fn lag_of_moves(step: &str) -> Summary {
     stop.store(1, SeqCst);
     let us_per_call = began.elapsed().as_micros() as f64 / calls.load(SeqCst) as f64;
     worker.rest();
-    rustix::thread::sched_setaffinity(None, &everywhere).unwrap();
 
     let (rows, mut charged) = (run.stop(), 0);
     let lag = |(left, before): (&Cgroup, u64)| {

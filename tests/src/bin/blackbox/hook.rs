@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aya::maps::{Array, Map, MapData};
 use aya_obj::generated::bpf_func_id::{self, *};
 use collector_tests::{
-    SIX_EVENTS,
+    KeptOff, SIX_EVENTS,
     cgroup::Sandbox,
     inspect, online_cpus,
     run::collector,
@@ -18,7 +18,7 @@ use crate::show;
 tests! {
     the_hook_calls_only_the_helpers_that_it_must,
     the_hook_stays_within_its_instructions needs V2 Host,
-    no_counter_is_read_inside_a_cgroup_or_outside_the_selection needs Host,
+    no_counter_is_read_inside_a_cgroup_or_outside_the_selection needs TwoCpus Host,
     the_kernel_side_logs_when_asked,
 }
 
@@ -32,9 +32,10 @@ fn the_hook_calls_only_the_helpers_that_it_must() {
             *sites.entry(instruction.imm).or_insert(0) += 1;
         }
     }
-    // The kernel inlines the lookups, which are all in arrays: the state, the ignored, the row twice.
+    // The kernel inlines the lookups, which are all in arrays: the state, the row twice, and the ignored
+    // for each of the two tasks.
     let expected = [
-        (BPF_FUNC_map_lookup_elem, 4),
+        (BPF_FUNC_map_lookup_elem, 5),
         (BPF_FUNC_get_smp_processor_id, 1),
         (BPF_FUNC_ktime_get_ns, 1),
         (BPF_FUNC_perf_event_read_value, 2),
@@ -56,11 +57,12 @@ fn the_hook_stays_within_its_instructions() {
     let (kept, verified) = (hook.size_translated().unwrap() / 8, hook.verified_instruction_count());
     show(format_args!("{kept} instructions after pruning, {verified:?} verified"));
     // Both include the rare paths, and vary a little with the kernel.
-    assert!(kept <= 700 && verified <= Some(2000));
+    assert!(kept <= 850 && verified <= Some(2000));
 }
 
 fn no_counter_is_read_inside_a_cgroup_or_outside_the_selection() {
     let (sandbox, cpu) = (Sandbox::new(), online_cpus()[0]);
+    let _kept_off = KeptOff::cpu(cpu);
     let [chosen, old] = ["chosen", "old"].map(|name| sandbox.make(name));
     let run = collector(format!("-e {SIX_EVENTS} --cgroups {}", chosen.path)).start();
     let states = inspect::maps(run.pid()).into_iter().find(|map| map.name() == b"CPUS").unwrap();

@@ -218,7 +218,9 @@ fn kernel_memory_follows_the_formula_in_the_docs() {
         .start();
         let real = inspect::map_memory(run.pid());
         show(format_args!("{:.1} MiB", real as f64 / f64::from(1 << 20)));
-        crate::assert_near("the maps' memory", real, formula(cgroups, words, cpus), 2.0);
+        // Kernels differ in the header of a hash entry; the formula has the usual, larger one.
+        let share = real as f64 / formula(cgroups, words, cpus) as f64;
+        assert!((0.75..=1.02).contains(&share), "the maps take {share} of the formula");
         assert!(real <= 32 << 20);
     }
 }

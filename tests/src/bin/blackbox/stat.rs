@@ -54,7 +54,7 @@ const COMMAND_LINES: [&str; 62] = [
     "-e # --log-fd 1 -x, ~",
     "-e cs false",
     "-e cs -x, -- sh -c exit\u{a0}7",
-    "-e # -r 2 -I 10000 -x, ~",
+    "-a -e cs -r 2 -I 100 --interval-count 1 -x,",
     "-e task-clock -r 2 -p & --timeout 100",
     "-a -e # -G %/a, -x, @",
     "-a -e # -G %/a @",
@@ -328,7 +328,9 @@ fn ones_own_workload_needs_no_root() {
     if level > 0 {
         confined("--nobody", "stat -a true").output().fails(1, "perf_event_paranoid");
     }
-    confined("--nobody", "stat -p 1 true").output().fails(1, "this user's own");
+    confined("--nobody", format!("stat -p {} true", std::process::id()))
+        .output()
+        .fails(1, "this user's own");
 }
 
 fn the_perf_event_hierarchy_is_preferred() {

@@ -1,0 +1,54 @@
+//! Switches that the hook does not see.
+//!
+//! Some sandboxes' kernels fire no tracepoint while the machine's first process runs, and so none
+//! when it leaves a CPU. Left alone, the next task's whole time slice would go to the wrong owner.
+
+use core::hint::cold_path;
+
+use aya_ebpf::{
+    helpers::bpf_get_current_pid_tgid, macros::raw_tracepoint, programs::RawTracePointContext,
+};
+
+use crate::{cpu::Cpu, owner::Running};
+
+const FIRST_PROCESS: u32 = 1;
+
+/// From Linux 6.16, this runs in the task that has arrived, and makes up for the switch exactly.
+/// The loader detaches it once the kernel has shown that it hides nothing.
+#[raw_tracepoint(tracepoint = "sched_exit_tp")]
+fn arrived(_: RawTracePointContext) -> u32 {
+    let Some(mut cpu) = Cpu::this() else { return 0 };
+    if cpu.state.process == FIRST_PROCESS
+        && (bpf_get_current_pid_tgid() >> 32) as u32 != FIRST_PROCESS
+    {
+        cold_path();
+        cpu.hand_over();
+    }
+    0
+}
+
+impl Running {
+    /// Reading the counters as such a task arrives keeps its own slice the only thing that cannot
+    /// be told from the next task's.
+    #[inline(always)]
+    pub fn may_leave_unseen(self) -> bool {
+        self.process == FIRST_PROCESS
+    }
+}
+
+impl Cpu {
+    /// Without `arrived`: if the first process has gone, the time since it came goes to the task
+    /// that is here. Returns whether it is here itself.
+    #[inline(always)]
+    pub fn notice_unseen_switch(&mut self, here: impl FnOnce() -> Running) -> bool {
+        if self.state.process != FIRST_PROCESS {
+            return false;
+        }
+        cold_path();
+        let here = here();
+        if here.process != FIRST_PROCESS {
+            self.follow(here);
+        }
+        here.process == FIRST_PROCESS
+    }
+}
