@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 
 use super::guests::{Arch, Kernel};
 use crate::shell::{Run as _, is_installed, tools};
@@ -119,11 +119,17 @@ pub fn kernel(arch: Arch, Kernel { suite, version, flavour }: Kernel) -> Result<
             && release.ends_with(|c: char| c.is_ascii_digit()))
         .then_some((numbers, has_image))
     };
-    let newest = names.lines().filter_map(|name| Some((rank(name)?, name))).max();
-    let (_, package) =
-        newest.with_context(|| format!("Debian's {suite} has no kernel {version} any more"))?;
-    apt.extract(package, |file| file.contains("/vmlinuz") && !file.ends_with('/'), &image)?;
-    Ok(image)
+    let mut packages: Vec<_> = names.lines().filter_map(|name| Some((rank(name)?, name))).collect();
+    packages.sort();
+    // A mirror's index can name files that it does not have.
+    for (_, package) in packages.into_iter().rev() {
+        match apt.extract(package, |file| file.contains("/vmlinuz") && !file.ends_with('/'), &image)
+        {
+            Ok(()) => return Ok(image),
+            Err(_) => println!("{package} cannot be had; trying the one before"),
+        }
+    }
+    bail!("Debian's {suite} has no kernel {version} any more")
 }
 
 pub fn busybox(arch: Arch) -> Result<PathBuf> {

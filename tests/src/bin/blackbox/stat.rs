@@ -358,7 +358,8 @@ fn instructions_of_a_workload_are_counted_and_scaled() {
 
     let twelve =
         (0..12).map(|number| format!("-e instructions/name=i{number}/u ")).collect::<String>();
-    for (options, expected, percent) in [("", 400_000_000, 2.0), ("--no-scale", 200_000_000, 15.0)]
+    // The start of the process is mostly in the kernel, and falls to only some of the twelve.
+    for (options, expected, percent) in [("", 400_000_000, 8.0), ("--no-scale", 200_000_000, 15.0)]
     {
         fields(&count(&format!("{twelve} {options}"))).iter().for_each(|line| {
             crate::assert_near(line[2], line[0].parse().unwrap(), expected, percent)
