@@ -206,17 +206,21 @@ plain! {
         /// Its lowest bit chooses the half of the table, and the spill map.
         pub epoch: u64,
         /// Context switches that are not yet in a row.
-        pub switches: u64,
+        pub switches: u32,
         /// Switches between cgroups that are not yet in a row.
-        pub crossings: u64,
+        pub crossings: u32,
         /// When the CPU was last settled, on the monotonic clock.
         pub settled_at: u64,
+        /// The owner from which the machine's first process last took the CPU.
+        pub displaced_owner: Owner,
+        /// That owner's process.
+        pub displaced_process: u32,
         /// Reads of a counter that failed.
-        pub failed_reads: u32,
+        pub failed_reads: u16,
         /// 1 while a program that a settle could interrupt is charging.
-        pub busy: u16,
-        /// 1 once the hook has seen the machine's first process leave this CPU.
-        pub saw_first_process_leave: u16,
+        pub busy: u8,
+        /// 1 once the first process has left this CPU without the hook seeing it.
+        pub missed_a_switch: u8,
     }
 }
 

@@ -127,10 +127,10 @@ impl Cpu {
             }
         }
         if shape.switches != 0 {
-            row.add(shape.switches_word(), core::mem::take(&mut self.state.switches));
+            row.add(shape.switches_word(), core::mem::take(&mut self.state.switches).into());
         }
         if shape.crossings != 0 {
-            row.add(shape.crossings_word(), core::mem::take(&mut self.state.crossings));
+            row.add(shape.crossings_word(), core::mem::take(&mut self.state.crossings).into());
         }
     }
 

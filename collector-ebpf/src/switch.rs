@@ -15,11 +15,12 @@ use crate::{
 #[btf_tracepoint(function = "sched_switch")]
 fn switch(ctx: BtfTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::counting() else { return 0 };
-    if cpu.notice_unseen_switch(|| Running::task::<Direct>(ctx.arg(1))) {
-        cpu.state.saw_first_process_leave = 1;
-    }
+    cpu.notice_unseen_switch(|| Running::task::<Direct>(ctx.arg(1)));
     let next = Running::task::<Direct>(ctx.arg(2));
     cpu.count_switch();
+    if next.may_leave_unseen() {
+        cpu.remember_the_displaced();
+    }
     cpu.state.process = next.process;
     if next.cgroup == cpu.state.cgroup && !next.may_leave_unseen() {
         return 0;

@@ -9,12 +9,14 @@ use aya_ebpf::{
     helpers::bpf_get_current_pid_tgid, macros::raw_tracepoint, programs::RawTracePointContext,
 };
 
+use collector_common::Owner;
+
 use crate::{cpu::Cpu, owner::Running};
 
 const FIRST_PROCESS: u32 = 1;
 
 /// From Linux 6.16, this runs in the task that has arrived, and makes up for the switch exactly.
-/// The loader detaches it once the kernel has shown that it hides nothing.
+/// It costs at every switch, so the loader attaches it only once a switch has been missed.
 #[raw_tracepoint(tracepoint = "sched_exit_tp")]
 fn arrived(_: RawTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::this() else { return 0 };
@@ -37,18 +39,32 @@ impl Running {
 }
 
 impl Cpu {
-    /// Without `arrived`: if the first process has gone, the time since it came goes to the task
-    /// that is here. Returns whether it is here itself.
+    /// Called as the first process arrives.
     #[inline(always)]
-    pub fn notice_unseen_switch(&mut self, here: impl FnOnce() -> Running) -> bool {
+    pub fn remember_the_displaced(&mut self) {
+        cold_path();
+        self.state.displaced_process = self.state.process;
+        self.state.displaced_owner = self.state.owner;
+    }
+
+    /// Without `arrived`: if the first process has gone, the time since it came goes to the task
+    /// that is here.
+    #[inline(always)]
+    pub fn notice_unseen_switch(&mut self, here: impl FnOnce() -> Running) {
         if self.state.process != FIRST_PROCESS {
-            return false;
+            return;
         }
         cold_path();
         let here = here();
         if here.process != FIRST_PROCESS {
+            self.state.missed_a_switch = 1;
             self.follow(here);
+            // It may have been moved since it came back, and the time is its old cgroup's.
+            if here.process == self.state.displaced_process
+                && self.state.owner != self.state.displaced_owner
+            {
+                (self.state.owner, self.state.cgroup) = (self.state.displaced_owner, Owner::NONE);
+            }
         }
-        here.process == FIRST_PROCESS
     }
 }

@@ -24,12 +24,8 @@ pub fn memory(pid: u32, key: &str) -> u64 {
     field(&format!("/proc/{pid}/status"), key).unwrap() * 1024
 }
 
-/// Without BPF links, one of which `collector` closes when it finds that it is not needed.
 pub fn descriptors(pid: u32) -> usize {
-    let targets = fs::read_dir(format!("/proc/{pid}/fd"))
-        .unwrap()
-        .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    targets.filter(|target| !target.to_string_lossy().ends_with("link")).count()
+    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
 
 pub fn is_alive(pid: u32) -> bool {

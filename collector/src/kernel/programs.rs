@@ -124,9 +124,9 @@ pub(super) fn link(mut settings: Settings, offsets: &Offsets, sizes: &Sizes) -> 
 #[derive(Debug)]
 pub(super) struct Programs {
     pub settle: Program,
-    /// The link of the program that makes up for unseen switches, while that may be needed.
-    pub arrived: Option<OwnedFd>,
-    _links: Vec<OwnedFd>,
+    /// Loaded, and not attached until it is needed.
+    arrived: Option<Program>,
+    links: Vec<OwnedFd>,
     _trace_events: Vec<Counter>,
 }
 
@@ -172,18 +172,22 @@ impl Programs {
                 }
             }
         }
-        let arrived = match offsets {
-            Offsets::Typed { has_arrivals: true, .. } => object
-                .load("arrived", ProgramKind::RawTracepoint)?
-                .attach(Some(c"sched_exit_tp"))
-                .ok(),
-            _ => None,
-        };
+        let has_arrivals = matches!(offsets, Offsets::Typed { has_arrivals: true, .. });
+        let arrived =
+            has_arrivals.then(|| object.load("arrived", ProgramKind::RawTracepoint)).transpose()?;
         Ok(Self {
             arrived,
             settle: object.load("settle", ProgramKind::RawTracepoint)?,
-            _links: links,
+            links,
             _trace_events: trace_events,
         })
+    }
+
+    /// For a kernel that has been found not to trace every switch. If the attachment fails, the
+    /// hook goes on making up for them less exactly.
+    pub fn watch_arrivals(&mut self) {
+        self.links.extend(
+            self.arrived.take().and_then(|program| program.attach(Some(c"sched_exit_tp")).ok()),
+        );
     }
 }

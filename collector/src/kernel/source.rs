@@ -171,9 +171,9 @@ impl Source {
         self.given_up.retain(|&(_, last)| last > left);
         self.reconcile_clocks(sample);
         self.check_reads();
-        self.programs.arrived.take_if(|_| {
-            self.counters.keys().any(|&cpu| self.tables.state(cpu).saw_first_process_leave != 0)
-        });
+        if self.counters.keys().any(|&cpu| self.tables.state(cpu).missed_a_switch != 0) {
+            self.programs.watch_arrivals();
+        }
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }
