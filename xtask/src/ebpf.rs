@@ -1,9 +1,10 @@
 //! `cargo xtask build-ebpf`: the kernel object, which is committed so that users need only stable
 //! Rust.
 
-use std::fs;
+use std::{collections::BTreeMap, fs};
 
 use anyhow::{Context as _, Result, ensure};
+use aya_obj::Object;
 
 use crate::{
     shell::{Run as _, root},
@@ -35,7 +36,10 @@ pub fn run(args: &Args) -> Result<()> {
         .run()?;
     let built = fs::read(root().join("target/bpfel-unknown-none/ebpf/counter"))?;
     let committed = root().join(OBJECT);
-    if fs::read(&committed).is_ok_and(|committed| committed == built) {
+    let expected = meaning(&built)?;
+    if fs::read(&committed)
+        .is_ok_and(|committed| meaning(&committed).is_ok_and(|meaning| meaning == expected))
+    {
         println!("{OBJECT} matches its source");
         return Ok(());
     }
@@ -47,4 +51,28 @@ pub fn run(args: &Args) -> Result<()> {
     fs::write(committed, built).with_context(|| format!("cannot write {OBJECT}"))?;
     println!("wrote {OBJECT}");
     Ok(())
+}
+
+/// All that the kernel gets of an object: each map, and each program's linked instructions. The
+/// bytes themselves differ between machines, because symbols hold a hash of where `core` was found.
+fn meaning(elf: &[u8]) -> Result<BTreeMap<String, String>> {
+    let mut object = Object::parse(elf)?;
+    let maps: BTreeMap<_, _> = std::mem::take(&mut object.maps).into_iter().collect();
+    let code_sections = object.functions.keys().map(|&(section, _)| section).collect();
+    object.relocate_maps(
+        maps.iter().zip(0..).map(|((name, map), number)| (name.as_str(), number, map)),
+        &code_sections,
+    )?;
+    object.relocate_calls(&code_sections)?;
+
+    let maps = maps.iter().map(|(name, map)| {
+        let shape =
+            [map.map_type(), map.key_size(), map.value_size(), map.max_entries(), map.map_flags()];
+        (name.clone(), format!("{shape:?} {:?}", map.data()))
+    });
+    let programs = object.programs.iter().map(|(name, program)| {
+        let code = &object.functions[&program.function_key()].instructions;
+        (name.clone(), format!("{:?} {:?} {code:?}", program.section, program.license))
+    });
+    Ok(maps.chain(programs).collect())
 }
