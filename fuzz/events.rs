@@ -49,7 +49,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert!(set.events().len() <= MAX_EVENTS);
         for (index, event) in set.events().iter().enumerate() {
             assert!(!event.encodings.is_empty() && event.modifiers.precise <= 3);
-            assert!(!event.name.starts_with(['=', '+', '-', '@']) && !event.name.contains(char::is_control));
+            assert!(
+                !event.name.starts_with(['=', '+', '-', '@'])
+                    && !event.name.contains(char::is_control)
+            );
             assert!(set.events()[..index].iter().all(|other| other.name != event.name));
         }
     });
