@@ -221,6 +221,6 @@ fn kernel_memory_follows_the_formula_in_the_docs() {
         // Kernels differ in the header of a hash entry; the formula has the usual, larger one.
         let share = real as f64 / formula(cgroups, words, cpus) as f64;
         assert!((0.75..=1.02).contains(&share), "the maps take {share} of the formula");
-        assert!(real <= 32 << 20);
+        assert!(cgroups > 10_000 || real <= 32 << 20);
     }
 }

@@ -6,6 +6,7 @@ use collector_tests::{
     cgroup::{Sandbox, mount},
     inspect, online_cpus, program,
     run::{Call, Ended, collector, confined},
+    wait_until,
     worker::{CALLS, Worker, enter},
 };
 
@@ -177,7 +178,11 @@ fn each_command_line_gives_what_perf_gives() {
                 streams.concat(),
             )
         };
-        let (ours, theirs) = (run(&link), run(Path::new("perf")));
+        // perf loses the exit code of a workload that ends before it waits, so it gets a few tries.
+        let ours = run(&link);
+        let mut tries = (0..4).map(|_| run(Path::new("perf")));
+        let theirs =
+            tries.find(|theirs| theirs.0 == ours.0).unwrap_or_else(|| run(Path::new("perf")));
         if ours.0 != theirs.0 {
             differences.push(format!(
                 "{line}\nours, {:?}:\n{}\nperf's, {:?}:\n{}",
@@ -275,12 +280,15 @@ fn the_deliberate_differences_from_perf_hold() {
     );
 
     // The root is without idle time, and a line without a cgroup is with it.
-    let csv = collector("stat -a -x, -e cpu-clock,cpu-clock -G /, --timeout 500")
-        .output()
-        .success()
-        .stderr;
-    let [root, all] = [0, 1].map(|line| fields(&csv)[line][0].parse::<f64>().unwrap());
-    assert!(root < all && all > 490.0 * online_cpus().len() as f64, "{csv}");
+    wait_until("a CPU is idle for a moment", || {
+        let csv = collector("stat -a -x, -e cpu-clock,cpu-clock -G /, --timeout 500")
+            .output()
+            .success()
+            .stderr;
+        let [root, all] = [0, 1].map(|line| fields(&csv)[line][0].parse::<f64>().unwrap());
+        assert!(all > 490.0 * online_cpus().len() as f64, "{csv}");
+        root < all
+    });
 
     collector("stat -e cs -- sh -c")
         .arg("kill -SEGV $$")
