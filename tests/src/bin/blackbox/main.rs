@@ -56,6 +56,8 @@ pub struct Test {
 }
 
 fn main() -> std::process::ExitCode {
+    // SAFETY: the default action is no handler. Under `nohup`, what we start would ignore SIGHUP.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
     // One at a time: each test counts the whole machine.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let trial = |test: &'static Test| {

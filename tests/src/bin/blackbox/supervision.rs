@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{Read as _, Write as _},
+    os::unix::process::CommandExt as _,
     process::Command,
     thread,
     time::Duration,
@@ -78,6 +79,8 @@ fn supervisor(
     );
     let mut shell = Call(Command::new("sh")).arg("-c").arg(script);
     shell.0.current_dir(folder);
+    // SAFETY: one system call between fork and exec. The session sets it apart from any subreaper.
+    unsafe { shell.0.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     shell.spawn(None)
 }
 
