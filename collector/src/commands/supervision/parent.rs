@@ -12,7 +12,7 @@ use anyhow::{Context as _, Result};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
-    process::{Pid, PidfdFlags, getpid, getppid, pidfd_open},
+    process::{Pid, PidfdFlags, getpid, getppid, pidfd_open, test_kill_process},
 };
 
 use crate::commands::{Usage, diagnostics::say};
@@ -28,6 +28,8 @@ impl Parent {
     pub fn watch(named: Option<Pid>) -> Result<Self> {
         let pid = named.or_else(getppid).ok_or_else(|| Usage("--exit-with-parent: the parent is outside this PID namespace, and cannot be watched; drop the option".into()))?;
         let pidfd = match pidfd_open(pid, PidfdFlags::empty()) {
+            // Older kernels answer EINVAL while the number lives on as a session's or a group's.
+            Err(_) if test_kill_process(pid) == Err(Errno::SRCH) => None,
             Err(Errno::SRCH) => None,
             pidfd => Some(pidfd.with_context(|| format!("cannot watch process {pid}"))?),
         };
