@@ -1,7 +1,7 @@
 //! The map layouts and limits that the kernel programs and the loader share.
 //!
 //! A **row** is an [`Owner`] followed by [`Shape::words`] words, each the sum of the deltas of one
-//! quantity that only rises. Everything here is a `u64`, so that no struct has padding and the
+//! quantity that only rises. No struct has padding, and nearly every field is a `u64`, so that the
 //! kernel side needs no instruction to widen a value.
 
 #![no_std]
@@ -51,6 +51,7 @@ plain! {
     /// A CPU's counters are the plain ones, the timed ones, and the canary. A row's words are the
     /// time, a count for each plain counter, (count, enabled, running) for each timed counter,
     /// and the computed events.
+    #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
     pub struct Shape {
         /// Counters of which only the count is read.
         pub plain: u64,
@@ -187,8 +188,8 @@ impl Settings {
     /// `slots` rows and a reserve. The reserve goes to [`Owner::UNATTRIBUTED`] when the first row is
     /// pushed out, which tells the loader to look in the spill map, and takes what finds that full.
     #[inline(always)]
-    pub const fn first_row(slots: u64, cpu: u64, epoch: u64) -> u64 {
-        (cpu * 2 + (epoch & 1)) * (slots + 1)
+    pub const fn first_row(slots: u64, cpu: u64, epoch: u32) -> u64 {
+        (cpu * 2 + (epoch & 1) as u64) * (slots + 1)
     }
 }
 
@@ -204,7 +205,9 @@ plain! {
         /// Who is charged for it.
         pub owner: Owner,
         /// Its lowest bit chooses the half of the table, and the spill map.
-        pub epoch: u64,
+        pub epoch: u32,
+        /// How often the counters have been read. It wraps.
+        pub charges: u32,
         /// Context switches that are not yet in a row.
         pub switches: u32,
         /// Switches between cgroups that are not yet in a row.
@@ -257,6 +260,8 @@ plain! {
         pub id: u64,
         /// The id of the cgroup's parent.
         pub parent: u64,
+        /// When it happened, on the monotonic clock.
+        pub at: u64,
     }
 }
 
@@ -288,6 +293,8 @@ pub enum Order {
     Begin,
     /// Charge the owner, and stop counting.
     End,
+    /// Return at once: what an order costs without its work.
+    Nothing,
 }
 
 /// What the settle program returns when the CPU's counters have been ended by hotplug.

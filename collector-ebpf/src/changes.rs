@@ -2,7 +2,10 @@
 //! before the loader looks, so its name is taken here.
 
 use aya_ebpf::{
-    helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel_str_bytes, bpf_ringbuf_output},
+    helpers::{
+        bpf_get_current_pid_tgid, bpf_ktime_get_ns, bpf_probe_read_kernel_str_bytes,
+        bpf_ringbuf_output,
+    },
     macros::{map, raw_tracepoint},
     maps::Array,
     programs::RawTracePointContext,
@@ -60,7 +63,7 @@ fn moved(ctx: RawTracePointContext) -> u32 {
         setting!(offsets.signal_threads),
     );
     if threads != 1 || u64::from(process) != bpf_get_current_pid_tgid() >> 32 {
-        send(Note { kind: Note::MOVED, id: process.into(), parent: 0 }, None);
+        send(Note { kind: Note::MOVED, id: process.into(), parent: 0, at: 0 }, None);
     }
     0
 }
@@ -82,7 +85,8 @@ fn removed_blind(record: Address) -> u32 {
 fn describe(ctx: &RawTracePointContext, kind: u64) -> u32 {
     let cgroup = Cgroup(ctx.arg(0));
     if cgroup.is_in_our_hierarchy() {
-        let note = Note { kind, id: cgroup.id::<Probed>(), parent: cgroup.parent().id::<Probed>() };
+        let (id, parent) = (cgroup.id::<Probed>(), cgroup.parent().id::<Probed>());
+        let note = Note { kind, id, parent, at: 0 };
         debug!(ctx, "note {}: cgroup {}, parent {}", kind, note.id, note.parent);
         send(note, (kind != Note::REMOVED).then(|| cgroup.name()));
     }
@@ -102,7 +106,7 @@ fn describe_record(record: Address, kind: u64) -> u32 {
     };
     let path = Probed::field::<u32>(record, setting!(record.path)) & 0xffff;
     let path = (kind != Note::REMOVED).then(|| record.wrapping_add(path as usize));
-    send(Note { kind, id, parent: 0 }, path);
+    send(Note { kind, id, parent: 0, at: 0 }, path);
     1
 }
 
@@ -117,7 +121,8 @@ fn send(note: Note, name: Option<Address>) {
 fn queue(note: Note, name: Option<Address>) -> Option<()> {
     // SAFETY: see `DRAFT`.
     let draft = unsafe { &mut *DRAFT.get_ptr_mut(0)? };
-    draft.note = note;
+    // SAFETY: the helper has no arguments.
+    draft.note = Note { at: unsafe { bpf_ktime_get_ns() }, ..note };
     let length = match name {
         // SAFETY: the helper survives any address.
         Some(name) => unsafe { bpf_probe_read_kernel_str_bytes(name, &mut draft.name) }.ok()?.len(),

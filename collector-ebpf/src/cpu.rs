@@ -101,6 +101,7 @@ impl Cpu {
         let shape = shape();
         let first = self.number * shape.counters();
         let began = self.last.get(Shape::TIME);
+        self.state.charges = self.state.charges.wrapping_add(1);
 
         if shape.clock_is_counter == 0 {
             // SAFETY: the helper has no arguments.

@@ -14,7 +14,7 @@ use crate::{cpu::Cpu, owner::Running, settings::setting};
 fn settle(ctx: *mut c_void) -> u32 {
     let ctx = RawTracePointContext::new(ctx);
     let (order, epoch): (u64, u64) = (ctx.arg(0), ctx.arg(1));
-    let Some(mut cpu) = Cpu::this() else { return 0 };
+    let Some(mut cpu) = Cpu::this().filter(|_| order != Order::Nothing as u64) else { return 0 };
     if cpu.state.busy != 0 {
         return TRY_AGAIN;
     }
@@ -38,7 +38,7 @@ fn settle(ctx: *mut c_void) -> u32 {
     if order == Order::End as u64 {
         cpu.state.counting = 0;
     }
-    cpu.state.epoch = epoch;
+    cpu.state.epoch = epoch as u32;
     cpu.state.settled_at = now;
     debug!(&ctx, "order {}: epoch {}, owner {}", order, epoch, cpu.state.owner.0);
     if cpu.counters_ended() { COUNTERS_ENDED } else { 0 }

@@ -90,7 +90,7 @@ fn place(state: &mut CpuState, cpu: u64, half: u64) -> u64 {
 
 /// Adds a row to the epoch's spill map, unless that is full.
 #[inline(always)]
-fn spill(epoch: u64, cpu: u64, row: Slot, words: u64) -> bool {
+fn spill(epoch: u32, cpu: u64, row: Slot, words: u64) -> bool {
     let key = SpillKey { owner: row.owner(), cpu: cpu * setting!(per_cpu) };
     let map = if epoch & 1 == 0 { &SPILL_EVEN } else { &SPILL_ODD };
     let mut sums = map.get_ptr_mut(key);

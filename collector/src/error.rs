@@ -21,6 +21,10 @@ pub enum Error {
     /// The machine lacks something that counting needs.
     #[error("{0}")]
     Unsupported(String),
+    /// What an earlier process left in the kernel cannot be taken over.
+    #[doc(hidden)]
+    #[error("the saved state does not fit: {0}")]
+    Misfit(&'static str),
     /// A system call failed for another reason.
     #[error("cannot {action}: {cause}{}", mend(cause))]
     System {

@@ -19,6 +19,10 @@
 //! ```
 
 #![warn(missing_docs)]
+#![cfg_attr(
+    not(all(feature = "otlp", feature = "serve")),
+    allow(dead_code, unused_imports, reason = "some parts are there for one command only")
+)]
 
 // In the order of a count's way: a module imports only from those above it.
 
@@ -33,6 +37,8 @@ pub mod events;
 
 mod cgroups;
 
+mod labels;
+
 mod kernel;
 
 mod ledger;
@@ -45,11 +51,12 @@ pub mod output;
 #[doc(hidden)]
 pub mod commands;
 
-pub use cgroups::Depth;
+pub use cgroups::{Depth, IDLE, UNATTRIBUTED};
 pub use counter::{Builder, Collector, DEFAULT_MAX_CGROUPS, Stopped};
 pub use error::{Error, Result};
 pub use host::cpus::{Cpu, CpuSet};
-pub use ledger::{Count, IDLE, Report, Row, Status, UNATTRIBUTED};
+pub use labels::{Kind, Labels};
+pub use ledger::{Count, Report, Row, Status};
 pub use warning::Warning;
 
 /// The settings of every property test: the same cases at each run.

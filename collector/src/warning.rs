@@ -19,6 +19,10 @@ pub enum Warning {
     ReadsFailed,
     /// A glob matches no cgroup yet.
     NoMatch { glob: String },
+    /// The kubelet's folders or a runtime could not be asked.
+    NoNames { reason: String },
+    /// A part of cAdvisor's file has no meaning for a cgroup.
+    UncoreSkipped,
     /// The kernel has no BTF.
     NoBtf { reason: String, announces: bool },
     /// Some cgroups may not be listed by this user.
@@ -64,6 +68,28 @@ impl Warning {
     }
 }
 
+/// Those that have not been passed on yet, each once.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Warnings(Vec<Warning>);
+
+impl Warnings {
+    pub fn push(&mut self, warning: Warning) {
+        if !self.0.contains(&warning) {
+            self.0.push(warning);
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<Warning> {
+        std::mem::take(&mut self.0)
+    }
+}
+
+impl Extend<Warning> for Warnings {
+    fn extend<T: IntoIterator<Item = Warning>>(&mut self, warnings: T) {
+        warnings.into_iter().for_each(|warning| self.push(warning));
+    }
+}
+
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -78,6 +104,8 @@ impl fmt::Display for Warning {
             Self::GroupSplit { events } => write!(f, "the group {{{}}} does not fit the PMU's free counters, so it is split and its values are scaled", events.join(",")),
             Self::ReadsFailed => f.write_str("a pinned counter has lost the PMU and counts no more; drop its :D so that it takes turns"),
             Self::NoMatch { glob } => write!(f, "{glob} matches no cgroup yet; those made later will be counted"),
+            Self::NoNames { reason } => write!(f, "{reason}; counting goes on, and some names may be missing"),
+            Self::UncoreSkipped => f.write_str("the uncore events are left out, since they count for a whole package and cannot be given to a cgroup"),
             Self::NoBtf { reason, announces } => {
                 write!(f, "{reason}; without BTF every switch reads the counters, and a task that changes cgroup takes its current time slice along")?;
                 if !announces {

@@ -5,10 +5,7 @@ use std::{fmt, fs, path::PathBuf};
 use super::CgroupPath;
 use crate::{
     error::{Error, Result},
-    host::{
-        cpus::CpuSet,
-        mounts::{self, Mount},
-    },
+    host::mounts::{self, Mount},
     text::escape_os,
 };
 
@@ -68,8 +65,6 @@ impl Hierarchy {
 
     /// The one that a run counts when no value points to another.
     pub fn usual(all: &[Self]) -> Result<&Self> {
-        // Cgroups are mounted under sysfs, so its absence is the thing to mend first.
-        CpuSet::online()?;
         all.first().filter(|first| first.is_v2() || first.has("perf_event")).ok_or_else(|| {
             Error::Unsupported(
                 "neither cgroup v2 nor v1's perf_event hierarchy is mounted; run \

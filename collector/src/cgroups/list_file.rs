@@ -1,19 +1,16 @@
 //! Lists of cgroups, as editors and spreadsheets save them.
 
-use std::{
-    fs::File,
-    io::{self, Read as _},
-    path::Path,
-};
+use std::path::Path;
 
 use super::Value;
 use crate::{
     error::{Error, Result},
+    host::text_file,
     text::escape_os,
 };
 
 /// Room for a million long paths.
-const MAX_BYTES: u64 = 256 << 20;
+const MAX_MIB: u64 = 256;
 
 /// One value for each line that is not blank. `-` is standard input.
 pub fn read(file: &Path) -> Result<Vec<Value>> {
@@ -21,15 +18,7 @@ pub fn read(file: &Path) -> Result<Vec<Value>> {
     let refuse = |why: &dyn std::fmt::Display| {
         Error::Cgroup(format!("cannot read the list of cgroups {name}: {why}"))
     };
-    let mut bytes = Vec::new();
-    let read = match file.to_str() {
-        Some("-") => io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes),
-        _ => File::open(file).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)),
-    };
-    if read.map_err(|error| refuse(&error))? as u64 > MAX_BYTES {
-        return Err(refuse(&"it is larger than 256 MiB; use a glob instead"));
-    }
-    let values = parse(&bytes, &name).map_err(|why| refuse(&why))?;
+    let values = parse(&text_file::read(file, MAX_MIB).map_err(|why| refuse(&why))?, &name);
     if values.is_empty() {
         Err(refuse(&"it names no cgroup; write one a line"))
     } else {
@@ -37,24 +26,7 @@ pub fn read(file: &Path) -> Result<Vec<Value>> {
     }
 }
 
-fn parse(bytes: &[u8], file: &str) -> Result<Vec<Value>, &'static str> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let text =
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok()
-            .filter(|_| odd.is_empty())
-            .map(String::into_bytes)
-            .ok_or("it starts as UTF-16 and is damaged; save it as UTF-8")
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => rest.to_vec(),
-    };
-    if text.contains(&0) {
-        return Err("it holds NUL bytes; save it as UTF-8 text, with one cgroup a line");
-    }
+fn parse(text: &[u8], file: &str) -> Vec<Value> {
     let end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
     let lines =
         text.split(|&byte| byte == end).map(|line| line.strip_suffix(b"\r").unwrap_or(line));
@@ -62,7 +34,7 @@ fn parse(bytes: &[u8], file: &str) -> Result<Vec<Value>, &'static str> {
         let tidy = tidy(line);
         (!tidy.is_empty()).then(|| Value::from_line(line, tidy, format!("{file}:{}", index + 1)))
     };
-    Ok(lines.enumerate().filter_map(value).collect())
+    lines.enumerate().filter_map(value).collect()
 }
 
 /// A line without its comment, the spaces and empty cells around it, and its quotes. Several quoted
@@ -106,8 +78,7 @@ mod tests {
     use super::*;
 
     fn values(bytes: &[u8]) -> Vec<String> {
-        parse(bytes, "list")
-            .unwrap()
+        parse(&text_file::decode(bytes).unwrap(), "list")
             .iter()
             .map(|value| String::from_utf8_lossy(&value.text).into())
             .collect()
@@ -145,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_file_that_is_not_text_is_refused_with_the_mend() {
-        assert!(parse(b"/\0a\0", "list").unwrap_err().contains("UTF-8"));
-        assert!(parse(b"\xff\xfe/\0a", "list").unwrap_err().contains("UTF-8"));
+        assert!(text_file::decode(b"/\0a\0").unwrap_err().contains("UTF-8"));
+        assert!(text_file::decode(b"\xff\xfe/\0a").unwrap_err().contains("UTF-8"));
     }
 }

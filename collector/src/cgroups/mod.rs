@@ -10,15 +10,22 @@ mod walk;
 pub use hierarchy::Hierarchy;
 pub use list_file::read as read_list;
 pub use path::CgroupPath;
-pub use selection::{Depth, Patterns, Selection};
+pub use selection::{Depth, Patterns, Selection, glob};
 pub use values::{Request, Value};
 #[cfg(feature = "cli")]
 pub use walk::Found;
 pub use walk::{Entry, Top};
 
+/// The row for what was counted while a CPU had no task. It is no part of `/`.
+pub const IDLE: &str = "(idle)";
+/// The row for what could not be given to a cgroup. It is a part of `/`.
+pub const UNATTRIBUTED: &str = "(unattributed)";
+
 /// A cgroup's id: its directory's inode number. It is not used again, but another hierarchy may
 /// have the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct CgroupId(pub u64);
 
 impl CgroupId {

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use globset::{GlobBuilder, GlobSet};
+use globset::{Glob, GlobBuilder, GlobSet};
 
 use super::CgroupPath;
 use crate::error::{Error, Result};
@@ -29,6 +29,17 @@ impl FromStr for Depth {
     }
 }
 
+fn refuse(error: globset::Error) -> Error {
+    Error::Cgroup(format!(
+        "{error}; to match such a character itself, put it in brackets, as in [[]"
+    ))
+}
+
+pub fn glob(text: &str) -> Result<Glob> {
+    // A backslash is an ordinary character in systemd's names.
+    GlobBuilder::new(text).literal_separator(true).backslash_escape(false).build().map_err(refuse)
+}
+
 /// Globs over paths as the output spells them.
 #[derive(Clone, Debug, Default)]
 pub struct Patterns {
@@ -38,17 +49,9 @@ pub struct Patterns {
 
 impl Patterns {
     pub fn new(texts: Vec<String>) -> Result<Self> {
-        let refuse = |error: globset::Error| {
-            Error::Cgroup(format!(
-                "{error}; to match such a character itself, put it in brackets, as in [[]"
-            ))
-        };
         let mut set = GlobSet::builder();
         for text in &texts {
-            // A backslash is an ordinary character in systemd's names.
-            let glob =
-                GlobBuilder::new(text).literal_separator(true).backslash_escape(false).build();
-            set.add(glob.map_err(refuse)?);
+            set.add(glob(text)?);
         }
         Ok(Self { set: set.build().map_err(refuse)?, texts })
     }
@@ -76,6 +79,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// A row for every cgroup that exists, whether it ran or not.
+    pub fn everything() -> Self {
+        Self { named: vec![CgroupPath::default()], depth: Some(Depth::ALL), ..Self::default() }
+    }
+
     /// With nothing chosen, every cgroup that ran has a row.
     pub fn is_empty(&self) -> bool {
         self.named.is_empty() && self.globs.is_empty()

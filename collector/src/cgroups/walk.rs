@@ -95,16 +95,21 @@ impl Top {
         }
     }
 
-    /// The cgroup that `path` is most likely a slip for.
-    pub fn nearest(&self, path: &CgroupPath) -> Option<String> {
+    /// Every cgroup's path as the output spells it, but for those that no system call could take.
+    pub fn paths(&self) -> Result<FxHashMap<CgroupId, String>> {
         let mut paths = FxHashMap::from_iter([(self.id, escape(self.path.as_bytes()))]);
-        // A failed walk only costs the suggestion.
-        let _ = self.walk(|entry| {
+        self.walk(|entry| {
             let parent = paths.get(&entry.parent).map(|parent| parent.trim_end_matches('/'));
             if let Some(parent) = parent.filter(|parent| parent.len() < 4096) {
                 paths.insert(entry.id, format!("{parent}/{}", escape(entry.name)));
             }
-        });
+        })?;
+        Ok(paths)
+    }
+
+    /// The cgroup that `path` is most likely a slip for.
+    pub fn nearest(&self, path: &CgroupPath) -> Option<String> {
+        let paths = self.paths().ok()?;
         let wanted = path.to_string();
         let ending_so = paths
             .values()

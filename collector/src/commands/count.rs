@@ -111,7 +111,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let recipe = Recipe::new(std::mem::take(&mut args.workload));
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let builder =
-        args.events.apply(args.cgroups.apply(Collector::builder())?).disabled(args.disabled);
+        args.events.apply(args.cgroups.apply(Collector::builder())?)?.disabled(args.disabled);
     let mut destination = match args.output.as_deref().filter(|&path| path != "-") {
         Some(path) => Destination::file(path, false)?,
         None => Destination::stream(io::stdout(), "standard output")?,

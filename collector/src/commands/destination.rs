@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::fs::MetadataExt as _},
     path::{Path, PathBuf},
 };
 
@@ -36,11 +36,12 @@ impl Destination {
     /// It keeps what it holds until [`Self::commit`], so a run that cannot start loses nothing.
     pub fn file(path: &Path, append: bool) -> Result<Self> {
         let (name, mut options) = (escape_os(path), File::options());
-        let opened = match options.write(true).append(append).clone().create_new(true).open(path) {
+        let opened = match open_for_writing(
+            path,
+            options.write(true).append(append).clone().create_new(true),
+        ) {
             Ok(file) => Ok((file, Pending::Creation(path.into()))),
-            Err(_) => options
-                .create(true)
-                .open(path)
+            Err(_) => open_for_writing(path, options.create(true))
                 .map(|file| (file, if append { Pending::Nothing } else { Pending::Emptying })),
         };
         let (file, pending) = opened.with_context(|| {
@@ -59,6 +60,36 @@ impl Destination {
         }
         Ok(())
     }
+}
+
+/// Opens a file, but not through a link that another user could have planted to have root write
+/// elsewhere: one that is neither root's, ours, nor that of the user behind sudo.
+pub fn open_for_writing(path: &Path, options: &fs::OpenOptions) -> io::Result<File> {
+    refuse_planted_links(path, MAX_LINKS)?;
+    options.open(path)
+}
+
+/// As many as the kernel follows.
+const MAX_LINKS: u32 = 40;
+
+fn refuse_planted_links(path: &Path, links_left: u32) -> io::Result<()> {
+    let sudoer = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
+    let trusted = [0, rustix::process::geteuid().as_raw(), sudoer.unwrap_or(0)];
+    for step in path.ancestors() {
+        let Some(link) = fs::symlink_metadata(step).ok().filter(fs::Metadata::is_symlink) else {
+            continue;
+        };
+        if !trusted.contains(&link.uid()) {
+            let (step, owner) = (escape_os(step), link.uid());
+            return Err(io::Error::other(format!(
+                "{step} is a link that user {owner} has made; name its target instead"
+            )));
+        }
+        if let (Ok(target), Some(left)) = (fs::read_link(step), links_left.checked_sub(1)) {
+            refuse_planted_links(&step.with_file_name("").join(target), left)?;
+        }
+    }
+    Ok(())
 }
 
 impl Drop for Destination {

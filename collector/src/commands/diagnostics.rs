@@ -16,12 +16,21 @@ pub fn say(message: impl Display) {
 pub struct Warner(Vec<(String, Instant)>);
 
 impl Warner {
-    pub fn warn(&mut self, warnings: impl IntoIterator<Item = impl Display>) {
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn is_news(&mut self, warning: &str) -> bool {
         self.0.retain(|(_, said)| said.elapsed() < Duration::from_secs(60));
+        let is_news = self.0.iter().all(|(said, _)| said != warning);
+        self.0.extend(is_news.then(|| (warning.into(), Instant::now())));
+        is_news
+    }
+
+    pub fn warn(&mut self, warnings: impl IntoIterator<Item = impl Display>) {
         for warning in warnings.into_iter().map(|warning| warning.to_string()) {
-            if self.0.iter().all(|(said, _)| *said != warning) {
+            if self.is_news(&warning) {
                 say(format_args!("warning: {warning}"));
-                self.0.push((warning, Instant::now()));
             }
         }
     }

@@ -7,7 +7,11 @@ mod doctor;
 mod list;
 mod meter;
 mod options;
+#[cfg(feature = "serve")]
+mod pause;
 mod run;
+#[cfg(feature = "serve")]
+mod serve;
 mod stat;
 mod supervision;
 
@@ -51,6 +55,12 @@ enum Command {
     Doctor(doctor::Args),
     /// Count with perf stat's flags and output
     Stat(Box<stat::Args>),
+    /// Count all the time, for Prometheus and OpenTelemetry
+    #[cfg(feature = "serve")]
+    Serve(Box<serve::Args>),
+    /// Make the daemons lend their counters to someone else
+    #[cfg(feature = "serve")]
+    Pause(pause::Args),
 }
 
 /// A wrong call, which exits with 2 like those that clap finds.
@@ -96,6 +106,10 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         (Some(Command::List(args)), _) => list::run(&args),
         (Some(Command::Doctor(args)), _) => doctor::run(&args),
         (Some(Command::Stat(args)), Some((_, matches))) => stat::run(&args, matches),
+        #[cfg(feature = "serve")]
+        (Some(Command::Serve(args)), _) => serve::run(&args, &words[2..]),
+        #[cfg(feature = "serve")]
+        (Some(Command::Pause(args)), _) => pause::run(args),
         _ => count::run(cli.count),
     }
 }

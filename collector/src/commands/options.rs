@@ -10,6 +10,7 @@ use super::{Cli, Usage};
 use crate::{Builder, Collector, CpuSet, DEFAULT_MAX_CGROUPS, Depth, Error, text::escape_os};
 
 #[derive(clap::Args)]
+#[group(args = ["cgroups", "cgroups_from", "cgroup_of", "depth", "exclude", "max_cgroups", "pod", "container", "unit", "job"])]
 #[command(next_help_heading = "Cgroups")]
 pub struct Cgroups {
     /// The cgroups to report: folders, paths from the root, lines of /proc/PID/cgroup, or quoted
@@ -31,6 +32,61 @@ pub struct Cgroups {
     /// Size the kernel's tables for this many cgroups
     #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_CGROUPS)]
     max_cgroups: u32,
+    #[command(flatten)]
+    pub names: Names,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Names")]
+pub struct Names {
+    /// Report the pods of this name; this and the next three take globs
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pod: Vec<String>,
+    /// Report the containers and VMs of this name, or whose id starts with these 12 digits
+    #[arg(long, value_name = "NAME|ID")]
+    container: Vec<String>,
+    /// Report this systemd unit
+    #[arg(long, value_name = "NAME")]
+    unit: Vec<String>,
+    /// Report this Slurm job
+    #[arg(long, value_name = "ID")]
+    job: Vec<String>,
+    /// Add each cgroup's pod, container, unit and other names to its rows
+    #[arg(long)]
+    pub names: bool,
+    /// The folder that holds the kubelet's pods and containers [default: /var/log]
+    #[arg(long, value_name = "DIR")]
+    kubelet_logs: Option<PathBuf>,
+    /// Ask this CRI socket for names and images too
+    #[arg(long, value_name = "SOCKET")]
+    pub cri: Option<PathBuf>,
+    /// Ask this socket of Docker's or Podman's for names and images too
+    #[arg(long, value_name = "SOCKET")]
+    pub docker: Option<PathBuf>,
+    /// Take these pod labels from the runtime, as label_KEY
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
+    pod_labels: Vec<String>,
+}
+
+impl Names {
+    pub fn chooses(&self) -> bool {
+        [&self.pod, &self.container, &self.unit, &self.job].iter().any(|names| !names.is_empty())
+    }
+
+    pub fn apply(&self, mut builder: Builder) -> Builder {
+        builder = self.pod.iter().fold(builder, Builder::pod);
+        builder = self.container.iter().fold(builder, Builder::container);
+        builder = self.unit.iter().fold(builder, Builder::unit);
+        builder = self.job.iter().fold(builder, Builder::job);
+        builder = self.kubelet_logs.iter().fold(builder, Builder::kubelet_logs);
+        builder = self.cri.iter().fold(builder, Builder::cri);
+        builder = self.docker.iter().fold(builder, Builder::docker);
+        self.pod_labels
+            .iter()
+            .map(|key| key.trim())
+            .fold(builder, Builder::pod_label)
+            .names(self.names)
+    }
 }
 
 #[derive(clap::Args)]
@@ -40,6 +96,9 @@ pub struct Events {
     /// and with a PMU cycles, instructions and the cache]
     #[arg(short, long, value_name = "LIST")]
     events: Vec<String>,
+    /// Count the core events of this file in cAdvisor's format
+    #[arg(long, value_name = "FILE")]
+    cadvisor_events: Option<PathBuf>,
     /// Figures to derive: cpus-used, ipc, ghz, cache-miss-rate, branch-miss-rate, mpki, or
     /// NAME=EXPRESSION
     #[arg(short = 'M', long, value_name = "LIST")]
@@ -54,36 +113,43 @@ pub struct Events {
 
 impl Cgroups {
     pub fn is_empty(&self) -> bool {
-        self.cgroups.is_empty() && self.cgroups_from.is_empty() && self.cgroup_of.is_empty()
+        self.cgroups.is_empty()
+            && self.cgroups_from.is_empty()
+            && self.cgroup_of.is_empty()
+            && !self.names.chooses()
     }
 
     pub fn apply(&self, mut builder: Builder) -> crate::Result<Builder> {
-        builder = builder.cgroups(&self.cgroups).max_cgroups(self.max_cgroups);
+        builder = self.names.apply(builder).cgroups(&self.cgroups).max_cgroups(self.max_cgroups);
         builder = self.cgroup_of.iter().copied().fold(builder, Builder::cgroup_of);
         builder = self.exclude.iter().fold(builder, Builder::exclude);
         builder = self.depth.into_iter().fold(builder, Builder::depth);
         self.cgroups_from.iter().try_fold(builder, Builder::cgroups_from)
     }
 
-    /// Starts counting. A value that is unknown because it is a subcommand is called so.
     pub fn start(&self, builder: &Builder) -> Result<Collector> {
-        builder.start().map_err(|error| {
-            let swallowed = self.cgroups.iter().find(|value| Cli::command().find_subcommand(value).is_some());
-            match (&error, swallowed.map(escape_os)) {
+        builder.start().map_err(|error| self.explain(error))
+    }
+
+    /// A value that is unknown because it is a subcommand is called so.
+    pub fn explain(&self, error: Error) -> anyhow::Error {
+        let swallowed =
+            self.cgroups.iter().find(|value| Cli::command().find_subcommand(value).is_some());
+        match (&error, swallowed.map(escape_os)) {
                 (Error::Cgroup(why), Some(name)) if why.contains(&format!("cgroup {name} ")) => {
                     Usage(format!("--cgroups took the subcommand {name} for a cgroup; a subcommand comes first: collector {name} ...")).into()
                 }
                 _ => error.into(),
             }
-        })
     }
 }
 
 impl Events {
-    pub fn apply(&self, mut builder: Builder) -> Builder {
+    pub fn apply(&self, mut builder: Builder) -> crate::Result<Builder> {
         builder = self.events.iter().fold(builder, Builder::events);
+        builder = self.cadvisor_events.iter().try_fold(builder, Builder::cadvisor_events)?;
         builder = self.metrics.iter().fold(builder, Builder::metrics);
-        self.cpus.iter().cloned().fold(builder, Builder::cpus).per_cpu(self.per_cpu)
+        Ok(self.cpus.iter().cloned().fold(builder, Builder::cpus).per_cpu(self.per_cpu))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{
     io,
     os::fd::{AsFd as _, OwnedFd},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -12,11 +13,35 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Engine, SharedEngine};
+use super::Engine;
 use crate::{
     error::{During as _, Result},
     kernel::Hotplug,
 };
+
+/// An engine, or what holds one and must take part in its drains.
+pub trait Attended: Send + 'static {
+    fn engine(&mut self) -> &mut Engine;
+    fn drain(&mut self) -> Result<()>;
+}
+
+pub struct Shared<T>(Arc<Mutex<T>>);
+
+impl<T> Shared<T> {
+    pub fn new(attended: T) -> Self {
+        Self(Arc::new(Mutex::new(attended)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
 
 /// Dropping it ends the thread.
 pub struct Attendant {
@@ -26,17 +51,15 @@ pub struct Attendant {
 
 impl Attendant {
     /// `starting` is the engine, which the caller has locked.
-    pub fn spawn(engine: SharedEngine, starting: &Engine) -> Result<Self> {
+    pub fn spawn(attended: Shared<impl Attended>, starting: &Engine) -> Result<Self> {
         let spawn = || -> io::Result<Self> {
             let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
             let (stopped, doorbell) = (stop.try_clone()?, starting.doorbell()?);
-            let (hotplug, patience) = (Hotplug::listen(), starting.patience());
+            let hotplug = Hotplug::listen();
             let work = move || {
                 ask_for_prompt_wake_ups();
-                while let Err(error) =
-                    attend(&engine, &stopped, &doorbell, hotplug.as_ref(), patience)
-                {
-                    engine.lock().setback(&error);
+                while let Err(error) = attend(&attended, &stopped, &doorbell, hotplug.as_ref()) {
+                    attended.lock().engine().setback(&error);
                     thread::sleep(Duration::from_millis(100));
                 }
             };
@@ -61,17 +84,16 @@ impl Drop for Attendant {
 }
 
 fn attend(
-    engine: &SharedEngine,
+    attended: &Shared<impl Attended>,
     stopped: &OwnedFd,
     doorbell: &OwnedFd,
     hotplug: Option<&Hotplug>,
-    patience: Duration,
 ) -> Result<()> {
     let sources =
         [stopped.as_fd(), doorbell.as_fd()].into_iter().chain(hotplug.map(Hotplug::as_fd));
     let mut sources: Vec<_> =
         sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-    let mut due = Instant::now() + patience;
+    let mut due = attended.lock().engine().due();
     loop {
         let wait =
             Timespec::try_from(due.saturating_duration_since(Instant::now())).unwrap_or_default();
@@ -85,12 +107,11 @@ fn attend(
             return Ok(());
         }
         let cpus_changed = is_ready(2) && hotplug.is_some_and(Hotplug::has_news);
-        if cpus_changed || Instant::now() >= due {
-            engine.lock().drain()?;
-            due = Instant::now() + patience;
-        } else if is_ready(1) {
-            engine.lock().attend()?;
+        let mut attended = attended.lock();
+        if attended.engine().listen()? || cpus_changed {
+            attended.drain()?;
         }
+        due = attended.engine().due();
     }
 }
 

@@ -1,17 +1,23 @@
 //! The order in which samples, notes and walks reach the ledger.
 
-use std::{io, os::fd::OwnedFd, time::Duration};
+use std::{
+    io,
+    os::fd::OwnedFd,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use rustc_hash::FxHashSet;
 
-use super::{Stopped, edge::Edge};
+use super::{Attended, Stopped, checkpoint::Fit, edge::Edge};
 use crate::{
     cgroups::{CgroupId, Entry, Top},
     error::{Error, Result},
     host::monotonic_ns,
     kernel::{Change, Offsets, Sample, Source},
+    labels::{Doorbell, may_be_in_a_directory},
     ledger::{Ledger, Report},
-    warning::Warning,
+    warning::{Warning, Warnings},
 };
 
 /// An edge that is this sharp is never taken again.
@@ -19,8 +25,12 @@ const GOOD_SKEW: Duration = Duration::from_millis(1);
 const EDGE_ATTEMPTS: u32 = 3;
 
 pub struct Engine {
-    source: Source,
-    ledger: Ledger,
+    pub(super) source: Source,
+    pub(super) ledger: Ledger,
+    pub(super) fit: Option<Fit>,
+    pub warnings: Warnings,
+    /// Rung when a cgroup is made that may be a container or a pod.
+    pub names: Doorbell,
     top: Top,
     sample: Sample,
     /// Where the interval began.
@@ -30,58 +40,57 @@ pub struct Engine {
     /// The kernel side announces cgroups at all, and does so with their parents' ids.
     announces: bool,
     announces_exactly: bool,
+    drained_at: Instant,
     /// Cgroups made since the last drain. Each may take a row of the kernel's table.
     births: u32,
     /// They wait for a drain, so that what was counted under a name stays under it.
     renames: Vec<(CgroupId, Vec<u8>)>,
     needs_walk: bool,
-    warnings: Vec<Warning>,
 }
 
 impl Engine {
-    pub fn new(
+    pub(super) fn new(
         source: Source,
         ledger: Ledger,
         top: Top,
         offsets: &Offsets,
         max_cgroups: u32,
     ) -> Self {
-        let announces = offsets.announces();
-        let warnings = match offsets {
-            Offsets::Typed { .. } => Vec::new(),
-            Offsets::Blind { reason, .. } => {
-                vec![Warning::NoBtf { reason: reason.clone(), announces }]
-            }
-        };
-        let (sample, edge, births, renames, needs_walk) = Default::default();
-        let (least_skew, announces_exactly) = (Duration::MAX, warnings.is_empty());
+        let (announces, mut warnings) = (offsets.announces(), Warnings::default());
+        if let Offsets::Blind { reason, .. } = offsets {
+            warnings.push(Warning::NoBtf { reason: reason.clone(), announces });
+        }
         Self {
             source,
             ledger,
+            fit: None,
+            warnings,
+            names: Doorbell::default(),
             top,
-            sample,
-            edge,
-            least_skew,
+            sample: Sample::default(),
+            edge: Edge::default(),
+            least_skew: Duration::MAX,
             max_cgroups,
             announces,
-            announces_exactly,
-            births,
-            renames,
-            needs_walk,
-            warnings,
+            announces_exactly: matches!(offsets, Offsets::Typed { .. }),
+            drained_at: Instant::now(),
+            births: 0,
+            renames: Vec::new(),
+            needs_walk: false,
         }
     }
 
     /// The hooks are attached by now, so a cgroup is either found by the walk or announced.
     pub fn begin(&mut self, enabled: bool) -> Result<()> {
         self.ledger.register.now_ns = monotonic_ns();
-        self.walk(false)?;
-        self.ledger.warn_of_unmatched_globs();
-        self.update_ignored();
-        if enabled {
-            self.source.begin()?
+        if self.source.is_counting() {
+            // Taken over from another loader: the first drain reads its notes, and then walks.
+            self.needs_walk = true;
         } else {
-            self.drain()?
+            self.walk(false)?;
+            self.ledger.warn_of_unmatched_globs();
+            self.update_ignored();
+            if enabled { self.source.begin()? } else { self.drain()? }
         }
         self.edge = Edge::new(self.source.settled_at());
         self.least_skew = self.edge.skew();
@@ -92,24 +101,26 @@ impl Engine {
         self.source.notes.doorbell()
     }
 
-    /// How long the kernel side may be left alone when nothing rings.
-    pub fn patience(&self) -> Duration {
-        Duration::from_secs(if self.announces_exactly { 10 } else { 1 })
+    /// The paths of the cgroups that have a row whether they run or not.
+    pub fn paths(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.ledger.register.names.standing().map(|(path, _)| path)
     }
 
-    /// Takes in the changes that are waiting, and drains if they call for it.
-    pub fn attend(&mut self) -> Result<()> {
+    /// When the kernel side must be drained even if nothing rings.
+    pub fn due(&self) -> Instant {
+        self.drained_at + Duration::from_secs(if self.announces_exactly { 15 } else { 1 })
+    }
+
+    /// Takes in the changes that are waiting. Returns whether they, or the time, call for a drain.
+    pub fn listen(&mut self) -> Result<bool> {
         self.read_notes()?;
+        self.update_ignored();
         let table_may_fill = self.births > self.max_cgroups / 4;
-        if table_may_fill
+        Ok(table_may_fill
             || self.needs_walk
             || !self.renames.is_empty()
             || self.source.notes.lost() > 0
-        {
-            return self.drain();
-        }
-        self.update_ignored();
-        Ok(())
+            || Instant::now() >= self.due())
     }
 
     /// Moves everything that has been counted into the ledger.
@@ -136,11 +147,10 @@ impl Engine {
             self.ledger.register.renamed(id, &name);
         }
         self.update_ignored();
-        self.gather_warnings();
     }
 
     pub fn setback(&mut self, error: &Error) {
-        self.warn(Warning::Setback { reason: error.to_string() });
+        self.warnings.push(Warning::Setback { reason: error.to_string() });
     }
 
     /// Learns the names in the sample. Returns whether every cgroup in view is sure to be known.
@@ -155,7 +165,7 @@ impl Engine {
             self.walk(!heard_of_all)?;
         }
         if lost > 0 {
-            self.warn(Warning::QueueFull { max_cgroups: self.max_cgroups });
+            self.warnings.push(Warning::QueueFull { max_cgroups: self.max_cgroups });
             self.source.notes.make_up_for(lost);
             // A move may be among the lost.
             self.source.refresh(None)?;
@@ -165,14 +175,18 @@ impl Engine {
 
     fn read_notes(&mut self) -> Result<()> {
         let register = &mut self.ledger.register;
-        register.now_ns = monotonic_ns();
-        while let Some(change) = self.source.notes.next() {
+        while let Some((change, at)) = self.source.notes.next() {
+            register.now_ns = at;
             self.births += u32::from(matches!(change, Change::Made { .. } | Change::MadeAt { .. }));
             match change {
                 Change::Made { id, parent, name } => {
+                    if may_be_in_a_directory(&name) {
+                        self.names.ring();
+                    }
                     register.made(Entry { id, parent, name: &name })
                 }
                 Change::MadeAt { id, path } => {
+                    self.names.ring();
                     self.needs_walk |= !path.is_some_and(|path| register.made_at(id, &path))
                 }
                 Change::Removed(id) => register.removed(id),
@@ -180,6 +194,7 @@ impl Engine {
                 Change::Moved { process } => self.source.refresh(Some(process))?,
             }
         }
+        register.now_ns = monotonic_ns();
         Ok(())
     }
 
@@ -192,7 +207,7 @@ impl Engine {
         })?;
         if closed > 0 {
             // What was announced below a closed cgroup is not gone just because it was not seen.
-            self.warn(Warning::ClosedCgroups);
+            self.warnings.push(Warning::ClosedCgroups);
         } else {
             self.ledger.register.sweep(&seen, distrust_foreign);
         }
@@ -224,7 +239,8 @@ impl Engine {
         Ok(Stopped { report, warnings: self.take_warnings(), totals: self.source.totals() })
     }
 
-    fn take_edge(&mut self, and_end: bool) -> Result<Edge> {
+    pub(super) fn take_edge(&mut self, and_end: bool) -> Result<Edge> {
+        self.drained_at = Instant::now();
         self.source.drain(&mut self.sample, and_end)?;
         // Before the notes are read, since a move settles a CPU again.
         let edge = Edge::new(self.source.settled_at());
@@ -232,27 +248,26 @@ impl Engine {
         Ok(edge)
     }
 
-    fn close_interval(&mut self, edge: Edge, is_last: bool) -> Report {
+    pub(super) fn close_interval(&mut self, edge: Edge, is_last: bool) -> Report {
         let report = self.ledger.report(edge.since(&self.edge), is_last);
         self.edge = edge;
-        report.never_counted().for_each(|event| self.warn(Warning::not_counted(&event.name)));
+        self.warnings.extend(report.never_counted().map(|event| Warning::not_counted(&event.name)));
         report
     }
 
-    fn warn(&mut self, warning: Warning) {
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
-    }
-
-    fn gather_warnings(&mut self) {
-        let mut new = std::mem::take(&mut self.source.warnings);
-        new.append(&mut self.ledger.warnings);
-        new.into_iter().for_each(|warning| self.warn(warning));
-    }
-
     pub fn take_warnings(&mut self) -> Vec<Warning> {
-        self.gather_warnings();
-        std::mem::take(&mut self.warnings)
+        self.warnings.extend(self.source.warnings.take());
+        self.warnings.extend(self.ledger.warnings.take());
+        self.warnings.take()
+    }
+}
+
+impl Attended for Engine {
+    fn engine(&mut self) -> &mut Self {
+        self
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        Self::drain(self)
     }
 }

@@ -2,18 +2,22 @@
 
 mod attendant;
 mod builder;
+mod checkpoint;
 #[cfg(feature = "cli")]
 pub(crate) mod direct;
 mod edge;
 mod engine;
+mod keeper;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use attendant::Attendant;
+pub(crate) use attendant::{Attendant, Attended, Shared};
 pub use builder::{Builder, DEFAULT_MAX_CGROUPS};
-use engine::Engine;
+pub(crate) use checkpoint::{Checkpoint, Keeping};
+pub(crate) use engine::Engine;
+pub(crate) use keeper::Then;
 
-use crate::{error::Result, events::EventSet, ledger::Report, warning::Warning};
+use crate::{error::Result, events::EventSet, labels::Namer, ledger::Report, warning::Warning};
 
 /// Counts events for cgroups, from [`Builder::start`] until it is stopped or dropped.
 ///
@@ -22,17 +26,14 @@ use crate::{error::Result, events::EventSet, ledger::Report, warning::Warning};
 pub struct Collector {
     // First, so that the thread has ended before the engine is dropped.
     _attendant: Attendant,
-    engine: SharedEngine,
+    engine: Shared<Engine>,
+    naming: Option<Shared<Naming>>,
     events: Arc<EventSet>,
 }
 
-#[derive(Clone)]
-struct SharedEngine(Arc<Mutex<Engine>>);
-
-impl SharedEngine {
-    fn lock(&self) -> MutexGuard<'_, Engine> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+struct Naming {
+    namer: Namer,
+    as_fields: bool,
 }
 
 /// The end of a run.
@@ -62,7 +63,17 @@ impl Collector {
 
     /// The counts since the last report, or since the start.
     pub fn report(&self) -> Result<Report> {
-        self.engine.lock().report()
+        let report = self.engine.lock().report()?;
+        Ok(self.named(report))
+    }
+
+    fn named(&self, mut report: Report) -> Report {
+        if let Some(naming) = &self.naming {
+            let Naming { namer, as_fields } = &mut *naming.lock();
+            report.label(namer, *as_fields);
+            report.sift();
+        }
+        report
     }
 
     /// Stops or resumes counting. Reports go on, and their durations include the time between.
@@ -72,11 +83,15 @@ impl Collector {
 
     /// The warnings since this was last called, each once.
     pub fn take_warnings(&self) -> Vec<Warning> {
-        self.engine.lock().take_warnings()
+        let mut warnings = self.engine.lock().take_warnings();
+        self.naming.iter().for_each(|naming| warnings.extend(naming.lock().namer.take_warnings()));
+        warnings
     }
 
     /// Stops counting, and reports the rest.
     pub fn stop(self) -> Result<Stopped> {
-        self.engine.lock().stop()
+        let Stopped { report, mut warnings, totals } = self.engine.lock().stop()?;
+        warnings.extend(self.take_warnings());
+        Ok(Stopped { report: self.named(report), warnings, totals })
     }
 }

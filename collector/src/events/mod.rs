@@ -1,5 +1,6 @@
 //! What to count: perf's event syntax, resolved against this machine, and figures derived from it.
 
+pub(crate) mod cadvisor;
 mod catalog;
 mod expression;
 pub(crate) mod generic;
@@ -84,6 +85,11 @@ pub(crate) enum Computed {
 }
 
 impl Event {
+    /// Whether its counts are nanoseconds.
+    pub(crate) fn is_time(&self) -> bool {
+        self.unit == "ns" && self.scale.is_none()
+    }
+
     pub(crate) fn computed(&self) -> Option<Computed> {
         // A switch happens in the kernel, so without the kernel it is a counter that stays at 0.
         let in_kernel = !self.modifiers.exclude_kernel;

@@ -5,7 +5,7 @@ use super::{Mistake, syntax::Span};
 const LETTERS: &str = "ukhIGHpPDeWSb";
 
 /// What an event's modifiers ask of `perf_event_open`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Modifiers {
     /// Leaves user mode out.

@@ -23,6 +23,11 @@ pub struct EventSet {
 }
 
 impl EventSet {
+    pub(crate) fn of(catalog: &Catalog, list: &str) -> Result<Self> {
+        let mut set = Self::default();
+        set.add_events(catalog, list).map(|_| set)
+    }
+
     /// The events, each once.
     pub fn events(&self) -> &[Event] {
         &self.events

@@ -8,7 +8,9 @@ use crate::error::{Error, Result};
 const CPU_LIMIT: u32 = 65_536;
 
 /// A CPU's number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Cpu(pub u32);
 
 impl fmt::Display for Cpu {
@@ -18,7 +20,7 @@ impl fmt::Display for Cpu {
 }
 
 /// A set of CPUs, written as the kernel writes it: `0-3,8`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct CpuSet(BTreeSet<Cpu>);
 
 impl CpuSet {

@@ -1,10 +1,12 @@
 //! Facts about this machine and this process, read from `/proc` and `/sys`.
 
 pub mod cpus;
+pub mod machine;
 pub mod mounts;
 pub mod privilege;
 #[cfg(feature = "cli")]
 pub mod processes;
+pub mod text_file;
 
 use std::{fs, path::Path};
 

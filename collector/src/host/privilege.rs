@@ -38,6 +38,13 @@ impl Privilege {
         }
     }
 
+    /// Fails, with the mend, if something certainly stops this process from counting.
+    pub fn require() -> Result<(), Error> {
+        let refuse =
+            |obstacle| Err(Error::Permission(format!("no permission to count: {obstacle}")));
+        Self::of_this_process().obstacle().map_or(Ok(()), refuse)
+    }
+
     pub fn is_admin(&self) -> bool {
         self.capabilities.contains(CapabilitySet::SYS_ADMIN)
     }

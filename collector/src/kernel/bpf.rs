@@ -5,9 +5,13 @@
 //! each CPU; and it cannot size a map's values at run time.
 
 use std::{
-    ffi::{CStr, c_char},
+    ffi::{CStr, CString, c_char},
     io,
-    os::fd::{AsFd, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd},
+    os::{
+        fd::{AsFd, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd},
+        unix::ffi::OsStrExt as _,
+    },
+    path::Path,
 };
 
 use aya_obj::generated::{
@@ -56,6 +60,28 @@ fn kernel_name(name: &str) -> [c_char; 16] {
     bytes
 }
 
+/// Keeps a map, a program or a link alive under a name on bpffs.
+pub fn pin(object: impl AsFd, path: &Path) -> io::Result<()> {
+    let (path, mut attr) = (CString::new(path.as_os_str().as_bytes())?, blank());
+    attr.__bindgen_anon_4.pathname = path.as_ptr() as u64;
+    attr.__bindgen_anon_4.bpf_fd = object.as_fd().as_raw_fd() as u32;
+    // SAFETY: the path ends in NUL.
+    unsafe { call(bpf_cmd::BPF_OBJ_PIN, &mut attr) }.map(drop)
+}
+
+pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
+    let (path, mut attr) = (CString::new(path.as_os_str().as_bytes())?, blank());
+    attr.__bindgen_anon_4.pathname = path.as_ptr() as u64;
+    // SAFETY: the path ends in NUL.
+    unsafe { create(bpf_cmd::BPF_OBJ_GET, &mut attr) }
+}
+
+/// A number that the kernel tells of a map or a program, such as `memlock` or `run_time_ns`.
+pub fn fact(object: impl AsFd, key: &str) -> Option<u64> {
+    let file = format!("/proc/self/fdinfo/{}", object.as_fd().as_raw_fd());
+    crate::host::read_field(&file, key)?.parse().ok()
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct MapShape {
     pub kind: u32,
@@ -96,6 +122,13 @@ impl Map {
         Ok(Self { fd: unsafe { create(bpf_cmd::BPF_MAP_CREATE, &mut attr) }?, shape })
     }
 
+    /// `None` unless it has this shape, which the calls below rely on.
+    pub fn adopt(fd: OwnedFd, shape: MapShape) -> Option<Self> {
+        let facts = ["map_type", "key_size", "value_size", "max_entries"].map(|key| fact(&fd, key));
+        let expected = [shape.kind, shape.key_size, shape.value_size, shape.entries];
+        (facts == expected.map(|number| Some(number.into()))).then_some(Self { fd, shape })
+    }
+
     fn attr(&self) -> bpf_attr {
         let mut attr = blank();
         attr.__bindgen_anon_2.map_fd = self.fd.as_raw_fd() as u32;
@@ -114,19 +147,42 @@ impl Map {
         unsafe { call(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attr) }.map(drop)
     }
 
+    /// Takes a counter out of a perf event array, if there is one.
+    pub fn vacate(&self, index: u32) -> io::Result<()> {
+        if self.shape.key_size != 4 {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let mut attr = self.attr();
+        attr.__bindgen_anon_2.key = &raw const index as u64;
+        // SAFETY: the key has the map's size.
+        match unsafe { call(bpf_cmd::BPF_MAP_DELETE_ELEM, &mut attr) } {
+            Err(error) if error.raw_os_error() != Some(libc::ENOENT) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Forbids further writes, which lets the verifier treat the content as constants.
     pub fn freeze(&self) -> io::Result<()> {
         // SAFETY: no pointers.
         unsafe { call(bpf_cmd::BPF_MAP_FREEZE, &mut self.attr()) }.map(drop)
     }
 
-    /// Empties a hash map whose keys and values are words, many elements to a system call.
-    pub fn take_all(&self, mut visit: impl FnMut(&[u64], &[u64])) -> io::Result<()> {
+    /// Reads a hash map whose keys and values are words, many elements to a system call.
+    pub fn read_all(
+        &self,
+        and_empty: bool,
+        mut visit: impl FnMut(&[u64], &[u64]),
+    ) -> io::Result<()> {
         const BATCH: usize = 1024;
         let [key_words, value_words] =
             [self.shape.key_size, self.shape.value_size].map(|size| size.div_ceil(8) as usize);
         let (mut keys, mut values) =
             (vec![0u64; BATCH * key_words], vec![0u64; BATCH * value_words]);
+        let command = if and_empty {
+            bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH
+        } else {
+            bpf_cmd::BPF_MAP_LOOKUP_BATCH
+        };
         let mut bucket = 0u64;
         loop {
             let mut attr = blank();
@@ -137,8 +193,7 @@ impl Map {
             attr.batch.values = values.as_mut_ptr() as u64;
             attr.batch.count = BATCH as u32;
             // SAFETY: the buffers hold `count` elements, and a hash map's cursor is 4 bytes.
-            let is_last = match unsafe { call(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH, &mut attr) }
-            {
+            let is_last = match unsafe { call(command, &mut attr) } {
                 Ok(_) => false,
                 Err(error) if error.raw_os_error() == Some(libc::ENOENT) => true,
                 Err(error) => return Err(error),
@@ -170,6 +225,12 @@ pub struct Program(OwnedFd);
 impl AsFd for Program {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Program {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
     }
 }
 
@@ -232,8 +293,6 @@ impl Program {
 
     /// The number by which `bpftool` knows the program.
     pub fn id(&self) -> Option<u32> {
-        crate::host::read_field(&format!("/proc/self/fdinfo/{}", self.0.as_raw_fd()), "prog_id")?
-            .parse()
-            .ok()
+        fact(self, "prog_id")?.try_into().ok()
     }
 }

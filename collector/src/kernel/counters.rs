@@ -56,12 +56,18 @@ impl Counters {
         })
     }
 
+    /// Those that another process has left in the map. They count, but cannot be asked or stopped.
+    pub fn inherited() -> Self {
+        Self { leaders: Vec::new(), missed: Vec::new() }
+    }
+
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
         self.leaders.iter().flatten().try_for_each(|leader| leader.set_enabled(enabled))
     }
 
     pub fn read(&self, group: usize) -> io::Result<Option<Reading>> {
-        self.leaders[group].as_ref().map_or(Ok(Some(Reading::default())), Counter::read)
+        let leader = self.leaders.get(group).ok_or(io::ErrorKind::NotFound)?;
+        leader.as_ref().map_or(Ok(Some(Reading::default())), Counter::read)
     }
 
     /// Whether the group has been off the PMU since this was last asked.

@@ -1,7 +1,9 @@
 //! The queue through which the kernel side reports changes to the hierarchy.
 
 use std::{
-    io,
+    collections::VecDeque,
+    fs::File,
+    io::{self, Read as _, Seek as _, Write as _},
     mem::offset_of,
     os::fd::{AsFd as _, OwnedFd},
     sync::atomic::Ordering,
@@ -43,15 +45,26 @@ pub struct Notes {
     queue: RingBuf<MapData>,
     backlog: Shared,
     made_up_for: u64,
+    /// Holds each note from when it leaves the queue until its effect has been saved.
+    journal: Option<File>,
+    /// What a loader that was killed had in its journal.
+    replayed: VecDeque<(Change, u64)>,
 }
 
 impl Notes {
-    pub(super) fn take(object: &mut Linked) -> Result<Self> {
+    pub(super) fn take(object: &mut Linked, journal: Option<&File>) -> Result<Self> {
         const ACTION: &str = "open the queue of cgroup changes";
         let queue = MapData::from_fd(object.take_map("NOTES")?.into())
             .and_then(|map| aya::maps::Map::RingBuf(map).try_into());
         let backlog = Shared::of(&object.take_map(".data.backlog")?).during(ACTION)?;
-        Ok(Self { queue: queue.map_err(io::Error::other).during(ACTION)?, backlog, made_up_for: 0 })
+        let Backlog { horizon, lost } = backlog.header::<_, 2>(0);
+        Ok(Self {
+            queue: queue.map_err(io::Error::other).during(ACTION)?,
+            backlog,
+            made_up_for: if horizon == u64::MAX { lost } else { 0 },
+            replayed: journal.map(replay).transpose().during(ACTION)?.unwrap_or_default(),
+            journal: journal.map(File::try_clone).transpose().during(ACTION)?,
+        })
     }
 
     /// A descriptor that is readable while there are changes.
@@ -59,24 +72,24 @@ impl Notes {
         self.queue.as_fd().try_clone_to_owned()
     }
 
-    pub fn next(&mut self) -> Option<Change> {
-        let record = self.queue.next()?;
-        let (note, name) = record.split_at_checked(size_of::<Note>())?;
-        let note: Note = bytemuck::pod_read_unaligned(note);
-        let id = CgroupId(note.id);
-        Some(match note.kind {
-            Note::MADE => Change::Made { id, parent: CgroupId(note.parent), name: name.to_vec() },
-            Note::MADE_AT => Change::MadeAt {
-                id,
-                path: CgroupPath::parse(name).filter(|_| name.len() < Note::PATH_CUT),
-            },
-            Note::RENAMED => Change::Renamed { id, name: name.to_vec() },
-            Note::MOVED => Change::Moved { process: note.id as u32 },
-            _ => Change::Removed(id),
+    /// The next change, and when it happened on the monotonic clock.
+    pub fn next(&mut self) -> Option<(Change, u64)> {
+        self.replayed.pop_front().or_else(|| {
+            let record = self.queue.next()?;
+            if let Some(journal) = &mut self.journal {
+                // A full disk fails the next save too, which says so.
+                let _ =
+                    journal.write_all(&[&(record.len() as u16).to_le_bytes(), &*record].concat());
+            }
+            parse(&record)
         })
     }
 
-    fn lost_ever(&self) -> u64 {
+    pub(super) fn empty_the_journal(&self) -> io::Result<()> {
+        self.journal.as_ref().map_or(Ok(()), |journal| journal.set_len(0))
+    }
+
+    pub(super) fn lost_ever(&self) -> u64 {
         self.backlog.header::<Backlog, 2>(0).lost
     }
 
@@ -95,4 +108,34 @@ impl Notes {
                 .store(u64::MAX, Ordering::Release);
         }
     }
+}
+
+fn parse(record: &[u8]) -> Option<(Change, u64)> {
+    let (note, name) = record.split_at_checked(size_of::<Note>())?;
+    let note: Note = bytemuck::pod_read_unaligned(note);
+    let id = CgroupId(note.id);
+    let change = match note.kind {
+        Note::MADE => Change::Made { id, parent: CgroupId(note.parent), name: name.to_vec() },
+        Note::MADE_AT => Change::MadeAt {
+            id,
+            path: CgroupPath::parse(name).filter(|_| name.len() < Note::PATH_CUT),
+        },
+        Note::RENAMED => Change::Renamed { id, name: name.to_vec() },
+        Note::MOVED => Change::Moved { process: note.id as u32 },
+        _ => Change::Removed(id),
+    };
+    Some((change, note.at))
+}
+
+fn replay(mut journal: &File) -> io::Result<VecDeque<(Change, u64)>> {
+    let mut bytes = Vec::new();
+    journal.rewind().and_then(|()| journal.read_to_end(&mut bytes))?;
+    let mut rest = &bytes[..];
+    let next = || {
+        let (length, after) = rest.split_first_chunk()?;
+        let record;
+        (record, rest) = after.split_at_checked(u16::from_le_bytes(*length).into())?;
+        parse(record)
+    };
+    Ok(std::iter::from_fn(next).collect())
 }

@@ -8,7 +8,10 @@ use std::{
 use aya_obj::{EbpfSectionKind, Object};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::bpf::{Map, MapShape, Program, ProgramKind};
+use super::{
+    Keep,
+    bpf::{Map, MapShape, Program, ProgramKind, fact},
+};
 use crate::{
     error::{Error, Result},
     host::privilege::{explain, is_refusal},
@@ -28,10 +31,12 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 
 impl Linked {
     /// `constants` are written over the globals of those names. `resize` may change each map.
+    /// With `keep`, the maps that programs write are pinned, or are those that were.
     pub fn new(
         elf: &[u8],
         constants: &[(&str, &[u8])],
         resize: impl Fn(&str, &mut MapShape),
+        keep: Option<&Keep>,
     ) -> Result<Self> {
         let mut object = Object::parse(elf).map_err(damaged)?;
         object
@@ -59,11 +64,14 @@ impl Linked {
                 }
                 Ok(map)
             };
-            maps.insert(
-                name.clone(),
-                create()
-                    .map_err(|cause| explain(format_args!("create the BPF map {name}"), cause))?,
-            );
+            let create = || {
+                create().map_err(|cause| explain(format_args!("create the BPF map {name}"), cause))
+            };
+            let map = match keep.filter(|_| definition.section_kind() != EbpfSectionKind::Rodata) {
+                Some(keep) => keep.map(name, shape, create)?,
+                None => create()?,
+            };
+            maps.insert(name.clone(), map);
         }
 
         let code_sections = object.functions.keys().map(|&(section, _)| section).collect();
@@ -100,6 +108,11 @@ impl Linked {
                 "the kernel refuses the BPF program {name} ({cause}); it needs Linux 5.10 or later, and otherwise this is a fault to report:\n    {end}"
             ))
         })
+    }
+
+    /// What the maps that have not been handed over take, as the kernel reckons it.
+    pub fn map_bytes(&self) -> u64 {
+        self.maps.values().filter_map(|map| fact(map, "memlock")).sum()
     }
 
     /// Hands a map over. Programs that are loaded later still find it while the caller keeps it.

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// What one counter counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Attr {
     pub kind: u32,
     pub configs: [u64; 4],

@@ -1,7 +1,10 @@
 //! Which counters to open, in which groups, and which words of a row then hold each event.
 
+use std::sync::Arc;
+
 use collector_common::Shape;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
+use serde::{Deserialize, Serialize};
 
 use super::{
     perf::{Attr, Counter},
@@ -35,7 +38,7 @@ impl Abilities {
 }
 
 /// The words of a row that hold one event on one PMU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
     pub count: usize,
     pub enabled: usize,
@@ -45,7 +48,7 @@ pub struct Part {
 /// An event's parts: one for each PMU, or none if this machine cannot count it.
 pub type Column = Vec<Part>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Member {
     pub attr: Attr,
     /// Its place among a CPU's counters.
@@ -55,7 +58,7 @@ pub(super) struct Member {
 }
 
 /// Counters that are opened as one group on each of `cpus`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Group {
     pub members: Vec<Member>,
     pub cpus: Option<CpuSet>,
@@ -63,14 +66,16 @@ pub(super) struct Group {
     pub clocked: Option<(usize, usize)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub shape: Shape,
     pub columns: Vec<Column>,
     pub(super) groups: Vec<Group>,
+    #[serde(skip)]
     pub warnings: Vec<Warning>,
     /// The trial counters of tracepoints. Closing a tracepoint's last counter waits for RCU.
-    pub(super) trials: Vec<Counter>,
+    #[serde(skip)]
+    pub(super) trials: Arc<[Counter]>,
 }
 
 impl Plan {
@@ -107,7 +112,7 @@ impl Plan {
         let groups = pack_by_pmu(set, hardware, !abilities.reads_times, &mut warnings);
         Ok(Self {
             warnings,
-            trials,
+            trials: trials.into(),
             ..Self::lay_out(events.len(), &software, &groups, &computed, abilities)
         })
     }
@@ -140,7 +145,7 @@ impl Plan {
             columns: vec![Vec::new(); events],
             groups: Vec::new(),
             warnings: Vec::new(),
-            trials: Vec::new(),
+            trials: Arc::default(),
         };
         let time = Shape::TIME as usize;
         let word = |place: u64| Shape::plain_word(place) as usize;

@@ -2,12 +2,13 @@
 
 use std::{ffi::CStr, os::fd::OwnedFd};
 
+use aya_obj::generated::BPF_F_PRESERVE_ELEMS;
 use collector_common::{RecordOffsets, Settings};
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 
 use super::{
-    Sizes,
-    bpf::{Program, ProgramKind},
+    Keep, Sizes,
+    bpf::{MapShape, Program, ProgramKind},
     btf::{Btf, VMLINUX},
     object::Linked,
     perf::{Attr, Counter},
@@ -18,6 +19,8 @@ use crate::{
     events::tracefs::Tracefs,
     host::{cpus::Cpu, privilege::explain},
 };
+
+const ARRIVALS: &str = "arrived";
 
 /// How the kernel side finds a task's cgroup, and hears of new ones.
 #[derive(Clone, Debug)]
@@ -110,20 +113,38 @@ struct Aligned<T: ?Sized>(T);
 
 static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("counter.o"));
 
-pub(super) fn link(mut settings: Settings, offsets: &Offsets, sizes: &Sizes) -> Result<Linked> {
+/// Differs between builds whose kernel sides do.
+pub fn layout() -> u32 {
+    crc32fast::hash(&OBJECT.0)
+}
+
+pub(super) fn link(
+    mut settings: Settings,
+    offsets: &Offsets,
+    sizes: &Sizes,
+    keep: Option<&Keep>,
+) -> Result<Linked> {
     match *offsets {
         Offsets::Typed { offsets, .. } => (settings.has_offsets, settings.offsets) = (1, offsets),
         Offsets::Blind { events, .. } => settings.record = events.unwrap_or_default().0,
     }
     let level = if log::log_enabled!(log::Level::Debug) { log::Level::Debug as u8 } else { 0 };
     let constants = [("SETTINGS", bytemuck::bytes_of(&settings)), (aya_log::LEVEL, &[level])];
-    Linked::new(&OBJECT.0, &constants, |name, map| sizes.apply(name, map))
+    let resize = |name: &str, map: &mut MapShape| {
+        sizes.apply(name, map);
+        // Or the counters would leave the map with the descriptor through which they came.
+        if name == "COUNTERS" && keep.is_some() {
+            map.flags |= BPF_F_PRESERVE_ELEMS;
+        }
+    };
+    Linked::new(&OBJECT.0, &constants, resize, keep)
 }
 
-/// The attached programs. Dropping this detaches them.
+/// The attached programs. Dropping this detaches those that are not pinned.
 #[derive(Debug)]
 pub(super) struct Programs {
     pub settle: Program,
+    pub switch: Program,
     /// Loaded, and not attached until it is needed.
     arrived: Option<Program>,
     links: Vec<OwnedFd>,
@@ -132,19 +153,30 @@ pub(super) struct Programs {
 
 impl Programs {
     /// `cpu` is any that is online.
-    pub fn attach(object: &Linked, offsets: &Offsets, is_v1: bool, cpu: Cpu) -> Result<Self> {
+    pub fn attach(
+        object: &Linked,
+        offsets: &Offsets,
+        is_v1: bool,
+        cpu: Cpu,
+        keep: Option<&Keep>,
+    ) -> Result<Self> {
         let (mut links, mut trace_events) = (Vec::new(), Vec::new());
-        let mut hook =
-            |name: &str, kind, tracepoint: Option<&CStr>| -> Result<()> {
-                let link = object.load(name, kind)?.attach(tracepoint);
-                links.push(link.map_err(|cause| {
+        let mut hook = |name: &str, kind, tracepoint: Option<&CStr>| -> Result<Program> {
+            let attach = || {
+                let program = object.load(name, kind)?;
+                let link = program.attach(tracepoint).map_err(|cause| {
                     explain(format_args!("attach the BPF program {name}"), cause)
-                })?);
-                Ok(())
+                })?;
+                Ok((program, link))
             };
+            let (program, link) = keep.map_or_else(attach, |keep| keep.hook(name, attach))?;
+            links.push(link);
+            Ok(program)
+        };
+        let switch;
         match *offsets {
             Offsets::Typed { switch_type, .. } => {
-                hook("switch", ProgramKind::TypedTracepoint(switch_type), None)?;
+                switch = hook("switch", ProgramKind::TypedTracepoint(switch_type), None)?;
                 hook("moved", ProgramKind::RawTracepoint, Some(c"cgroup_attach_task"))?;
                 // Removals first: a cgroup that was heard of is then sure to be forgotten.
                 hook("removed", ProgramKind::RawTracepoint, Some(c"cgroup_rmdir"))?;
@@ -154,7 +186,7 @@ impl Programs {
                 }
             }
             Offsets::Blind { events, .. } => {
-                hook("switch_blind", ProgramKind::RawTracepoint, Some(c"sched_switch"))?;
+                switch = hook("switch_blind", ProgramKind::RawTracepoint, Some(c"sched_switch"))?;
                 for (name, id) in events.iter().flat_map(|&(_, [made, removed])| {
                     [("removed_blind", removed), ("made_blind", made)]
                 }) {
@@ -173,9 +205,11 @@ impl Programs {
             }
         }
         let has_arrivals = matches!(offsets, Offsets::Typed { has_arrivals: true, .. });
-        let arrived =
-            has_arrivals.then(|| object.load("arrived", ProgramKind::RawTracepoint)).transpose()?;
+        let arrived = (has_arrivals && !keep.is_some_and(|keep| keep.pins.has(ARRIVALS)))
+            .then(|| object.load("arrived", ProgramKind::RawTracepoint))
+            .transpose()?;
         Ok(Self {
+            switch,
             arrived,
             settle: object.load("settle", ProgramKind::RawTracepoint)?,
             links,
@@ -185,9 +219,10 @@ impl Programs {
 
     /// For a kernel that has been found not to trace every switch. If the attachment fails, the
     /// hook goes on making up for them less exactly.
-    pub fn watch_arrivals(&mut self) {
-        self.links.extend(
-            self.arrived.take().and_then(|program| program.attach(Some(c"sched_exit_tp")).ok()),
-        );
+    pub fn watch_arrivals(&mut self, keep: Option<&Keep>) {
+        let attach = |program: Program| program.attach(Some(c"sched_exit_tp")).ok();
+        let Some(link) = self.arrived.take().and_then(attach) else { return };
+        let _ = keep.map(|keep| keep.pins.pin(ARRIVALS, &link));
+        self.links.push(link);
     }
 }

@@ -24,7 +24,7 @@ pub struct Sizes {
     /// One more than the highest possible CPU number.
     pub cpus: u64,
     pub slots: u64,
-    spill_rows: u64,
+    pub spill_rows: u64,
     pub ignore_buckets: u64,
     queue_bytes: u64,
 }

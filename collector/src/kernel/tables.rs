@@ -1,6 +1,13 @@
 //! The loader's side of the CPUs' states and tables.
 
-use std::{io, mem::offset_of, sync::atomic::Ordering::Relaxed};
+use std::{
+    io,
+    mem::offset_of,
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Relaxed, Release},
+    },
+};
 
 use collector_common::{CpuState, Owner, Settings, Shape};
 
@@ -29,6 +36,10 @@ impl Sample {
     pub fn clear(&mut self) {
         self.keys.clear();
         self.words.clear();
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.keys.len()
     }
 
     fn width(&self) -> usize {
@@ -86,39 +97,38 @@ impl Tables {
             .for_each(|word| word.store(0, Relaxed));
     }
 
-    /// Moves the rows of `epoch`, which every CPU must have left, into `sample`.
-    pub fn drain(
+    /// Adds the rows of `epoch`, which every CPU must have left, to `sample`.
+    pub fn read(
         &self,
-        epoch: u64,
-        cpus: impl Iterator<Item = Cpu>,
+        epoch: u32,
+        cpus: &[Cpu],
+        and_clear: bool,
         sample: &mut Sample,
     ) -> io::Result<()> {
-        let mut spilled = false;
-        for cpu in cpus {
-            spilled |= self.drain_cpu(epoch, cpu, sample);
+        // The spill map first: once a reserve row is cleared, nothing says that it has rows.
+        let reserve = |&cpu: &Cpu| self.half(epoch, cpu).next_back();
+        if cpus.iter().filter_map(reserve).any(|row| row[0].load(Relaxed) != Owner::NONE.0) {
+            self.spills[epoch as usize & 1].read_all(and_clear, |key, words| {
+                sample.push(Owner(key[0]), Cpu(key[1] as u32), words.iter().copied())
+            })?;
         }
-        if !spilled {
-            return Ok(());
-        }
-        self.spills[epoch as usize & 1].take_all(|key, words| {
-            sample.push(Owner(key[0]), Cpu(key[1] as u32), words.iter().copied())
-        })
-    }
-
-    /// Returns whether the CPU pushed rows out to the spill map.
-    fn drain_cpu(&self, epoch: u64, cpu: Cpu, sample: &mut Sample) -> bool {
-        let first = Settings::first_row(self.slots, cpu.0.into(), epoch) as usize;
-        let mut rows = (first..=first + self.slots as usize).map(|index| self.rows.element(index));
-        let reserve = rows.next_back();
-        let spilled = reserve.is_some_and(|reserve| reserve[0].load(Relaxed) != Owner::NONE.0);
-        for row in rows.chain(reserve) {
-            let owner = Owner(row[0].load(Relaxed));
-            if owner != Owner::NONE {
-                let row = &row[..=self.words];
-                sample.push(owner, cpu, row[1..].iter().map(|word| word.load(Relaxed)));
-                row.iter().for_each(|word| word.store(0, Relaxed));
+        for &cpu in cpus {
+            for row in self.half(epoch, cpu) {
+                let owner = Owner(row[0].load(Relaxed));
+                if owner != Owner::NONE {
+                    let row = &row[..=self.words];
+                    sample.push(owner, cpu, row[1..].iter().map(|word| word.load(Relaxed)));
+                    // The owner last, so that a loader that is killed leaves no words in a free row.
+                    row.iter().rev().filter(|_| and_clear).for_each(|word| word.store(0, Release));
+                }
             }
         }
-        spilled
+        Ok(())
+    }
+
+    /// A CPU's rows in an epoch, and then its reserve.
+    fn half(&self, epoch: u32, cpu: Cpu) -> impl DoubleEndedIterator<Item = &[AtomicU64]> {
+        let first = Settings::first_row(self.slots, cpu.0.into(), epoch) as usize;
+        (first..=first + self.slots as usize).map(|index| self.rows.element(index))
     }
 }

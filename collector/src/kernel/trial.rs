@@ -70,10 +70,7 @@ pub fn with_fallbacks(
 /// The clock, what fits the PMU without multiplexing, and what costs next to nothing. `cpus` are
 /// those to try the PMU on; without them, it is enough that an event opens for this thread.
 pub fn default_events(catalog: &Catalog, cpus: Option<&CpuSet>) -> Result<EventSet> {
-    let set_of = |names: &[&str]| {
-        let mut set = EventSet::default();
-        set.add_events(catalog, &names.join(",")).map(|_| set)
-    };
+    let set_of = |names: &[&str]| EventSet::of(catalog, &names.join(","));
     let mut hardware: Vec<&str> = Vec::new();
     for name in ["cycles", "instructions", "cache-misses", "cache-references"] {
         let set = set_of(&[&hardware[..], &[name]].concat())?;

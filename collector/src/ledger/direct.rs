@@ -59,12 +59,10 @@ impl Tallies {
                 tally.finish(!unsupported[event])
             }));
             lines.push(Line {
-                cgroup: Arc::default(),
                 pid: subject.pid,
-                cpu: subject.cpu,
-                counts: first..counts.len(),
+                ..Line::new(Arc::default(), subject.cpu, first..counts.len())
             });
         }
-        Report { interval, events, lines, counts }
+        Report { interval, events, lines, counts, fields: Arc::default() }
     }
 }

@@ -7,11 +7,13 @@ mod accounts;
 mod direct;
 #[cfg(test)]
 pub mod fixture;
+mod lives;
 mod names;
 mod register;
 mod report;
 mod rollup;
 mod scale;
+mod sift;
 #[cfg(test)]
 mod tests;
 
@@ -21,8 +23,9 @@ use accounts::{Accounts, Key};
 use collector_common::Owner;
 #[cfg(feature = "cli")]
 pub use direct::{Subject, Tallies};
-pub use names::{IDLE, UNATTRIBUTED};
+pub use lives::Lives;
 use names::{Name, Names};
+pub use register::Remembered;
 use register::{Bearer, Register};
 pub use report::{Count, Interval, Report, Row, Status};
 use rollup::Rollup;
@@ -34,7 +37,7 @@ use crate::{
     events::EventSet,
     host::cpus::{Cpu, CpuSet},
     kernel::{Column, Sample},
-    warning::Warning,
+    warning::{Warning, Warnings},
 };
 
 /// For each of `max_cgroups`, how many removed cgroups may wait for a report.
@@ -54,8 +57,8 @@ pub struct Outline {
 #[derive(Debug)]
 pub struct Ledger {
     pub register: Register,
-    pub warnings: Vec<Warning>,
-    events: Arc<EventSet>,
+    pub warnings: Warnings,
+    pub events: Arc<EventSet>,
     columns: Vec<Column>,
     words: usize,
     sliver: Sliver,
@@ -81,7 +84,7 @@ impl Ledger {
             .collect();
         Self {
             register: Register::new(Names::new(selection, &top), top_id),
-            warnings: Vec::new(),
+            warnings: Warnings::default(),
             accounts: Accounts::new(words + columns.iter().map(Vec::len).sum::<usize>()),
             rollup: Rollup::new(columns.len()),
             sliver: Sliver::among(groups.len()),
@@ -127,6 +130,9 @@ impl Ledger {
                 .filter(|&name| self.register.names.row(name).is_some())
             {
                 self.add((name, self.by_cpu.as_ref().map(|_| cpu)), 0, words);
+                if let (Some(lives), Some(id)) = (&mut self.register.lives, cgroup_of(owner)) {
+                    lives.add(id, || self.register.names.path(name), words);
+                }
             }
         }
         while let Some(name) = self.register.expire() {
@@ -161,14 +167,8 @@ impl Ledger {
                 }
             }
         };
-        self.warn(warning);
+        self.warnings.push(warning);
         Some(self.register.names.unattributed)
-    }
-
-    fn warn(&mut self, warning: Warning) {
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
     }
 
     fn add(&mut self, key: Key, from: usize, words: &[u64]) {
@@ -201,7 +201,7 @@ impl Ledger {
             .unwrap_or(names.unattributed);
         names.unseat(name);
         if is_due_a_row {
-            self.warn(Warning::RowsMerged { max_cgroups: self.max_cgroups });
+            self.warnings.push(Warning::RowsMerged { max_cgroups: self.max_cgroups });
         }
         for cpu in cpus {
             if let Some(words) = self.accounts.close((name, cpu)) {
@@ -233,7 +233,7 @@ impl Ledger {
         }
         closed.into_iter().for_each(|(name, _)| self.register.names.release(name));
         self.register.names.unseat_the_departed();
-        Report { interval, events: self.events.clone(), lines, counts }
+        Report { interval, events: self.events.clone(), lines, counts, fields: Arc::default() }
     }
 
     fn scale_leaves(&mut self) {

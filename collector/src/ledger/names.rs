@@ -10,14 +10,9 @@ use std::{
 use slab::Slab;
 
 use crate::{
-    cgroups::{CgroupPath, Depth, Patterns, Selection},
+    cgroups::{CgroupPath, Depth, IDLE, Patterns, Selection, UNATTRIBUTED},
     text::escape_into,
 };
-
-/// The row for what was counted while a CPU had no task. It is no part of `/`.
-pub const IDLE: &str = "(idle)";
-/// The row for what could not be given to a cgroup. It is a part of `/`.
-pub const UNATTRIBUTED: &str = "(unattributed)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Name(u32);

@@ -1,11 +1,17 @@
 //! Which name each cgroup id bears.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::names::{Name, Names};
-use crate::cgroups::{CgroupId, CgroupPath, Entry};
+use super::{
+    Lives,
+    names::{Name, Names},
+};
+use crate::{
+    cgroups::{CgroupId, CgroupPath, Entry},
+    text::unescape,
+};
 
 /// A dying task's last switch can come after its cgroup's removal, so an id is kept this long,
 const GRACE_NS: u64 = 60_000_000_000;
@@ -28,9 +34,20 @@ pub enum Bearer {
     Unknown,
 }
 
+/// An id, as it is saved for the next loader.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Remembered {
+    id: CgroupId,
+    parent: CgroupId,
+    path: Option<Arc<str>>,
+    is_live: bool,
+}
+
 #[derive(Debug)]
 pub struct Register {
     pub names: Names,
+    /// If they are being kept.
+    pub lives: Option<Lives>,
     ids: FxHashMap<CgroupId, Known>,
     top: CgroupId,
     /// The last to be announced. The kernel does that before it lets a walk see the folder.
@@ -46,7 +63,8 @@ pub struct Register {
 impl Register {
     pub fn new(names: Names, top: CgroupId) -> Self {
         let (ids, removed, ignore, now_ns) = Default::default();
-        let mut register = Self { names, ids, top, newest: top, removed, ignore, now_ns };
+        let mut register =
+            Self { names, lives: None, ids, top, newest: top, removed, ignore, now_ns };
         register.bind(top, CgroupId(0), Some(register.names.top));
         register
     }
@@ -109,6 +127,9 @@ impl Register {
         if let Some(name) = name {
             self.names.hold(name);
             self.names.arrive(name);
+            if let Some(lives) = &mut self.lives {
+                lives.begin(id, self.names.path(name), self.now_ns);
+            }
         }
         if let Some(Known { name: Some(old), is_live, .. }) = before {
             if is_live {
@@ -129,6 +150,7 @@ impl Register {
         if let Some(name) = known.name {
             self.names.depart(name);
         }
+        self.lives.iter_mut().for_each(|lives| lives.end(id, self.now_ns));
         self.removed.push_back((id, self.now_ns));
         self.ignore.push((id, false));
     }
@@ -188,6 +210,41 @@ impl Register {
             {
                 return Some(name);
             }
+        }
+    }
+
+    /// Every id that may still run.
+    pub fn remember(&mut self) -> Vec<Remembered> {
+        let one = |(&id, &Known { name, parent, is_live })| Remembered {
+            id,
+            parent,
+            path: name.map(|name| self.names.path(name)),
+            is_live,
+        };
+        self.ids.iter().map(one).collect()
+    }
+
+    pub fn recall(&mut self, mut all: Vec<Remembered>) {
+        all.sort_unstable_by_key(|one| one.id);
+        for Remembered { id, parent, path, is_live } in all {
+            let path = path.and_then(|path| CgroupPath::parse(&unescape(path.as_bytes())));
+            let root = self.names.root;
+            let name =
+                path.map(|path| path.names().fold(root, |at, name| self.names.child(at, name)));
+            self.bind(id, parent, name);
+            if !is_live {
+                self.removed(id);
+            }
+        }
+    }
+
+    /// Begins a life for every cgroup, now and as each is made.
+    pub fn keep_lives(&mut self) {
+        let lives = self.lives.insert(Lives::default());
+        let mut live: Vec<_> = self.ids.iter().filter(|(_, known)| known.is_live).collect();
+        live.sort_unstable_by_key(|&(&id, _)| id);
+        for (&id, name) in live.into_iter().filter_map(|(id, known)| Some((id, known.name?))) {
+            lives.begin(id, self.names.path(name), self.now_ns);
         }
     }
 

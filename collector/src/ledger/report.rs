@@ -9,6 +9,7 @@ use std::{
 use crate::{
     events::{Event, EventSet, Metric},
     host::cpus::Cpu,
+    labels::Labels,
 };
 
 /// How far a [`Count`] can be trusted.
@@ -71,6 +72,19 @@ pub(super) struct Line {
     pub pid: Option<u32>,
     pub cpu: Option<Cpu>,
     pub counts: Range<usize>,
+    pub labels: Option<Arc<Labels>>,
+    /// Until the report is sifted, it may have rows that nobody chose.
+    pub is_shown: bool,
+}
+
+impl Line {
+    pub fn new(cgroup: Arc<str>, cpu: Option<Cpu>, counts: Range<usize>) -> Self {
+        Self { cgroup, pid: None, cpu, counts, labels: None, is_shown: true }
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.counts.start == 0
+    }
 }
 
 /// The counts of one interval.
@@ -81,6 +95,7 @@ pub struct Report {
     pub(super) lines: Vec<Line>,
     /// It starts with the counts that all cgroups which did not run share.
     pub(super) counts: Vec<Count>,
+    pub(super) fields: Arc<[String]>,
 }
 
 impl Report {
@@ -102,6 +117,11 @@ impl Report {
     /// The events, in the order of [`Row::counts`], and the metrics.
     pub fn events(&self) -> &EventSet {
         &self.events
+    }
+
+    /// The names of the labels that its rows can have. Empty unless names were asked for.
+    pub fn label_names(&self) -> &[String] {
+        &self.fields
     }
 
     /// By path and then CPU; `(idle)` and `(unattributed)` come last.
@@ -149,6 +169,20 @@ impl<'a> Row<'a> {
         &self.line.cgroup
     }
 
+    /// What is known of the cgroup, if names were asked for or chosen by.
+    pub fn labels(self) -> Option<&'a Labels> {
+        self.line.labels.as_deref()
+    }
+
+    /// The path and the labels, for a caller that keeps them.
+    pub(crate) fn shared(self) -> (&'a Arc<str>, Option<&'a Arc<Labels>>) {
+        (&self.line.cgroup, self.line.labels.as_ref())
+    }
+
+    pub(crate) fn is_shown(self) -> bool {
+        self.line.is_shown
+    }
+
     /// The process, in a row that is for one. Its `cgroup` is empty.
     pub(crate) fn pid(self) -> Option<u32> {
         self.line.pid
@@ -172,7 +206,7 @@ impl<'a> Row<'a> {
     }
 
     pub(crate) fn is_at_rest(self) -> bool {
-        self.line.counts.start == 0
+        self.line.is_at_rest()
     }
 
     /// The figure for one of the report's metrics, if its events have values and nothing is

@@ -96,19 +96,14 @@ impl Rollup {
         for (path, name) in names.standing() {
             for &cpu in cpus {
                 let index = rows.find((name, cpu)).inspect(|&index| is_listed[index] = true);
-                lines.push(Line { cgroup: path.clone(), pid: None, cpu, counts: range(index) });
+                lines.push(Line::new(path.clone(), cpu, range(index)));
             }
         }
         let standing = lines.len();
         for (index, &(name, cpu)) in
             rows.keys().iter().enumerate().filter(|&(index, _)| !is_listed[index])
         {
-            lines.push(Line {
-                cgroup: names.path(name),
-                pid: None,
-                cpu,
-                counts: range(Some(index)),
-            });
+            lines.push(Line::new(names.path(name), cpu, range(Some(index))));
         }
         if lines.len() > standing {
             lines.sort_by(|a, b| order(a).cmp(&order(b)));

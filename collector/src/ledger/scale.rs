@@ -15,7 +15,7 @@ impl Sliver {
 }
 
 /// One event's sums in one row.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Tally {
     pub value: u64,
     /// The part of `value` that is in no row below.

@@ -7,6 +7,8 @@ mod tests;
 
 use std::io::{self, Write};
 
+pub(crate) use records::{FIELDS, quote};
+
 use crate::ledger::Report;
 
 /// How reports are written.
@@ -35,6 +37,11 @@ impl<W: Write> Writer<W> {
     /// `out` needs no buffer of its own.
     pub fn new(out: W, format: Format) -> Self {
         Self { out, format, host: crate::host::name(), is_first: true, buffer: Vec::new() }
+    }
+
+    /// For output that has its header already.
+    pub(crate) fn continuing(out: W, format: Format) -> Self {
+        Self { is_first: false, ..Self::new(out, format) }
     }
 
     /// Writes and flushes one report.

@@ -38,9 +38,9 @@ const EVENT: usize = 6;
 pub trait Dialect {
     const NULL: &[u8];
     const END: &[u8];
-    fn header(out: &mut Vec<u8>);
-    /// What comes before the field with this index.
-    fn lead(out: &mut Vec<u8>, field: usize);
+    fn header(out: &mut Vec<u8>, labels: &[String]);
+    /// What comes before the field of this name.
+    fn lead(out: &mut Vec<u8>, field: &str, is_first: bool);
     /// Names hold no control characters: those are `%XX` by now.
     fn text(out: &mut Vec<u8>, text: &str);
 }
@@ -51,13 +51,14 @@ impl Dialect for Csv {
     const NULL: &[u8] = b"";
     const END: &[u8] = b"\n";
 
-    fn header(out: &mut Vec<u8>) {
-        out.extend_from_slice(FIELDS.join(",").as_bytes());
+    fn header(out: &mut Vec<u8>, labels: &[String]) {
+        let names: Vec<_> = FIELDS.into_iter().chain(labels.iter().map(String::as_str)).collect();
+        out.extend_from_slice(names.join(",").as_bytes());
         out.push(b'\n');
     }
 
-    fn lead(out: &mut Vec<u8>, field: usize) {
-        out.extend((field > 0).then_some(b','));
+    fn lead(out: &mut Vec<u8>, _: &str, is_first: bool) {
+        out.extend((!is_first).then_some(b','));
     }
 
     fn text(out: &mut Vec<u8>, text: &str) {
@@ -76,24 +77,31 @@ impl Dialect for Json {
     const NULL: &[u8] = b"null";
     const END: &[u8] = b"}\n";
 
-    fn header(_: &mut Vec<u8>) {}
+    fn header(_: &mut Vec<u8>, _: &[String]) {}
 
-    fn lead(out: &mut Vec<u8>, field: usize) {
-        out.extend_from_slice(if field == 0 { b"{\"" } else { b",\"" });
-        out.extend_from_slice(FIELDS[field].as_bytes());
+    fn lead(out: &mut Vec<u8>, field: &str, is_first: bool) {
+        out.extend_from_slice(if is_first { b"{\"" } else { b",\"" });
+        out.extend_from_slice(field.as_bytes());
         out.extend_from_slice(b"\":");
     }
 
     fn text(out: &mut Vec<u8>, text: &str) {
-        quoted(out, text, |byte| matches!(byte, b'"' | b'\\').then_some(b'\\'));
+        quote(out, text);
     }
+}
+
+/// As JSON and Prometheus want it, for text that holds no control character.
+pub fn quote(out: &mut Vec<u8>, text: &str) {
+    quoted(out, text, |byte| matches!(byte, b'"' | b'\\').then_some(b'\\'));
 }
 
 fn quoted(out: &mut Vec<u8>, text: &str, escape: impl Fn(u8) -> Option<u8>) {
     out.push(b'"');
-    for byte in text.bytes() {
-        out.extend(escape(byte));
-        out.push(byte);
+    // A fold, unlike `any`, is compiled to look at many bytes at once.
+    if text.bytes().fold(false, |any, byte| any | escape(byte).is_some()) {
+        out.extend(text.bytes().flat_map(|byte| escape(byte).into_iter().chain([byte])));
+    } else {
+        out.extend_from_slice(text.as_bytes());
     }
     out.push(b'"');
 }
@@ -111,14 +119,11 @@ impl<'a, D: Dialect> Fields<'a, D> {
     }
 
     fn field<T>(&mut self, value: Option<T>, write: impl FnOnce(&mut Vec<u8>, T)) -> &mut Self {
-        D::lead(self.out, self.next);
+        D::lead(self.out, FIELDS[self.next], self.next == 0);
         self.next += 1;
         match value {
             Some(value) => write(self.out, value),
             None => self.out.extend_from_slice(D::NULL),
-        }
-        if self.next == FIELDS.len() {
-            self.out.extend_from_slice(D::END);
         }
         self
     }
@@ -164,7 +169,7 @@ pub fn write<D: Dialect>(
     is_first: bool,
 ) -> io::Result<()> {
     if is_first {
-        D::header(lines.buffer);
+        D::header(lines.buffer, report.label_names());
     }
     let (time, events) = (timestamp(report, 9), report.events().events());
     let at_rest = events.iter().zip(report.counts_at_rest()).map(|(event, count)| {
@@ -175,8 +180,17 @@ pub fn write<D: Dialect>(
     let at_rest: Vec<_> = at_rest.collect();
 
     // The fields before the cgroup are kept for as long as the duration stays the same.
-    let (mut cgroup_half, mut kept) = (Vec::new(), None);
+    let (mut cgroup_half, mut kept, mut ending) = (Vec::new(), None, Vec::new());
     for row in report.rows() {
+        ending.clear();
+        for name in report.label_names() {
+            D::lead(&mut ending, name, false);
+            match row.labels().and_then(|labels| labels.get(name)) {
+                Some(value) => D::text(&mut ending, value),
+                None => ending.extend_from_slice(D::NULL),
+            }
+        }
+        ending.extend_from_slice(D::END);
         let duration = row.duration().as_nanos() as u64;
         match kept {
             Some((same, length)) if same == duration => cgroup_half.truncate(length),
@@ -198,6 +212,7 @@ pub fn write<D: Dialect>(
             } else {
                 event_half::<D>(lines.buffer, event, count);
             }
+            lines.buffer.extend_from_slice(&ending);
         }
         for metric in report.events().metrics() {
             lines.buffer.extend_from_slice(&cgroup_half);
@@ -209,6 +224,7 @@ pub fn write<D: Dialect>(
                 .float(row.figure(metric))
                 .text(metric.unit);
             fields.integer(None).integer(None).integer(None).text("derived");
+            lines.buffer.extend_from_slice(&ending);
         }
         lines.pass_on_if_full()?;
     }

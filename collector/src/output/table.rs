@@ -11,6 +11,7 @@ use unicode_width::UnicodeWidthStr as _;
 use super::{Lines, timestamp};
 use crate::{
     events::{Event, Metric},
+    labels::Labels,
     ledger::{Count, Report, Row, Status},
 };
 
@@ -21,15 +22,25 @@ enum Column<'a> {
     Cpu,
     Event(usize, &'a Event),
     Figure(&'a Metric),
+    Name,
 }
 
 impl Column<'_> {
     fn heading(&self) -> String {
         match self {
             Self::Cpu => "cpu".into(),
+            Self::Name => "name".into(),
             Self::Event(_, event) if matches!(event.unit.as_str(), "" | "ns") => event.name.clone(),
             Self::Event(_, event) => format!("{} ({})", event.name, event.unit),
             Self::Figure(metric) => metric.heading.clone(),
+        }
+    }
+
+    fn pad(&self, out: &mut Vec<u8>, cell: &str, width: usize) -> io::Result<()> {
+        let room = width - cell.width();
+        match self {
+            Self::Name => write!(out, "{cell}{:room$}  ", ""),
+            _ => write!(out, "{:room$}{cell}  ", ""),
         }
     }
 
@@ -40,6 +51,7 @@ impl Column<'_> {
         // Writing to a `String` cannot fail.
         let _ = match *self {
             Self::Cpu => row.cpu().map_or(Ok(()), |cpu| write!(text, "{cpu}")),
+            Self::Name => text.write_str(&row.labels().and_then(Labels::title).unwrap_or_default()),
             Self::Event(index, event) => {
                 let count = &row.counts()[index];
                 text.push_str(mark(count));
@@ -73,15 +85,17 @@ pub fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Resu
     });
 
     let cpu = rows.iter().any(|row| row.cpu().is_some()).then_some(Column::Cpu);
+    let name = (!report.label_names().is_empty()).then_some(Column::Name);
     let counted = events.iter().enumerate().map(|(index, event)| Column::Event(index, event));
-    let columns: Vec<_> = counted.chain(figures.iter().map(Column::Figure)).chain(cpu).collect();
+    let columns: Vec<_> =
+        counted.chain(figures.iter().map(Column::Figure)).chain(cpu).chain(name).collect();
     let mut cell = String::new();
     let width = |column: &Column<'_>| {
         let least =
             column.heading().width().max(if matches!(column, Column::Cpu) { 0 } else { MIN_WIDTH });
         rows.iter().fold(least, |widest, &row| {
             column.cell(row, &mut cell);
-            widest.max(cell.len())
+            widest.max(cell.width())
         })
     };
     let widths: Vec<_> = columns.iter().map(width).collect();
@@ -94,8 +108,7 @@ pub fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Resu
         timestamp(report, 3)
     )?;
     for (column, width) in columns.iter().zip(&widths) {
-        let heading = column.heading();
-        write!(lines.buffer, "{:1$}{heading}  ", "", width - heading.width())?;
+        column.pad(lines.buffer, &column.heading(), *width)?;
     }
     writeln!(
         lines.buffer,
@@ -105,7 +118,7 @@ pub fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Resu
     for &row in &rows {
         for (column, width) in columns.iter().zip(&widths) {
             column.cell(row, &mut cell);
-            write!(lines.buffer, "{:1$}{cell}  ", "", width - cell.len())?;
+            column.pad(lines.buffer, &cell, *width)?;
         }
         match row.pid() {
             Some(pid) => writeln!(lines.buffer, "{pid}")?,

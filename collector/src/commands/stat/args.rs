@@ -117,6 +117,8 @@ pub struct Args {
     big_num: bool,
 
     #[command(flatten)]
+    pub names: options::Names,
+    #[command(flatten)]
     pub supervision: supervision::Args,
 
     #[arg(trailing_var_arg = true, id = "COMMAND", help = "The workload", help_heading = None)]
@@ -124,6 +126,10 @@ pub struct Args {
 }
 
 impl Args {
+    pub fn has_cgroups(&self) -> bool {
+        !self.cgroup.is_empty() || self.for_each_cgroup.is_some() || self.names.chooses()
+    }
+
     pub fn has_task(&self) -> bool {
         !self.pid.is_empty() || !self.tid.is_empty()
     }

@@ -12,10 +12,12 @@ use rustc_hash::FxHashMap;
 
 use super::args::Args;
 use crate::{
+    Collector, Labels, Warning,
     cgroups::{CgroupId, CgroupPath, Found, Hierarchy, Selection, Top},
-    commands::Usage,
+    commands::{Usage, diagnostics::Warner},
     events::{Catalog, EventSet},
-    text::{escape, escape_cell, suggest},
+    labels::Namer,
+    text::{escape, escape_cell, suggest, unescape},
 };
 
 const DEFAULTS: &str = "context-switches,cpu-migrations,page-faults,cycles";
@@ -41,12 +43,15 @@ pub struct Line {
     pub event: usize,
     /// `None` is everything that is counted.
     pub cgroup: Option<Cgroup>,
+    /// With `--names`.
+    pub labels: Option<Arc<Labels>>,
 }
 
 pub struct Lines {
     pub events: EventSet,
     pub lines: Vec<Line>,
     pub cgroups: Option<(Hierarchy, Selection)>,
+    pub label_names: Arc<[String]>,
 }
 
 impl Lines {
@@ -58,11 +63,14 @@ impl Lines {
             if !known.contains_key(list) {
                 known.insert(list.into(), events.add_events(catalog, list)?);
             }
-            lines.extend(known[list].iter().map(|&event| Line { event, cgroup: None }));
+            lines.extend(known[list].iter().map(|&event| Line {
+                event,
+                cgroup: None,
+                labels: None,
+            }));
             Ok(())
         };
-        let has_cgroups = !args.cgroup.is_empty() || args.for_each_cgroup.is_some();
-        let mut finder = has_cgroups.then(Finder::new).transpose()?;
+        let mut finder = args.has_cgroups().then(Finder::new).transpose()?;
 
         let places = |id| matches.indices_of(id).into_iter().flatten();
         let mut lists = places("event").zip(&args.event).peekable();
@@ -107,17 +115,36 @@ impl Lines {
                 .try_for_each(|list| add(&mut lines, list))?;
         }
         DETAILS.iter().take(args.detailed.into()).try_for_each(|list| add(&mut lines, list))?;
-        if let (Some(names), Some(finder)) = (&args.for_each_cgroup, &mut finder) {
+        let mut label_names = Arc::default();
+        if let Some(finder) = &mut finder {
+            let separator = args.field_separator.as_deref();
+            let mut each = args
+                .for_each_cgroup
+                .as_ref()
+                .map(|names| finder.each(names, separator))
+                .transpose()?;
+            let mut namer = (args.names.chooses() || args.names.names)
+                .then(|| finder.namer(args))
+                .transpose()?;
+            if let Some((namer, paths)) = namer.as_mut().filter(|_| args.names.chooses()) {
+                paths.retain(|path| namer.look_up(path).is_shown);
+                each.get_or_insert_default().extend(finder.by_paths(paths, separator)?);
+            }
             let in_cgroup = |cgroup: Cgroup| {
-                lines
-                    .iter()
-                    .map(move |line| Line { event: line.event, cgroup: Some(cgroup.clone()) })
+                lines.iter().map(move |line| Line { cgroup: Some(cgroup.clone()), ..line.clone() })
             };
-            lines = finder
-                .each(names, args.field_separator.as_deref())?
-                .into_iter()
-                .flat_map(in_cgroup)
-                .collect();
+            if let Some(each) = each {
+                lines = each.into_iter().flat_map(in_cgroup).collect();
+            }
+            if let Some((mut namer, _)) = namer.filter(|_| args.names.names) {
+                for line in &mut lines {
+                    line.labels = line
+                        .cgroup
+                        .as_ref()
+                        .map(|cgroup| namer.look_up(&cgroup.path).labels.clone());
+                }
+                label_names = namer.fields;
+            }
         }
 
         if args.all_user || args.all_kernel {
@@ -127,12 +154,20 @@ impl Lines {
             named.extend(lines.iter().any(|line| line.cgroup.is_none()).then(CgroupPath::default));
             (hierarchy, Selection { named, ..Selection::default() })
         });
-        Ok(Self { events, lines, cgroups })
+        Ok(Self { events, lines, cgroups, label_names })
     }
 }
 
 fn parts(names: &OsStr) -> impl Iterator<Item = &[u8]> {
     names.as_bytes().split(|&byte| byte == b',')
+}
+
+/// A name that nobody typed may hold anything, the separator too.
+pub fn without(separator: Option<&str>, name: String) -> String {
+    let marks = separator.into_iter().flat_map(|separator| [separator, "\""]);
+    marks.filter(|mark| !mark.is_empty()).fold(name, |name, mark| {
+        name.replace(mark, &mark.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>())
+    })
 }
 
 struct Finder {
@@ -195,6 +230,33 @@ impl Finder {
         Ok(self.found.entry(name.into()).or_insert(cgroup).clone())
     }
 
+    /// With the paths of all cgroups, in order.
+    fn namer(&self, args: &Args) -> Result<(Namer, Vec<String>)> {
+        let mut paths: Vec<_> = self.top.paths()?.into_values().collect();
+        paths.sort_unstable();
+        let builder = args.names.apply(Collector::builder());
+        let (namer, warnings) = builder.namer_for(Selection::default(), paths.iter())?;
+        Warner::new().warn(warnings.iter().filter(|one| !matches!(one, Warning::NoMatch { .. })));
+        Ok((namer, paths))
+    }
+
+    fn by_paths(&mut self, paths: &[String], separator: Option<&str>) -> Result<Vec<Cgroup>> {
+        if paths.is_empty() {
+            return Err(Usage(format!(
+                "no cgroup in {} has such a name; stat counts only those that exist",
+                self.hierarchy
+            ))
+            .into());
+        }
+        let choose = |path: &String| {
+            let below =
+                CgroupPath::parse(&unescape(path.as_bytes()))?.below(&self.hierarchy.top)?;
+            let name = &below.as_bytes()[1..];
+            self.choose(name, without(separator, escape_cell(name)))
+        };
+        Ok(paths.iter().filter_map(choose).collect())
+    }
+
     /// The cgroups of `--for-each-cgroup`.
     fn each(&mut self, names: &OsStr, separator: Option<&str>) -> Result<Vec<Cgroup>> {
         if !names.as_bytes().iter().any(|byte| b"{}[]()|*+?^$".contains(byte)) {
@@ -215,18 +277,7 @@ impl Finder {
         while let Some((id, path)) = to_visit.pop() {
             let name = path.get(1..).unwrap_or(b"/");
             if expressions.iter().any(|expression| expression.matches(name)) {
-                // Nobody typed this name, so it may hold anything, the separator too.
-                let shown = separator
-                    .into_iter()
-                    .flat_map(|separator| [separator, "\""])
-                    .filter(|mark| !mark.is_empty())
-                    .fold(escape_cell(name), |shown, mark| {
-                        shown.replace(
-                            mark,
-                            &mark.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>(),
-                        )
-                    });
-                cgroups.extend(self.choose(name, shown));
+                cgroups.extend(self.choose(name, without(separator, escape_cell(name))));
             }
             to_visit.extend(
                 children

@@ -42,7 +42,7 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
     supervision.control.iter_mut().for_each(|control| control.is_perfs = true);
     check(args)?;
     let catalog = Catalog::of_this_machine();
-    let Lines { events, lines, cgroups } = Lines::new(args, matches, &catalog)?;
+    let Lines { events, lines, cgroups, label_names } = Lines::new(args, matches, &catalog)?;
     let named_file = args.output.as_deref().filter(|&path| path != "-");
     let out = match (named_file, log) {
         (Some(path), _) => Destination::file(path, args.append)?,
@@ -51,8 +51,14 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
     };
     let interval = args.interval_print.filter(|&ms| ms > 0).map(Duration::from_millis);
     let is_repeated = args.repeat > 1;
-    let printer =
-        Printer { form: form(args), lines, title: title(args), by_cpu: args.no_aggr, is_repeated };
+    let printer = Printer {
+        form: form(args),
+        lines,
+        label_names,
+        title: title(args),
+        by_cpu: args.no_aggr,
+        is_repeated,
+    };
     let mut pen = Pen {
         sink: StatSink::new(out, printer, interval.is_some(), !args.no_scale),
         warner: Warner::default(),
@@ -140,11 +146,14 @@ fn check(args: &Args) -> Result<(), Usage> {
             "the PID of --exit-with-parent follows an equals sign: --exit-with-parent=PID".into(),
         ));
     }
-    if !args.is_system_wide()
-        && (args.no_aggr || !args.cgroup.is_empty() || args.for_each_cgroup.is_some())
-    {
+    if !args.is_system_wide() && (args.no_aggr || args.has_cgroups()) {
         return Err(Usage(
             "cgroups and -A are for counting whole CPUs; add -a, and drop -p and -t".into(),
+        ));
+    }
+    if args.names.chooses() && !args.cgroup.is_empty() {
+        return Err(Usage(
+            "-G pairs cgroups with events, which names cannot; use --for-each-cgroup".into(),
         ));
     }
     if args.delay < 0 && !args.supervision.has_control() {

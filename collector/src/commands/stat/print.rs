@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 
 use super::{
     comments::{Comment, Rule},
-    lines::Line,
+    lines::{Line, without},
     totals::{Cell, Means},
 };
-use crate::{Cpu, events::Event};
+use crate::{Cpu, Labels, events::Event};
 
 #[derive(Clone, Debug)]
 pub enum Form {
@@ -27,6 +27,7 @@ pub enum Form {
 pub struct Printer {
     pub form: Form,
     pub lines: Vec<Line>,
+    pub label_names: std::sync::Arc<[String]>,
     /// What was counted, for the heading.
     pub title: String,
     pub by_cpu: bool,
@@ -43,10 +44,12 @@ struct Facts<'a> {
     cgroup: Option<&'a str>,
     noise: Option<f64>,
     comment: Option<Comment>,
+    labels: Option<&'a Labels>,
+    label_names: &'a [String],
 }
 
 fn unit(event: &Event) -> &str {
-    if event.unit == "ns" && event.scale.is_none() { "msec" } else { &event.unit }
+    if event.is_time() { "msec" } else { &event.unit }
 }
 
 impl Facts<'_> {
@@ -63,6 +66,12 @@ impl Facts<'_> {
             }
             (Some(mean), None) => format!("{}{zeros}", mean.rounded()),
         }
+    }
+
+    fn names(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.label_names
+            .iter()
+            .map(|name| (&**name, self.labels.and_then(|labels| labels.get(name))))
     }
 
     fn percent(&self) -> f64 {
@@ -82,6 +91,10 @@ impl Facts<'_> {
             self.event.name
         )?;
         self.cgroup.iter().try_for_each(|cgroup| write!(out, " {cgroup}"))?;
+        self.labels
+            .and_then(Labels::title)
+            .iter()
+            .try_for_each(|title| write!(out, " ({title})"))?;
         let comment = self.comment.map(|Comment { value, decimals, suffix, unit }| {
             format!(" # {value:0$.decimals$}{suffix} {unit}", 5 + decimals)
         });
@@ -115,6 +128,10 @@ impl Facts<'_> {
                 })
                 .unwrap_or_default(),
         );
+        fields.extend(
+            self.names()
+                .map(|(_, value)| without(Some(separator), value.unwrap_or_default().into())),
+        );
         out.write_str(&fields.join(separator))
     }
 
@@ -138,6 +155,7 @@ impl Facts<'_> {
         ];
         let fields: Vec<_> = fields
             .into_iter()
+            .chain(self.names().map(|(name, value)| (name, value.map(text))))
             .filter_map(|(key, value)| Some(format!("\"{key}\" : {}", value?)))
             .collect();
         write!(out, "{{{}}}", fields.join(", "))
@@ -199,7 +217,17 @@ impl Printer {
             let cgroup = has_cgroups
                 .then(|| self.lines[key.0].cgroup.as_ref().map_or("", |cgroup| &cgroup.shown));
             let noise = self.is_repeated.then(|| cell.value.unwrap_or_default().error_percent());
-            let facts = Facts { time, cpu, cell, event: &events[event], cgroup, noise, comment };
+            let facts = Facts {
+                time,
+                cpu,
+                cell,
+                event: &events[event],
+                cgroup,
+                noise,
+                comment,
+                labels: self.lines[key.0].labels.as_deref(),
+                label_names: &self.label_names,
+            };
             match &self.form {
                 Form::Human { thousands } => facts.human(out, thousands, unit_width)?,
                 Form::Csv(separator) => facts.csv(out, separator)?,

@@ -14,7 +14,7 @@ use std::{
 use anyhow::Result;
 pub use control::{Control, Request};
 use parent::Parent;
-use ready::Ready;
+pub use ready::Ready;
 pub use signals::{Signals, doorbell};
 pub use workload::{NotStarted, Recipe, Workload};
 
@@ -46,12 +46,6 @@ impl Args {
     /// Must be called before this process opens anything, or a descriptor that the user has named
     /// by mistake could be one of our own.
     pub fn adopt(&self) -> Result<Supervision> {
-        if self.ready_fd == Some(2) {
-            return Err(Usage(
-                "--ready-fd 2 would close standard error; use another descriptor".into(),
-            )
-            .into());
-        }
         let ready = self.ready_fd.map(Ready::adopt).transpose()?;
         let control = self.control.as_deref().map(Control::open).transpose()?;
         let parent = self.exit_with_parent.map(Parent::watch).transpose()?;

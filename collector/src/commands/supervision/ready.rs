@@ -8,12 +8,18 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Access, check_descriptor};
+use super::{Access, Usage, check_descriptor};
 
 pub struct Ready(File);
 
 impl Ready {
     pub fn adopt(fd: RawFd) -> Result<Self> {
+        if fd == 2 {
+            return Err(Usage(
+                "--ready-fd 2 would close standard error; use another descriptor".into(),
+            )
+            .into());
+        }
         check_descriptor("--ready-fd", fd, Access::Write)?;
         // SAFETY: it is open, it was inherited, and the user has given it to us.
         let file = unsafe { File::from_raw_fd(fd) };

@@ -10,6 +10,7 @@ use nix::sys::{
     signal::{SigSet, Signal},
     signalfd::{SfdFlags, SignalFd},
 };
+use rustix::event::{PollFd, PollFlags, poll};
 use tokio::io::{Interest, unix::AsyncFd};
 
 /// The usual three, and the others that people send and that would kill us with a workload running.
@@ -29,10 +30,13 @@ pub struct Arrived {
     pub stop: bool,
     /// SIGUSR1: a report is wanted now.
     pub report: bool,
+    /// SIGHUP, to a daemon.
+    pub reload: bool,
 }
 
 pub struct Signals {
     fd: SignalFd,
+    is_daemon: bool,
     /// The mask that we were started with, which a workload must get back.
     pub inherited: SigSet,
 }
@@ -40,6 +44,14 @@ pub struct Signals {
 impl Signals {
     /// Must be called before any thread is started, since threads inherit the mask.
     pub fn take_over() -> io::Result<Self> {
+        Self::new(false)
+    }
+
+    pub fn take_over_for_a_daemon() -> io::Result<Self> {
+        Self::new(true)
+    }
+
+    fn new(is_daemon: bool) -> io::Result<Self> {
         // Past a limit on file size, the write is to fail with an error, not the process to die.
         let mut set = SigSet::from_iter(STOPS.into_iter().chain([
             Signal::SIGUSR1,
@@ -47,7 +59,7 @@ impl Signals {
             Signal::SIGXFSZ,
         ]));
         // Under `nohup`, a hang-up is meant to pass us by.
-        if is_ignored(libc::SIGHUP) {
+        if is_ignored(libc::SIGHUP) && !is_daemon {
             set.remove(Signal::SIGHUP);
         }
         // SAFETY: the default action is no handler. If SIGCHLD is ignored, exit codes are thrown away.
@@ -55,6 +67,7 @@ impl Signals {
         let inherited = set.thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_BLOCK)?;
         Ok(Self {
             fd: SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
+            is_daemon,
             inherited,
         })
     }
@@ -64,9 +77,17 @@ impl Signals {
         let mut arrived = Arrived::default();
         while let Ok(Some(signal)) = self.fd.read_signal() {
             arrived.report |= signal.ssi_signo as i32 == libc::SIGUSR1;
-            arrived.stop |= STOPS.iter().any(|&stop| stop as u32 == signal.ssi_signo);
+            let is_reload = self.is_daemon && signal.ssi_signo as i32 == libc::SIGHUP;
+            arrived.reload |= is_reload;
+            arrived.stop |= !is_reload && STOPS.iter().any(|&stop| stop as u32 == signal.ssi_signo);
         }
         arrived
+    }
+
+    /// The same, after waiting for one.
+    pub fn wait(&self) -> Arrived {
+        let _ = poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], None);
+        self.take()
     }
 
     /// Becomes readable when a signal is waiting.

@@ -135,6 +135,17 @@ impl Workload {
         self.exit_code
     }
 
+    /// Its exit code; or 0 if we are told to stop first, which ends it.
+    pub fn wait(mut self, signals: &super::Signals) -> u8 {
+        while !signals.wait().stop {
+            if let Some(code) = self.exit_code() {
+                self.let_go();
+                return code;
+            }
+        }
+        0
+    }
+
     /// For one that has ended by itself: what it chose to leave running stays.
     pub fn let_go(self) {
         std::mem::forget(self);

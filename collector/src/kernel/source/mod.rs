@@ -1,13 +1,18 @@
 //! The running kernel side: counters on every CPU, the hooks, and the epochs.
 
+mod handover;
+mod vitals;
+
 use std::collections::BTreeMap;
 
 use aya_log::EbpfLogger;
 use collector_common::{COUNTERS_ENDED, Order, Owner, Settings, TRY_AGAIN};
 use rustix::process::Resource;
+use vitals::Gauge;
+pub use vitals::Vitals;
 
 use super::{
-    Offsets, Plan, Sample, Sizes,
+    Keep, Offsets, Plan, Sample, Sizes,
     bpf::Map,
     counters::Counters,
     ignored::Ignored,
@@ -23,7 +28,7 @@ use crate::{
         cpus::{Cpu, CpuSet},
         privilege::explain,
     },
-    warning::Warning,
+    warning::{Warning, Warnings},
 };
 
 /// The kernel's own "not supported", which libc has no name for.
@@ -45,22 +50,27 @@ pub struct Scope {
 pub struct Source {
     // First, so that the hooks are gone before their counters.
     programs: Programs,
-    plan: Plan,
+    pub plan: Plan,
     scope: Scope,
     counters_map: Map,
     /// The CPUs that are being counted.
     counters: BTreeMap<Cpu, Counters>,
     /// The CPUs that were given up, each with the last epoch in which it may have rows.
-    given_up: Vec<(Cpu, u64)>,
+    given_up: Vec<(Cpu, u32)>,
     tables: Tables,
-    epoch: u64,
+    epoch: u32,
+    keep: Option<Keep>,
+    /// An epoch that has been read and not cleared, and its CPUs.
+    unsaved: Option<(u32, Vec<Cpu>)>,
     is_counting: bool,
+    /// The CPUs that have no counters are not new ones.
+    is_reopening: bool,
     has_lost_a_cpu: bool,
-    failed_reads: u64,
+    gauge: Gauge,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub notes: Notes,
     pub ignored: Ignored,
-    pub warnings: Vec<Warning>,
+    pub warnings: Warnings,
 }
 
 impl Source {
@@ -71,8 +81,13 @@ impl Source {
     }
 
     /// Opens the counters and attaches the hooks. From here on changes to the hierarchy are noted;
-    /// nothing is counted before [`Source::begin`].
-    pub fn open(mut plan: Plan, offsets: &Offsets, scope: Scope) -> Result<Self> {
+    /// nothing is counted before [`Source::begin`], unless another loader's work is resumed.
+    pub fn open(
+        mut plan: Plan,
+        offsets: &Offsets,
+        scope: Scope,
+        keep: Option<Keep>,
+    ) -> Result<Self> {
         let cpu_limit = CpuSet::possible()?.iter().next_back().map_or(1, |last| last.0 + 1);
         let ignores = scope.ignores && matches!(offsets, Offsets::Typed { .. });
         let sizes = Sizes::new(
@@ -91,20 +106,23 @@ impl Source {
             hierarchy: scope.hierarchy.into(),
             ..Settings::default()
         };
-        let mut object = link(settings, offsets, &sizes)?;
+        let mut object = link(settings, offsets, &sizes, keep.as_ref())?;
+        let gauge = Gauge::new(object.map_bytes(), sizes.spill_rows);
+        let resume_at = keep.as_ref().and_then(|keep| keep.resume_at);
         let counters_map = object.take_map("COUNTERS")?;
 
         // Before the hook is attached: a tracepoint's users run in the order of their arrival, and
         // a count of `sched:sched_switch` belongs to the task that leaves.
         let mut counters = BTreeMap::new();
         let online = CpuSet::online()?;
-        for cpu in scope.cpus.and(&online).iter() {
+        for cpu in scope.cpus.and(&online).iter().filter(|_| resume_at.is_none()) {
             counters.extend(open_cpu(cpu, &plan, &counters_map)?.map(|opened| (cpu, opened)));
         }
-        plan.trials.clear();
+        plan.trials = Default::default();
 
         let any_cpu = online.iter().next().unwrap_or(Cpu(0));
-        let programs = Programs::attach(&object, offsets, scope.hierarchy != 0, any_cpu)?;
+        let programs =
+            Programs::attach(&object, offsets, scope.hierarchy != 0, any_cpu, keep.as_ref())?;
         let logger = log::log_enabled!(log::Level::Debug)
             .then(|| programs.settle.id())
             .flatten()
@@ -113,27 +131,33 @@ impl Source {
                     .inspect_err(|error| log::warn!("cannot read the kernel side's log: {error}"))
                     .ok()
             });
-        Ok(Self {
+        let mut warnings = Warnings::default();
+        warnings.extend(plan.warnings.drain(..));
+        let mut source = Self {
             tables: Tables::take(&mut object, &sizes, plan.shape)?,
-            notes: Notes::take(&mut object)?,
+            notes: Notes::take(&mut object, keep.as_ref().map(|keep| &keep.journal))?,
             ignored: Ignored {
                 buckets: Shared::of(&object.take_map("IGNORED")?)
                     .during("map the kernel's tables")?,
                 count: sizes.ignore_buckets,
             },
-            warnings: std::mem::take(&mut plan.warnings),
+            warnings,
             has_lost_a_cpu: false,
             given_up: Vec::new(),
             epoch: 0,
             is_counting: false,
-            failed_reads: 0,
+            is_reopening: false,
+            unsaved: None,
+            keep,
+            gauge,
             programs,
             plan,
             scope,
             counters_map,
             counters,
             logger,
-        })
+        };
+        resume_at.map_or(Ok(()), |epoch| source.resume(epoch)).map(|()| source)
     }
 
     /// Starts counting on every CPU.
@@ -156,6 +180,7 @@ impl Source {
     /// Settles every CPU into the next epoch, and replaces `sample` with the one that they left.
     /// With `and_end`, each CPU stops counting at that same moment.
     pub fn drain(&mut self, sample: &mut Sample, and_end: bool) -> Result<()> {
+        self.clear_unsaved()?;
         let left = self.epoch;
         self.epoch += 1;
         self.is_counting &= !and_end;
@@ -167,12 +192,19 @@ impl Source {
         })?;
         sample.clear();
         let cpus = self.counters.keys().copied().chain(self.given_up.iter().map(|&(cpu, _)| cpu));
-        self.tables.drain(left, cpus, sample).during("read the spill map")?;
+        let mut cpus: Vec<_> = cpus.collect();
+        cpus.sort_unstable();
+        cpus.dedup();
+        self.tables.read(left, &cpus, self.keep.is_none(), sample).during("read the spill map")?;
+        self.unsaved = self.keep.is_some().then_some((left, cpus));
         self.given_up.retain(|&(_, last)| last > left);
         self.reconcile_clocks(sample);
-        self.check_reads();
+        self.gauge.vitals.rows = sample.len();
+        if self.gauge.look(&self.tables, &self.scope.cpus) {
+            self.warnings.push(Warning::ReadsFailed);
+        }
         if self.counters.keys().any(|&cpu| self.tables.state(cpu).missed_a_switch != 0) {
-            self.programs.watch_arrivals();
+            self.programs.watch_arrivals(self.keep.as_ref());
         }
         if let Some(logger) = &mut self.logger {
             logger.flush();
@@ -231,7 +263,7 @@ impl Source {
 
     /// Returns whether the CPU is online and its counters are alive.
     fn order(&self, cpu: Cpu, order: Order) -> Result<bool> {
-        let run = || self.programs.settle.run_on(cpu, &[order as u64, self.epoch]);
+        let run = || self.programs.settle.run_on(cpu, &[order as u64, self.epoch.into()]);
         let mut answer = run();
         while matches!(answer, Ok(Some(TRY_AGAIN))) {
             answer = run();
@@ -258,7 +290,11 @@ impl Source {
     }
 
     fn adopt_new_cpus(&mut self) -> Result<()> {
-        if !self.is_counting || self.counters.len() == self.scope.cpus.len() {
+        if !self.is_counting {
+            return Ok(());
+        }
+        let is_news = !std::mem::take(&mut self.is_reopening);
+        if self.counters.len() == self.scope.cpus.len() {
             return Ok(());
         }
         let counted = self.counters.keys().copied().collect();
@@ -268,7 +304,7 @@ impl Source {
                 Ok(Some(counters)) => {
                     self.tables.forget_readings(cpu);
                     self.counters.insert(cpu, counters);
-                    self.warnings.push(Warning::CpuCameOnline(cpu));
+                    self.warnings.extend(is_news.then_some(Warning::CpuCameOnline(cpu)));
                     if !self.begin_on(cpu)? {
                         self.give_up(cpu)?;
                     }
@@ -293,14 +329,6 @@ impl Source {
                 row[running] =
                     if multiplexed { row[running].min(row[enabled]) } else { row[enabled] };
             }
-        }
-    }
-
-    fn check_reads(&mut self) {
-        let failed =
-            self.scope.cpus.iter().map(|cpu| u64::from(self.tables.state(cpu).failed_reads)).sum();
-        if std::mem::replace(&mut self.failed_reads, failed) != failed {
-            self.warnings.push(Warning::ReadsFailed);
         }
     }
 }

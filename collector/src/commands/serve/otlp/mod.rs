@@ -1,0 +1,206 @@
+//! Pushing to an OpenTelemetry receiver, by OTLP over HTTP.
+//!
+//! The sums are cumulative, so a push that is given up costs a point in time and no count.
+
+mod encode;
+mod settings;
+mod wire;
+
+use std::{
+    collections::VecDeque,
+    io::Write as _,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc},
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use encode::Encoder;
+use flate2::{Compression, write::GzEncoder};
+use prost::Message as _;
+pub use settings::Settings;
+
+use super::{
+    books::Books,
+    daemon::every,
+    log::{self, Part},
+    snapshot::Snapshot,
+};
+use crate::{counter::Shared, text::escape_os};
+
+/// Snapshots that wait for a receiver, beside the one that is being sent.
+const MAX_QUEUE: usize = 10;
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// However long a receiver asks us to wait.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const MAX_ANSWER: u64 = 64 << 10;
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<Arc<Snapshot>>,
+    /// The daemon is stopping, and nothing is tried twice.
+    is_closed: bool,
+}
+
+#[derive(Default)]
+struct Post {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+impl Post {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn put(&self, snapshot: Arc<Snapshot>, is_last: bool) {
+        let mut queue = self.lock();
+        if queue.waiting.len() == MAX_QUEUE {
+            queue.waiting.pop_front();
+            log::failed(
+                Part::Otlp,
+                "the queue is full, and its oldest push is dropped; later ones hold its counts",
+            );
+        }
+        queue.waiting.push_back(snapshot);
+        queue.is_closed = is_last;
+        self.changed.notify_all();
+    }
+
+    fn next(&self) -> Option<Arc<Snapshot>> {
+        let is_idle = |queue: &mut Queue| queue.waiting.is_empty() && !queue.is_closed;
+        let mut queue = self.changed.wait_while(self.lock(), is_idle).ok()?;
+        // At the stop there is time for the last one only.
+        if queue.is_closed {
+            std::mem::take(&mut queue.waiting).pop_back()
+        } else {
+            queue.waiting.pop_front()
+        }
+    }
+
+    /// Returns false, at once, when the daemon stops.
+    fn wait(&self, time: Duration) -> bool {
+        let waited = self.changed.wait_timeout_while(self.lock(), time, |queue| !queue.is_closed);
+        waited.is_ok_and(|(queue, _)| !queue.is_closed)
+    }
+}
+
+pub struct Pusher {
+    post: Arc<Post>,
+    interval: Duration,
+    timeout: Duration,
+    /// Disconnected when the thread has ended.
+    ended: mpsc::Receiver<()>,
+}
+
+impl Pusher {
+    pub fn start(settings: Settings, books: &Shared<Books>) -> std::io::Result<Self> {
+        let (post, (alive, ended)) = (Arc::<Post>::default(), mpsc::channel());
+        let pusher = Self {
+            post: post.clone(),
+            interval: settings.interval,
+            timeout: settings.timeout,
+            ended,
+        };
+        let started = books.lock().own.started;
+        thread::Builder::new().name("otlp".into()).spawn(move || {
+            while let Some(snapshot) = post.next() {
+                let encoder = Encoder { snapshot: &snapshot, shared: &settings.resource, started };
+                encoder.requests().all(|request| deliver(&settings, &post, &request));
+            }
+            drop(alive);
+        })?;
+        Ok(pusher)
+    }
+
+    /// Queues a snapshot now, and then at every interval.
+    pub fn feed(&self, books: Shared<Books>) -> impl Future<Output = ()> + use<> {
+        let (post, mut timer) = (self.post.clone(), every(self.interval));
+        timer.reset_immediately();
+        async move {
+            loop {
+                timer.tick().await;
+                let mut books = books.lock();
+                books.take_or_log();
+                post.put(books.snapshot(), false);
+            }
+        }
+    }
+
+    pub fn finish(self, last: Arc<Snapshot>) {
+        self.post.put(last, true);
+        if self.ended.recv_timeout(self.timeout) == Err(mpsc::RecvTimeoutError::Timeout) {
+            log::failed(Part::Otlp, "the receiver has not taken the last push in time");
+        }
+    }
+}
+
+enum Failure {
+    /// It may be sent again, after the time that the receiver has asked for.
+    Passing(String, Option<Duration>),
+    Final(String),
+}
+
+/// Returns whether the rest of the snapshot is worth sending.
+fn deliver(settings: &Settings, post: &Post, request: &[u8]) -> bool {
+    let mut backoff = FIRST_BACKOFF;
+    loop {
+        let (reason, asked) = match send(settings, request) {
+            Ok(()) => return true,
+            Err(Failure::Final(reason)) => {
+                log::failed(Part::Otlp, format_args!("{reason}; this push is not sent again"));
+                return true;
+            }
+            Err(Failure::Passing(reason, asked)) => (reason, asked),
+        };
+        log::failed(Part::Otlp, format_args!("{reason}; trying again"));
+        let jittered = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
+        if !post.wait(asked.unwrap_or_default().min(LONGEST_WAIT).max(jittered)) {
+            return false;
+        }
+        backoff = (2 * backoff).min(LONGEST_BACKOFF);
+    }
+}
+
+fn send(settings: &Settings, message: &[u8]) -> Result<(), Failure> {
+    let mut request = settings.agent.post(&settings.url).content_type("application/x-protobuf");
+    request =
+        settings.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+    let sent = if settings.gzip {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        let packed = encoder.write_all(message).and_then(|()| encoder.finish());
+        request.header("content-encoding", "gzip").send(packed.unwrap_or_default())
+    } else {
+        request.send(message)
+    };
+    let host = settings.url.host().unwrap_or_default();
+    let mut response =
+        sent.map_err(|error| Failure::Passing(format!("cannot push to {host}: {error}"), None))?;
+
+    let (status, asked) = (response.status(), response.headers().get("retry-after").cloned());
+    let body =
+        response.body_mut().with_config().limit(MAX_ANSWER).read_to_vec().unwrap_or_default();
+    let reason = format!("{host} answers {status}");
+    match status.as_u16() {
+        200..300 => {
+            match wire::Response::decode(&body[..]).ok().and_then(|answer| answer.partial_success) {
+                Some(part) if part.rejected_data_points > 0 => Err(Failure::Final(format!(
+                    "{host} has rejected {} points: {}",
+                    part.rejected_data_points,
+                    escape_os(part.error_message)
+                ))),
+                _ => Ok(()),
+            }
+        }
+        429 | 502 | 503 | 504 => {
+            Err(Failure::Passing(reason, asked.and_then(|asked| retry_after(asked.to_str().ok()?))))
+        }
+        _ => Err(Failure::Final(reason)),
+    }
+}
+
+/// Seconds, or a date.
+fn retry_after(text: &str) -> Option<Duration> {
+    let date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.trim().parse().ok().map(Duration::from_secs).or_else(date)
+}

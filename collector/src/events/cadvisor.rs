@@ -1,0 +1,169 @@
+//! cAdvisor's file of events, as a list in perf's syntax.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::{Catalog, generic::Generic, syntax::number};
+use crate::{
+    error::{Error, Result},
+    host::text_file,
+    text::escape_os,
+};
+
+const MAX_MIB: u64 = 1;
+
+// Go reads a key in any letter case.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with the key \"core\"")]
+struct File {
+    #[serde(default, alias = "Core")]
+    core: Section,
+    #[serde(default, alias = "Uncore")]
+    uncore: Section,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with the key \"events\"")]
+struct Section {
+    #[serde(default, alias = "Events")]
+    events: Vec<Entry>,
+    #[serde(default)]
+    custom_events: Option<Vec<Custom>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "an event must be a name or an array of names")]
+enum Entry {
+    One(String),
+    Group(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with name, type and config")]
+struct Custom {
+    name: String,
+    #[serde(default, rename = "type")]
+    kind: u32,
+    config: Vec<String>,
+}
+
+pub struct Events {
+    pub list: String,
+    pub has_uncore: bool,
+}
+
+pub fn read(file: &Path, catalog: &Catalog) -> Result<Events> {
+    let events = text_file::read_text(file, MAX_MIB).and_then(|text| parse(&text, catalog));
+    events.map_err(|why| {
+        Error::Event(format!(
+            "cannot read cAdvisor's events from {}: {}",
+            escape_os(file),
+            escape_os(why)
+        ))
+    })
+}
+
+fn parse(text: &str, catalog: &Catalog) -> Result<Events, String> {
+    let File { core, uncore } = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    let customs = core.custom_events.unwrap_or_default();
+    let spec = |name: &String| match customs.iter().find(|custom| custom.name == *name) {
+        Some(custom) => custom.spec(catalog),
+        None => Ok(name.trim().to_owned()),
+    };
+    let item = |entry: &Entry| match entry {
+        Entry::One(name) => spec(name),
+        Entry::Group(names) => {
+            Ok(format!("{{{}}}", names.iter().map(spec).collect::<Result<Vec<_>, _>>()?.join(",")))
+        }
+    };
+    let items = core.events.iter().map(item).collect::<Result<Vec<_>, String>>()?;
+    if items.is_empty() {
+        return Err("it has no core event, and only those can be given to a cgroup".into());
+    }
+    Ok(Events { list: items.join(","), has_uncore: !uncore.events.is_empty() })
+}
+
+impl Custom {
+    fn spec(&self, catalog: &Catalog) -> Result<String, String> {
+        let Self { name, kind, config } = self;
+        let configs: Option<Vec<_>> = config.iter().map(|text| number(text.trim())).collect();
+        let configs =
+            configs.filter(|configs| (1..=3).contains(&configs.len())).ok_or_else(|| {
+                format!("the config of {name} must be one to three numbers, such as [\"0x3c\"]")
+            })?;
+        if name.contains('\'') {
+            return Err(format!("{name} has a ' in its name; rename it"));
+        }
+        if let Some(generic) = (Generic { kind: *kind, config: configs[0] }).names().first() {
+            return Ok(format!("{generic}/name='{name}'/"));
+        }
+        let terms = ["config", "config1", "config2"].into_iter().zip(&configs);
+        let terms: String = terms.map(|(term, value)| format!("{term}={value:#x},")).collect();
+        // A type that no PMU has as its own, such as the raw one on arm64, can be given by number.
+        Ok(match catalog.pmus.iter().find(|pmu| pmu.kind == *kind) {
+            Some(pmu) => format!("{}/{terms}name='{name}'/", pmu.name),
+            None if configs.len() == 1 => format!("{kind}:{:#x}/name='{name}'/", configs[0]),
+            None => {
+                return Err(format!("this machine has no PMU of type {kind}, which {name} has"));
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::EventSet;
+
+    fn events(text: &str) -> Result<EventSet, String> {
+        let (catalog, mut set) =
+            (Catalog::from_folders("".as_ref(), "".as_ref()), EventSet::default());
+        let list = parse(text, &catalog)?.list;
+        set.add_events(&catalog, &list).map(|_| set).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn groups_and_custom_events_keep_their_names_and_numbers() {
+        let set = events(
+            r#"{"core": {"events": ["faults", ["minor-faults", "raw"], "my switches"], "custom_events": [
+                {"name": "my switches", "type": 1, "config": ["0x3"]},
+                {"name": "raw", "type": 4, "config": ["0x5301c0"]}]}}"#,
+        );
+        let describe = |event: &crate::events::Event| {
+            let encoding = &event.encodings[0];
+            format!(
+                "{} {} {:x} {}",
+                event.name,
+                encoding.kind,
+                encoding.configs[0],
+                event.group.is_some()
+            )
+        };
+        assert_eq!(
+            set.unwrap().events().iter().map(describe).collect::<Vec<_>>(),
+            [
+                "faults 1 2 false",
+                "minor-faults 1 5 true",
+                "raw 4 5301c0 true",
+                "my switches 1 3 false"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, words) in [
+            ("{\n\"events\": []}", "expected one of `Core`, `core`"),
+            (r#"{"uncore": {"events": ["cas_count_read"]}}"#, "no core event"),
+            (r#"{"core": {"events": [1]}}"#, "a name or an array"),
+            (
+                r#"{"core": {"events": ["a"], "custom_events": [{"name": "a", "config": ["x"]}]}}"#,
+                "config of a",
+            ),
+        ] {
+            let error = events(text).unwrap_err();
+            assert!(error.contains(words), "{error}");
+        }
+    }
+}
