@@ -1,5 +1,6 @@
 //! Reports as text: a table for people, CSV and JSON Lines for programs.
 
+pub(crate) mod numbers;
 mod records;
 mod table;
 #[cfg(test)]
