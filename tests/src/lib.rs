@@ -4,7 +4,10 @@
 pub mod cgroup;
 pub mod daemon;
 pub mod inspect;
+pub mod node;
+pub mod peers;
 pub mod perf;
+pub mod prometheus;
 pub mod rows;
 pub mod run;
 pub mod statistics;

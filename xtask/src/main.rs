@@ -2,6 +2,7 @@
 
 mod ebpf;
 mod fuzz;
+mod peers;
 mod shell;
 mod suites;
 mod toolchain;

@@ -4,12 +4,14 @@ use std::{
     ffi::OsString,
     os::unix::process::CommandExt as _,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use anyhow::{Context as _, Result};
 
-use crate::shell::{Run as _, as_root, cargo, root};
+use crate::{
+    peers,
+    shell::{Run as _, as_root, cargo, root},
+};
 
 /// The packages whose programs the tests and the benchmark run.
 pub const PACKAGES: [&str; 4] = ["--package", "collector", "--package", "collector-tests"];
@@ -28,34 +30,12 @@ pub fn build() -> Result<PathBuf> {
 }
 
 pub fn test(filter: Option<&str>) -> Result<()> {
-    get_the_peers();
     let programs = build()?;
+    peers::get(&programs);
     if filter.is_none() {
         cargo().args(["test", "--locked"]).args(PACKAGES).run()?;
     }
     as_root(programs.join("blackbox"))?.args(filter).current_dir(root()).run()
-}
-
-/// Some tests compare with perf and load libpfm4. Without them, those tests say so.
-fn get_the_peers() {
-    const PEERS: [&str; 2] = ["linux-perf", "libpfm4"];
-    let are_there = || {
-        Command::new("dpkg")
-            .arg("--status")
-            .args(PEERS)
-            .output()
-            .is_ok_and(|output| output.status.success())
-    };
-    if !Path::new("/etc/debian_version").exists() || are_there() {
-        return;
-    }
-    println!("installing {}, which some tests need", PEERS.join(" and "));
-    let apt = |words: &[&str]| as_root("apt-get")?.args(words).run();
-    if let Err(error) = apt(&["update", "--quiet"]).and_then(|()| {
-        apt(&[&["install", "--yes", "--no-install-recommends"], &PEERS[..]].concat())
-    }) {
-        println!("going on without them: {error:#}");
-    }
 }
 
 pub fn storm(seed: u64, steps: u64) -> Result<()> {

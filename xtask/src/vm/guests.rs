@@ -15,11 +15,13 @@ pub struct Kernel {
 }
 
 /// The cgroup mounts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     V2,
     V1,
     Hybrid,
+    /// Those of systemd, which boots a Debian system from a disk.
+    Systemd,
 }
 
 pub struct Guest {
@@ -86,6 +88,17 @@ pub const GUESTS: &[Guest] = &[
         about: "arm64 with a PMU, on Debian's newest kernel",
         is_quick: true,
         ..ARM
+    },
+    Guest {
+        name: "systemd",
+        about: "Debian 12 with systemd, containerd, Docker and a kubelet",
+        // Installing Debian runs its programs, so the host must be of the same kind.
+        is_quick: cfg!(target_arch = "x86_64"),
+        kernel: LTS,
+        layout: Layout::Systemd,
+        promises: "V2,Node",
+        tests: "systemd_unit:: | docker:: | kubelet::",
+        ..X86
     },
     Guest {
         name: "pure-v1",

@@ -1,4 +1,5 @@
-//! A guest's whole file system: busybox, the test programs, and an `/init` that runs them.
+//! A guest's first file system, and for most the only one: busybox, the test programs, and an
+//! `/init` that runs them.
 
 use std::{
     env, fs,
@@ -13,6 +14,7 @@ use anyhow::{Context as _, Result, ensure};
 use super::{
     VERDICT,
     guests::{Arch, Guest, Layout},
+    node,
     packages::busybox,
 };
 use crate::{
@@ -21,29 +23,27 @@ use crate::{
     toolchain::cargo_with_library_source,
 };
 
-const PROGRAMS: [&str; 4] = ["collector", "blackbox", "workload", "confine"];
+pub const PROGRAMS: [&str; 4] = ["collector", "blackbox", "workload", "confine"];
 
 pub fn build(guest: &Guest, tests: &str) -> Result<PathBuf> {
     ensure!(is_installed("cpio"), "cpio is missing: apt install cpio");
     let top = tools().join(format!("root-{}", guest.name));
     let _ = fs::remove_dir_all(&top);
-    let copy = |from: &Path, to: &str| -> Result<()> {
-        let to = top.join(to.trim_start_matches('/'));
-        fs::create_dir_all(to.parent().unwrap_or(&top))?;
-        fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
-    };
-    copy(&busybox(guest.arch)?, "bin/busybox")?;
+    copy(&busybox(guest.arch)?, &top, "bin/busybox")?;
     let is_native = guest.arch.rust() == env::consts::ARCH;
     let programs = if is_native { suites::build()? } else { cross_build(guest.arch)? };
-    PROGRAMS.iter().try_for_each(|name| copy(&programs.join(name), &format!("bin/{name}")))?;
-    if is_native {
-        let libraries = Command::new("ldd").args(PROGRAMS).current_dir(&programs).text()?;
-        libraries
-            .split_whitespace()
-            .filter(|word| word.starts_with('/'))
-            .try_for_each(|library| copy(Path::new(library), library))?;
-    }
-    fs::write(top.join("init"), init(guest, tests))?;
+    let init = if guest.layout == Layout::Systemd {
+        node::add_files(&top, &programs, &test_script(guest, tests))?
+    } else {
+        for name in PROGRAMS {
+            copy(&programs.join(name), &top, &format!("bin/{name}"))?;
+        }
+        if is_native {
+            copy_libraries(&programs, &top)?;
+        }
+        init(guest, tests)
+    };
+    fs::write(top.join("init"), init)?;
     fs::set_permissions(top.join("init"), fs::Permissions::from_mode(0o755))?;
 
     let archive = top.with_extension("cpio");
@@ -55,6 +55,22 @@ pub fn build(guest: &Guest, tests: &str) -> Result<PathBuf> {
     ensure!(cpio.wait()?.success(), "cpio failed");
     fs::remove_dir_all(top)?;
     Ok(archive)
+}
+
+/// Copies a file to the path `to` of the file system whose root is `top`.
+pub fn copy(from: &Path, top: &Path, to: &str) -> Result<()> {
+    let to = top.join(to.trim_start_matches('/'));
+    fs::create_dir_all(to.parent().unwrap_or(top))?;
+    fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
+}
+
+/// Copies the shared libraries of the programs in that folder.
+pub fn copy_libraries(programs: &Path, top: &Path) -> Result<()> {
+    let libraries = Command::new("ldd").args(PROGRAMS).current_dir(programs).text()?;
+    libraries
+        .split_whitespace()
+        .filter(|word| word.starts_with('/'))
+        .try_for_each(|library| copy(Path::new(library), top, library))
 }
 
 /// Static programs. The standard library is built too, so no further Rust target is needed.
@@ -87,28 +103,39 @@ fn init(guest: &Guest, tests: &str) -> String {
         for name in perf_event pids; do mkdir $name; mount -t cgroup -o $name none $name; done";
     // The kernel's own cgroup events fail on a fresh v2 mount until a controller has been enabled.
     let cgroups = match guest.layout {
-        Layout::V2 => "mount -t cgroup2 none .; echo +cpu > $PWD/cgroup.subtree_control".to_owned(),
+        Layout::V2 | Layout::Systemd => {
+            "mount -t cgroup2 none .; echo +cpu > $PWD/cgroup.subtree_control".to_owned()
+        }
         Layout::V1 => V1.to_owned(),
         Layout::Hybrid => format!("{V1}; mkdir unified; mount -t cgroup2 none unified"),
     };
+    let tests = test_script(guest, tests);
+    format!(
+        "#!/bin/busybox sh
+        export PATH=/bin
+        /bin/busybox --install -s /bin
+        mkdir -p /proc /sys /dev /tmp
+        mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
+        cd /sys/fs/cgroup; {cgroups}; cd /
+        {tests}"
+    )
+}
+
+/// Runs the tests, prints the verdict and powers off.
+fn test_script(guest: &Guest, tests: &str) -> String {
     let runs: String = tests
         .split('|')
         .map(|tests| format!("blackbox --color never {tests} || code=1\n"))
         .collect();
     let promises = guest.promises;
     format!(
-        "#!/bin/busybox sh
-        export PATH=/bin COLLECTOR_REQUIRE=Root,Cgroups,Guest,{promises}
-        /bin/busybox --install -s /bin
-        mkdir -p /proc /sys /dev /tmp
-        mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
-        cd /sys/fs/cgroup; {cgroups}; cd /
+        "export COLLECTOR_REQUIRE=Root,Cgroups,Guest,{promises}
         echo 2 > /proc/sys/kernel/perf_event_paranoid
         uname -srm
         code=0
         {runs}
         if dmesg | grep -E 'WARNING:|BUG:|Oops'; then code=1; fi
         echo '{VERDICT}'$code
-        poweroff -f\n"
+        busybox poweroff -f\n"
     )
 }

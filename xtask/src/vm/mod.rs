@@ -1,8 +1,10 @@
 //! `cargo xtask vm`: the black-box tests on other kernels and machines, under QEMU.
 
+mod container_images;
 mod guests;
 mod initramfs;
-mod packages;
+mod node;
+pub mod packages;
 
 use std::{
     io::{BufRead as _, BufReader},
@@ -10,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, bail, ensure};
-use guests::{Arch, GUESTS, Guest};
+use guests::{Arch, GUESTS, Guest, Layout};
 
 use crate::shell::is_installed;
 
@@ -83,6 +85,8 @@ fn boot(guest: &Guest, tests: &[String]) -> Result<bool> {
     let tests = if tests.is_empty() { guest.tests.to_owned() } else { tests.join(" ") };
     let initramfs = initramfs::build(guest, &tests)?;
 
+    let disk = if guest.layout == Layout::Systemd { node::disk_options()? } else { Vec::new() };
+
     // Many CPUs on a few host threads starve each other, and a kernel takes that for a lock-up.
     let threads = if guest.cpus > 4 || guest.arch == Arch::Arm { "single" } else { "multi" };
     let mut qemu = Command::new("timeout")
@@ -101,6 +105,7 @@ fn boot(guest: &Guest, tests: &[String]) -> Result<bool> {
             "-append",
             &format!("console={console} quiet panic=-1 collector.guest {}", guest.boot_options),
         ])
+        .args(disk)
         .arg("-kernel")
         .arg(kernel)
         .arg("-initrd")

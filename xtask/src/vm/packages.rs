@@ -1,4 +1,4 @@
-//! Kernels and busybox from Debian's packages. They are unpacked, never installed, with an apt
+//! Kernels and programs from Debian's packages. They are unpacked, never installed, with an apt
 //! state of their own, so this needs no root and changes nothing on the host.
 
 use std::{
@@ -12,7 +12,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use super::guests::{Arch, Kernel};
 use crate::shell::{Run as _, is_installed, tools};
 
-const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+pub const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 struct Apt {
     state: PathBuf,
@@ -82,7 +82,7 @@ impl Apt {
 }
 
 /// The Debian mirror that this machine uses, and the one for security updates.
-fn mirrors() -> Result<(String, Option<String>)> {
+pub fn mirrors() -> Result<(String, Option<String>)> {
     if let Ok(mirror) = std::env::var("DEBIAN_MIRROR") {
         return Ok((mirror.clone(), Some(format!("{}-security", mirror.trim_end_matches('/')))));
     }
@@ -142,4 +142,13 @@ pub fn busybox(arch: Arch) -> Result<PathBuf> {
         )?;
     }
     Ok(program)
+}
+
+/// Puts these programs of a package, as built for this machine, in `folder`.
+pub fn programs(package: &str, names: &[&str], folder: &Path) -> Result<()> {
+    let arch = if cfg!(target_arch = "aarch64") { Arch::Arm } else { Arch::X86 };
+    let apt = Apt::for_suite("bookworm", arch)?;
+    names.iter().try_for_each(|name| {
+        apt.extract(package, |file| file.ends_with(&format!("bin/{name}")), &folder.join(name))
+    })
 }

@@ -1,0 +1,52 @@
+//! Other projects' servers, which `cargo xtask test` puts beside the tests' programs.
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{program, run::Call};
+
+#[derive(Clone, Copy)]
+pub enum Peers {
+    /// `prometheus` and `promtool`.
+    Debian,
+    /// `kube-apiserver`, `etcd`, and a `prometheus` and `promtool` that know Kubernetes.
+    Cluster,
+}
+
+impl Peers {
+    fn folder(self) -> PathBuf {
+        program("peers").join(match self {
+            Self::Debian => "debian",
+            Self::Cluster => "cluster",
+        })
+    }
+
+    pub fn are_there(self) -> bool {
+        self.folder().exists() && Command::new("curl").arg("--version").output().is_ok()
+    }
+
+    pub fn call(self, name: &str) -> Call {
+        Call(Command::new(self.folder().join(name)))
+    }
+}
+
+/// A file of `deploy/`, in the checkout that the tests were built from.
+pub fn deploy(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy").join(name)
+}
+
+/// For a server that cannot choose its own port, or must come back on the same one. Clients take
+/// their ports on 127.0.0.1, so none takes this one meanwhile.
+pub fn free_address() -> SocketAddr {
+    static NEXT: std::sync::atomic::AtomicU8 = std::sync::atomic::AtomicU8::new(2);
+    let host = [127, 0, 0, NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)];
+    TcpListener::bind(SocketAddr::from((host, 0))).unwrap().local_addr().unwrap()
+}
+
+/// Its output is the body, and it fails on an error status.
+pub fn curl(url: &str) -> Call {
+    Call(Command::new("curl")).words("--silent --show-error --fail-with-body --noproxy *").arg(url)
+}

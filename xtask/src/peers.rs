@@ -1,0 +1,82 @@
+//! Other projects' programs, which some tests run. A test that lacks one says so.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    shell::{Run as _, as_root, is_installed, tools},
+    vm::packages,
+};
+
+const KUBERNETES: &str = "1.34";
+
+/// Gets what can be had. The servers are unpacked, so that no service starts, and the tests find
+/// them in `peers` beside their own `programs`.
+pub fn get(programs: &Path) {
+    let links = programs.join("peers");
+    let link = |name: &str, folder: Result<PathBuf>| -> Result<()> {
+        fs::create_dir_all(&links)?;
+        let _ = fs::remove_file(links.join(name));
+        Ok(symlink(std::path::absolute(folder?)?, links.join(name))?)
+    };
+    // Debian's Prometheus is built without Kubernetes' service discovery.
+    let cluster = from_conda("server", &["etcd", "prometheus"]);
+    for (what, outcome) in [
+        ("perf and libpfm4", install_perf()),
+        ("Prometheus", link("debian", prometheus())),
+        ("kube-apiserver", link("cluster", cluster)),
+    ] {
+        if let Err(error) = outcome {
+            println!("going on without {what}: {error:#}");
+        }
+    }
+}
+
+pub fn kubelet() -> Result<PathBuf> {
+    Ok(from_conda("node", &[])?.join("kubelet"))
+}
+
+fn install_perf() -> Result<()> {
+    const PACKAGES: [&str; 2] = ["linux-perf", "libpfm4"];
+    let status = Command::new("dpkg").arg("--status").args(PACKAGES).output();
+    if !Path::new("/etc/debian_version").exists() || status?.status.success() {
+        return Ok(());
+    }
+    println!("installing {}, which some tests need", PACKAGES.join(" and "));
+    as_root("apt-get")?.args(["update", "--quiet"]).run()?;
+    as_root("apt-get")?.args(["install", "--yes", "--no-install-recommends"]).args(PACKAGES).run()
+}
+
+fn prometheus() -> Result<PathBuf> {
+    let folder = tools().join("prometheus");
+    if !folder.join("promtool").exists() {
+        fs::create_dir_all(&folder)?;
+        packages::programs("prometheus", &["prometheus", "promtool"], &folder)?;
+    }
+    Ok(folder)
+}
+
+/// The folder of the programs in one part of Kubernetes, and in the `others` packages.
+fn from_conda(part: &str, others: &[&str]) -> Result<PathBuf> {
+    let prefix = tools().join(format!("kubernetes-{KUBERNETES}-{part}"));
+    if !prefix.join("bin").exists() {
+        ensure!(
+            is_installed("micromamba"),
+            "Kubernetes comes from conda-forge: install micromamba"
+        );
+        Command::new("micromamba")
+            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--no-deps"])
+            .arg("--prefix")
+            .arg(&prefix)
+            .arg(format!("kubernetes-{part}={KUBERNETES}"))
+            .args(others)
+            .run()?;
+    }
+    Ok(prefix.join("bin"))
+}
