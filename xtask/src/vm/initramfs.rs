@@ -117,6 +117,7 @@ fn init(guest: &Guest, tests: &str) -> String {
         mkdir -p /proc /sys /dev /tmp
         mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
         cd /sys/fs/cgroup; {cgroups}; cd /
+        ip link set lo up
         {tests}"
     )
 }
