@@ -12,13 +12,16 @@ use crate::{
     ledger::{Lives, Remembered},
 };
 
+/// An event's name, its group, and what it is on each PMU.
+type Described = (String, Option<usize>, Vec<Attr>);
+
 /// All that must be the same for one loader to take over another's kernel side.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fit {
     boot: String,
     layout: u32,
     /// `None` is the default set.
-    events: Option<Vec<(String, Option<usize>, Vec<Attr>)>>,
+    events: Option<Vec<Described>>,
     view: (u32, CgroupId),
     setup: (CpuSet, bool, u32),
 }

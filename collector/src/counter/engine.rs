@@ -85,7 +85,8 @@ impl Engine {
         self.ledger.register.now_ns = monotonic_ns();
         if self.source.is_counting() {
             // Taken over from another loader: the first drain reads its notes, and then walks.
-            self.needs_walk = true;
+            // It only ends the one in which that loader was killed, so a second must follow.
+            (self.needs_walk, self.ledger.is_behind) = (true, true);
         } else {
             self.walk(false)?;
             self.ledger.warn_of_unmatched_globs();

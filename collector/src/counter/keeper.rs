@@ -37,7 +37,9 @@ impl Engine {
         {
             self.setback(&error);
         }
-        Ok((report, self.ledger.close_lives(namer, settled)))
+        let ended = self.ledger.close_lives(namer, settled);
+        self.ledger.is_behind = false;
+        Ok((report, ended))
     }
 
     pub fn keep_lives(&mut self, keep: bool) {

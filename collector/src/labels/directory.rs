@@ -24,6 +24,8 @@ use crate::{
 /// and then at twice the last pause, up to the longest.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(64);
+/// The longest while a source is down, and after a cgroup has been made.
+const LONGEST_EAGER_PAUSE: Duration = Duration::from_secs(4);
 /// What a source no longer lists is kept for this many reports, which may still have its row.
 const REPORTS_KEPT: u8 = 2;
 
@@ -69,17 +71,20 @@ impl Shelf {
     }
 
     fn keep_fresh(&self, rung: &Receiver<()>) {
-        let mut pause = SHORTEST_PAUSE * 16;
+        let mut pause = LONGEST_EAGER_PAUSE;
         loop {
             let began = Instant::now();
             self.refresh();
             let cost = began.elapsed();
+            if lock(&self.book).outcome != Some(Ok(())) {
+                pause = pause.min(LONGEST_EAGER_PAUSE);
+            }
             pause = match rung.recv_timeout(pause) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => (2 * pause).min(LONGEST_PAUSE),
                 Ok(()) => {
-                    // However fast containers come, a source is busy with us a tenth of the time.
-                    thread::sleep((10 * cost).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+                    // However fast containers come, a source gets ten times its effort as a rest.
+                    thread::sleep((10 * cost).clamp(SHORTEST_PAUSE, LONGEST_EAGER_PAUSE));
                     SHORTEST_PAUSE
                 }
             };
@@ -145,7 +150,8 @@ impl Directory {
         self.shelves.last().into_iter().for_each(|kubelet| kubelet.refresh());
         self.shelves.iter().fold(false, |has_news, shelf| {
             let mut book = lock(&shelf.book);
-            book.gone.retain(|_, (_, left)| left.checked_sub(1).map(|now| *left = now).is_some());
+            book.gone.retain(|_, (_, left)| *left > 0);
+            book.gone.values_mut().for_each(|(_, left)| *left -= 1);
             std::mem::take(&mut book.has_news) | has_news
         })
     }

@@ -88,8 +88,9 @@ impl Ledger {
     /// moment on the monotonic clock and the wall clock up to which everything has been posted.
     pub fn close_lives(&mut self, namer: &mut Namer, settled: (u64, SystemTime)) -> Vec<Report> {
         let mut reports = Vec::new();
-        while let Some((life, ended_ns)) =
-            self.register.lives.as_mut().and_then(|lives| lives.close_next(settled.0))
+        while !self.is_behind
+            && let Some((life, ended_ns)) =
+                self.register.lives.as_mut().and_then(|lives| lives.close_next(settled.0))
         {
             let mut tallies = self.sum_up(&life);
             let fields = namer.fields.clone();

@@ -58,6 +58,8 @@ pub struct Outline {
 pub struct Ledger {
     pub register: Register,
     pub warnings: Warnings,
+    /// The kernel may hold more counts of removed cgroups, however long ago they went.
+    pub is_behind: bool,
     pub events: Arc<EventSet>,
     columns: Vec<Column>,
     words: usize,
@@ -85,6 +87,7 @@ impl Ledger {
         Self {
             register: Register::new(Names::new(selection, &top), top_id),
             warnings: Warnings::default(),
+            is_behind: false,
             accounts: Accounts::new(words + columns.iter().map(Vec::len).sum::<usize>()),
             rollup: Rollup::new(columns.len()),
             sliver: Sliver::among(groups.len()),
@@ -135,7 +138,9 @@ impl Ledger {
                 }
             }
         }
-        while let Some(name) = self.register.expire() {
+        while !self.is_behind
+            && let Some(name) = self.register.expire()
+        {
             self.retire(name);
             self.register.names.release(name);
         }

@@ -6,6 +6,10 @@ use super::{
     fixture::{Fixture, selection},
     *,
 };
+use crate::{
+    IDLE, UNATTRIBUTED,
+    labels::{Namer, Sieve, Sources},
+};
 
 const TOP: CgroupId = Fixture::TOP;
 
@@ -26,7 +30,10 @@ fn idle_is_beside_the_root_and_unattributed_is_within_it() {
     books.run_on(0, Owner::UNATTRIBUTED, [100; 3]);
     books.run(CgroupId(999), 1000);
     assert_eq!(books.rows(), rows([("/", 1101, 1), (IDLE, 10, 10), (UNATTRIBUTED, 1100, 1100)]));
-    assert_eq!(books.ledger.warnings, [Warning::TableFull { max_cgroups: 100 }, Warning::Nameless]);
+    assert_eq!(
+        books.ledger.warnings.take(),
+        [Warning::TableFull { max_cgroups: 100 }, Warning::Nameless]
+    );
     assert_eq!(books.rows(), rows([(IDLE, 0, 0)]));
 }
 
@@ -115,7 +122,7 @@ fn a_mount_of_a_subtree_gives_no_row_to_the_ancestors_that_it_hides() {
         books.rows(),
         rows([("/", 21, 0), ("/docker/abc", 1, 1), (IDLE, 0, 0), (UNATTRIBUTED, 20, 20)])
     );
-    assert_eq!(books.ledger.warnings, [Warning::OutsideView]);
+    assert_eq!(books.ledger.warnings.take(), [Warning::OutsideView]);
 }
 
 #[test]
@@ -131,7 +138,7 @@ fn memory_is_bounded_and_nothing_is_lost_while_no_report_is_taken() {
         }
         assert!(books.ledger.register.names.len() < 10_000 && books.ledger.accounts.len() < 10_000);
         assert_eq!(
-            books.ledger.warnings.contains(&Warning::RowsMerged { max_cgroups: 100 }),
+            books.ledger.warnings.take().contains(&Warning::RowsMerged { max_cgroups: 100 }),
             has_rows
         );
         let rows = books.rows();
@@ -149,7 +156,7 @@ fn counts_for_an_unheard_cgroup_are_kept_when_its_ancestor_has_no_row() {
     let ancestors = ["shown", "hidden"].map(|name| books.make(TOP, name));
     ancestors.into_iter().for_each(|id| books.run_on(0, Owner(id.0 | Owner::FOR_UNHEARD), [5; 3]));
     assert_eq!(books.rows(), rows([("/shown", 5, 5), (UNATTRIBUTED, 5, 5)]));
-    assert_eq!(books.ledger.warnings, [Warning::QueueFull { max_cgroups: 100 }]);
+    assert_eq!(books.ledger.warnings.take(), [Warning::QueueFull { max_cgroups: 100 }]);
 }
 
 #[test]
@@ -318,5 +325,73 @@ proptest! {
                 if is_ignored { ignored.insert(id) } else { ignored.remove(&id) };
             }
         }
+    }
+}
+
+fn namer(selection: Selection) -> Namer {
+    Namer::new(&Sources::default(), Sieve::new(selection, Vec::new())).unwrap()
+}
+
+#[test]
+fn each_use_of_a_name_has_a_lifetime_and_their_self_values_add_up() {
+    let mut books = Fixture::new(Selection::everything());
+    books.ledger.register.keep_lives();
+    let batch = books.make(TOP, "batch");
+    for (born, cycles) in [(100, 5), (300, 7)] {
+        books.ledger.register.now_ns = born;
+        let job = books.make(batch, "job");
+        let step = books.make(job, "step");
+        books.run(job, 1);
+        books.run(step, cycles);
+        books.ledger.register.now_ns += 50;
+        [step, job].into_iter().for_each(|id| books.ledger.register.removed(id));
+    }
+    books.ledger.register.removed(batch);
+
+    let mut namer = namer(selection(&["/batch"], &[], &[], Some(1)));
+    let mut close = |at| books.ledger.close_lives(&mut namer, (at, std::time::SystemTime::now()));
+    assert!(close(400).is_empty(), "a last switch may still come");
+    let describe = |report: &Report| {
+        let row = report.rows().next().unwrap();
+        let Count { value, self_value, .. } = row.counts()[0];
+        format!("{} {value:?} {self_value:?} {:?}", row.cgroup(), row.duration())
+    };
+    assert_eq!(
+        close(1 << 30).iter().map(describe).collect::<Vec<_>>(),
+        [
+            "/batch/job Some(6) Some(6) 50ns",
+            "/batch/job Some(8) Some(8) 50ns",
+            "/batch Some(14) Some(0) 350ns"
+        ]
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn sifting_everything_gives_the_rows_that_the_ledger_would_have_chosen(
+        tree in prop::collection::vec((any::<prop::sample::Index>(), "[abc]", 0..9u64), 0..20),
+        named in prop::sample::subsequence(&["/", "/a", "/a/b", "/c"], 0..3),
+        globs in prop::sample::subsequence(&["/*/c", "/b/**"], 0..2),
+        excluded in prop::sample::subsequence(&["/**/a", "/b"], 0..2),
+        depth in prop::option::of(0..3u32),
+    ) {
+        prop_assume!(!named.is_empty() || !globs.is_empty());
+        let chosen = selection(&named, &globs, &excluded, depth);
+        let [direct, mut all] = [chosen.clone(), Selection::everything()].map(|selection| {
+            let (mut books, mut ids) = (Fixture::new(selection), vec![TOP]);
+            for (parent, name, cycles) in &tree {
+                ids.push(books.make(*parent.get(&ids), name));
+                books.run(ids[ids.len() - 1], *cycles);
+            }
+            books.report(false)
+        });
+        all.label(&mut namer(chosen), false);
+        all.sift();
+        let rows = |report: &Report| -> Vec<_> {
+            report.rows().map(|row| (row.cgroup().to_owned(), row.counts().to_vec())).collect()
+        };
+        prop_assert_eq!(rows(&all), rows(&direct));
     }
 }

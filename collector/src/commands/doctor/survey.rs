@@ -9,7 +9,7 @@ use crate::{
     events::{Catalog, EventSet, pmu::Pmu},
     host::{cpus::CpuSet, has_nmi_watchdog, privilege::Privilege},
     kernel::{
-        Abilities, Offsets,
+        Abilities, Offsets, Pins,
         perf::{Attr, gets_scheduled},
     },
     text::{escape, escape_os},
@@ -33,7 +33,17 @@ pub fn findings() -> Vec<Finding> {
         }
         Err(error) => findings.push(Finding::from_error("cpus", Fail, error)),
     }
+    findings.extend(pins());
     findings
+}
+
+/// Only if a daemon has left its counters pinned, which nothing else shows.
+fn pins() -> Option<Finding> {
+    let folders = Pins::folders(&Pins::find_bpffs(None).ok()??);
+    let left = folders.into_iter().filter_map(|folder| Pins::lock(folder).ok()?).count();
+    let finding =
+        Finding::ok("pins", format!("daemons that have ended and still hold counters: {left}"));
+    (left > 0).then(|| finding.but(Note, "start them again, or run `collector serve --release`"))
 }
 
 fn kernel(may_try: bool) -> Finding {

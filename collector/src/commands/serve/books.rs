@@ -57,7 +57,8 @@ impl Books {
         engine.begin(true)?;
         let (own, drained) = (Own::new(), (Instant::now(), None));
         let mut books = Self { engine, choices, totals, state, own, drained, borrowers: 0 };
-        books.take(Then::GoOn)?;
+        // Twice, for both halves of tables that have been taken over.
+        books.take(Then::GoOn).and_then(|()| books.take(Then::GoOn))?;
         books.own.charge = books.engine.time_a_charge();
         Ok(books)
     }

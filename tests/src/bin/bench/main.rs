@@ -4,6 +4,7 @@
 mod chart;
 mod redis;
 mod reports;
+mod serve;
 mod sheet;
 mod stat;
 mod switches;
@@ -30,6 +31,10 @@ enum Part {
     Redis,
     /// `stat -- true`
     Stat,
+    /// The daemon's CPU and memory, and a scrape's growth
+    Serve,
+    /// The daemon's memory and descriptors through 20 minutes of churn; only if it is named
+    Churn,
     /// Cost against the number of cgroups, as a chart
     Chart,
 }
@@ -101,6 +106,12 @@ fn main() -> Result<()> {
     }
     if is_wanted(Part::Stat) {
         stat::measure(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Serve) {
+        serve::cost(&bench, &mut sheet);
+    }
+    if args.parts.contains(&Part::Churn) {
+        serve::churn(&bench, &mut sheet);
     }
     if is_wanted(Part::Chart) {
         fs::write(args.output.join("cost.svg"), chart::measure_and_draw(&bench, &mut sheet)?)?;

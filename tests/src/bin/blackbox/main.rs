@@ -18,12 +18,18 @@ mod counts;
 mod events;
 mod hardware;
 mod hook;
+mod http;
 mod machines;
+mod names;
 mod needs;
+#[cfg(feature = "decoders")]
+mod otlp;
 mod processes;
 mod refusals;
+mod restarts;
 mod scale;
 mod selection;
+mod serve;
 mod stat;
 mod stopping;
 mod storm;
@@ -44,6 +50,12 @@ const MODULES: &[&[Test]] = &[
     hardware::TESTS,
     machines::TESTS,
     hook::TESTS,
+    names::TESTS,
+    serve::TESTS,
+    http::TESTS,
+    restarts::TESTS,
+    #[cfg(feature = "decoders")]
+    otlp::TESTS,
     stat::TESTS,
     processes::TESTS,
     supervision::TESTS,

@@ -13,6 +13,7 @@ use collector_tests::{cgroup, online_cpus, perf::has_pmu};
 pub enum Need {
     Root,
     Cgroups,
+    Curl,
     Perf,
     Libpfm,
     V2,
@@ -40,6 +41,9 @@ impl Need {
         match self {
             Self::Root => rustix::process::geteuid().is_root(),
             Self::Cgroups => cgroup::usual_mount().is_some(),
+            Self::Curl => ["curl", "openssl"]
+                .iter()
+                .all(|name| Command::new(name).arg("--help").output().is_ok()),
             Self::Perf => Command::new("perf")
                 .arg("--version")
                 .output()
@@ -76,7 +80,7 @@ impl Need {
     /// CI must have all that can be installed, and a guest all that it was booted for.
     pub fn is_required(self) -> bool {
         let can_be_installed =
-            matches!(self, Self::Root | Self::Cgroups | Self::Perf | Self::Libpfm);
+            matches!(self, Self::Root | Self::Cgroups | Self::Curl | Self::Perf | Self::Libpfm);
         let promised = env::var("COLLECTOR_REQUIRE").unwrap_or_default();
         (can_be_installed && env::var_os("CI").is_some())
             || promised.split(',').any(|name| name == format!("{self:?}"))
@@ -86,6 +90,7 @@ impl Need {
         match self {
             Self::Root => "root",
             Self::Cgroups => "a cgroup mount",
+            Self::Curl => "curl and openssl",
             Self::Perf => "perf (apt install linux-perf)",
             Self::Libpfm => "libpfm4 (apt install libpfm4)",
             Self::V2 => "cgroup v2",

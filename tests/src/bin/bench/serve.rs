@@ -1,0 +1,155 @@
+//! What the daemon costs.
+
+use std::{
+    fs,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use collector_tests::{
+    cgroup::{Cgroup, Sandbox},
+    daemon::{Daemon, StateDir},
+    inspect, ms,
+    worker::{Worker, enter},
+};
+
+use crate::{
+    sheet::{Series, Sheet},
+    tools::Bench,
+};
+
+const BUSY: usize = 200;
+const SCRAPE_EVERY: Duration = Duration::from_secs(15);
+/// Two scrapes and three drains.
+const WINDOW: Duration = Duration::from_secs(30);
+
+/// A pod and its container, as systemd's driver and the kubelet name them. The container comes first.
+fn make_pod(
+    sandbox: &Cgroup,
+    logs: Option<&std::path::Path>,
+    random: &mut fastrand::Rng,
+) -> [Cgroup; 2] {
+    let (uid, id) = (
+        format!("{:032x}", random.u128(..)),
+        format!("{:032x}{:032x}", random.u128(..), random.u128(..)),
+    );
+    let pod = sandbox
+        .make(format!("kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{uid}.slice"));
+    if let Some(logs) = logs {
+        let name = format!("checkout-{:08x}", random.u32(..));
+        fs::create_dir_all(logs.join(format!("pods/shop_{name}_{uid}"))).unwrap();
+        fs::create_dir_all(logs.join("containers")).unwrap();
+        fs::write(logs.join(format!("containers/{name}_shop_server-{id}.log")), "").unwrap();
+    }
+    [pod.make(format!("cri-containerd-{id}.scope")), pod]
+}
+
+fn scrape(daemon: &Daemon) {
+    assert_eq!(daemon.get("/metrics", &["Accept-Encoding: gzip"]).status, 200);
+}
+
+fn megabytes(daemon: &Daemon, key: &str) -> f64 {
+    (inspect::memory(daemon.run.pid(), key) + inspect::map_memory(daemon.run.pid())) as f64 / 1e6
+}
+
+/// Each daemon's CPU seconds during `work`.
+fn cpu_during<const N: usize>(daemons: [&Daemon; N], work: impl FnOnce()) -> [f64; N] {
+    let times = || daemons.map(|daemon| inspect::cpu_time(daemon.run.pid()));
+    let before = times();
+    work();
+    let after = times();
+    std::array::from_fn(|index| (after[index] - before[index]).as_secs_f64())
+}
+
+pub fn cost(bench: &Bench, sheet: &mut Sheet) {
+    let (sandbox, logs, state) = (Sandbox::new(), tempfile::tempdir().unwrap(), StateDir::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut make = |count| {
+        Vec::from_iter((0..count).map(|_| make_pod(&sandbox, Some(logs.path()), &mut random)))
+    };
+    let mut workers: Vec<_> =
+        make(500)[..BUSY].iter().map(|[container, _]| Worker::inside(container)).collect();
+    workers.iter_mut().for_each(|worker| worker.tell("repeat 1000000000 touch 1; nap 1 50000"));
+    let options = format!("-e {} --kubelet-logs {}", bench.events, logs.path().display());
+
+    sheet.section("serve: 500 pods and their 500 containers, 200 busy, gzip every 15 s");
+    let daemons =
+        [Daemon::start(&options), Daemon::start(format!("{options} {}", state.options()))];
+    let window = |_| {
+        let began = Instant::now();
+        let seconds = cpu_during(daemons.each_ref(), || {
+            for turn in 1..=(WINDOW.as_secs() / SCRAPE_EVERY.as_secs()) as u32 {
+                sleep((began + turn * SCRAPE_EVERY).saturating_duration_since(Instant::now()));
+                daemons.iter().for_each(scrape);
+            }
+        });
+        seconds.map(|seconds| 100.0 * seconds / began.elapsed().as_secs_f64())
+    };
+    let shares: Vec<_> = (0..bench.rounds.min(3)).map(window).collect();
+    for (index, which) in ["", ", with --state"].into_iter().enumerate() {
+        let share = Series(shares.iter().map(|both| both[index]).collect());
+        sheet.target(format!("share of one CPU{which}"), &share, "%", 0.1);
+        let memory = Series(vec![megabytes(&daemons[index], "VmHWM")]);
+        sheet.target(format!("peak resident plus map memory{which}"), &memory, "MB", 30.0);
+    }
+    drop(daemons);
+
+    sheet.section("serve: a scrape of 10,000 cgroups against 1,000");
+    let scrapes = || {
+        let daemon = Daemon::start(&options);
+        sleep(Duration::from_secs(2));
+        let one = |_| {
+            sleep(ms(200));
+            1e3 * cpu_during([&daemon], || scrape(&daemon))[0]
+        };
+        Series((0..bench.rounds).map(one).collect())
+    };
+    let few = scrapes();
+    make(4500);
+    let many = scrapes();
+    sheet.figure("CPU per scrape: 1,000", &few, "ms");
+    sheet.figure("CPU per scrape: 10,000", &many, "ms");
+    sheet.target("10,000 / 1,000", &many.over(&few), "", 11.0);
+}
+
+/// It has a minute for each round. A dead series stays for a minute, so the second one is steady.
+pub fn churn(bench: &Bench, sheet: &mut Sheet) {
+    let (sandbox, state, mut random) =
+        (Sandbox::new(), StateDir::new(), fastrand::Rng::with_seed(1));
+    let lifetimes = state.folder().with_file_name("lifetimes.csv");
+    let daemon = Daemon::start(format!(
+        "-e {} --keep-dead 1m --lifetimes {} {}",
+        bench.events,
+        lifetimes.display(),
+        state.options()
+    ));
+    let (mut worker, mut made) = (Worker::inside(&sandbox), 0);
+    let mut minute = |_| {
+        for _ in 0..4 {
+            let began = Instant::now();
+            for turn in 1..=150 {
+                let cgroups = make_pod(&sandbox, None, &mut random);
+                worker.ask(format!("{}; touch 1; {}", enter(&cgroups[0]), enter(&sandbox)));
+                cgroups.iter().for_each(Cgroup::remove);
+                made += cgroups.len();
+                sleep(
+                    (began + SCRAPE_EVERY * turn / 150).saturating_duration_since(Instant::now()),
+                );
+            }
+            scrape(&daemon);
+        }
+        [megabytes(&daemon, "VmRSS"), inspect::descriptors(daemon.run.pid()) as f64]
+    };
+    let minutes: Vec<_> = (0..bench.rounds.max(8)).map(&mut minute).collect();
+    sheet.section(&format!(
+        "serve: {} minutes, in which {made} cgroups came and went",
+        minutes.len()
+    ));
+    for (index, (what, unit)) in
+        [("resident plus map memory", "MB"), ("descriptors", "")].into_iter().enumerate()
+    {
+        let of = |minutes: &[[f64; 2]]| Series(minutes.iter().map(|both| both[index]).collect());
+        sheet.figure(format!("{what}: minutes 3 to 5"), &of(&minutes[2..5]), unit);
+        sheet.figure(format!("{what}: the last three"), &of(&minutes[minutes.len() - 3..]), unit);
+    }
+}
