@@ -14,17 +14,21 @@ macro_rules! tests {
 }
 
 mod changes;
+mod cluster;
 mod counts;
+mod docker;
 mod events;
 mod hardware;
 mod hook;
 mod http;
+mod kubelet;
 mod machines;
 mod names;
 mod needs;
 #[cfg(feature = "decoders")]
 mod otlp;
 mod processes;
+mod prometheus;
 mod refusals;
 mod restarts;
 mod scale;
@@ -34,6 +38,7 @@ mod stat;
 mod stopping;
 mod storm;
 mod supervision;
+mod systemd_unit;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use needs::Need;
@@ -59,6 +64,11 @@ const MODULES: &[&[Test]] = &[
     stat::TESTS,
     processes::TESTS,
     supervision::TESTS,
+    prometheus::TESTS,
+    cluster::TESTS,
+    systemd_unit::TESTS,
+    docker::TESTS,
+    kubelet::TESTS,
 ];
 
 pub struct Test {

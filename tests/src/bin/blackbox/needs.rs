@@ -7,7 +7,7 @@ use aya::{
     programs::ProgramType,
     sys::{BpfHelper, is_helper_supported},
 };
-use collector_tests::{cgroup, online_cpus, perf::has_pmu};
+use collector_tests::{cgroup, online_cpus, peers::Peers, perf::has_pmu};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
@@ -16,6 +16,8 @@ pub enum Need {
     Curl,
     Perf,
     Libpfm,
+    Prometheus,
+    Cluster,
     V2,
     V1,
     PerfEventV1,
@@ -29,6 +31,7 @@ pub enum Need {
     Isolated,
     MapSizes,
     Guest,
+    Node,
     Host,
 }
 
@@ -51,6 +54,8 @@ impl Need {
             Self::Libpfm => Command::new("/sbin/ldconfig").arg("-p").output().is_ok_and(|output| {
                 String::from_utf8_lossy(&output.stdout).contains("libpfm.so.4")
             }),
+            Self::Prometheus => Peers::Debian.are_there(),
+            Self::Cluster => Peers::Cluster.are_there(),
             Self::V2 => cgroup::mount(None).is_some(),
             Self::V1 => cgroup::mount(Some("pids")).is_some(),
             Self::PerfEventV1 => cgroup::mount(Some("perf_event")).is_some(),
@@ -73,14 +78,23 @@ impl Need {
                     >= aya::util::KernelVersion::new(6, 4, 0)
             }
             Self::Guest => booted_with("collector.guest"),
+            Self::Node => Self::Guest.is_met() && Path::new("/run/systemd/system").exists(),
             Self::Host => !Self::Guest.is_met(),
         }
     }
 
     /// CI must have all that can be installed, and a guest all that it was booted for.
     pub fn is_required(self) -> bool {
-        let can_be_installed =
-            matches!(self, Self::Root | Self::Cgroups | Self::Curl | Self::Perf | Self::Libpfm);
+        let can_be_installed = matches!(
+            self,
+            Self::Root
+                | Self::Cgroups
+                | Self::Curl
+                | Self::Perf
+                | Self::Libpfm
+                | Self::Prometheus
+                | Self::Cluster
+        );
         let promised = env::var("COLLECTOR_REQUIRE").unwrap_or_default();
         (can_be_installed && env::var_os("CI").is_some())
             || promised.split(',').any(|name| name == format!("{self:?}"))
@@ -93,6 +107,10 @@ impl Need {
             Self::Curl => "curl and openssl",
             Self::Perf => "perf (apt install linux-perf)",
             Self::Libpfm => "libpfm4 (apt install libpfm4)",
+            Self::Prometheus => "curl, and the Prometheus that `cargo xtask test` unpacks",
+            Self::Cluster => {
+                "curl, and the kube-apiserver that `cargo xtask test` gets by micromamba"
+            }
             Self::V2 => "cgroup v2",
             Self::V1 => "the pids controller on cgroup v1",
             Self::PerfEventV1 => "the perf_event controller on cgroup v1",
@@ -106,6 +124,7 @@ impl Need {
             Self::Isolated => "a nohz_full CPU",
             Self::MapSizes => "Linux 6.4, which knows its maps' sizes",
             Self::Guest => "a guest that it may harm (cargo xtask vm)",
+            Self::Node => "a guest with systemd and container runtimes (cargo xtask vm systemd)",
             Self::Host => "a machine that is not emulated",
         }
     }
