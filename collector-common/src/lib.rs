@@ -63,12 +63,23 @@ plain! {
         pub switches: u64,
         /// 1 if a word counts switches from one cgroup to another.
         pub crossings: u64,
+        /// [`Shape::WAITS`] if the last words are those about waiting for a CPU, else 0.
+        pub waits: u64,
     }
 }
 
 impl Shape {
     /// The word that holds how long the owner ran, in nanoseconds.
     pub const TIME: u64 = 0;
+
+    /// Among the words about waiting: nanoseconds in which a task was runnable and not running.
+    pub const WAITED: u64 = 0;
+    /// The part of that in which a CPU quota held it back.
+    pub const THROTTLED: u64 = 1;
+    /// The times that a task lost its CPU to another cgroup's.
+    pub const PREEMPTED: u64 = 2;
+    /// How many such words there are.
+    pub const WAITS: u64 = 3;
 
     /// The word of plain counter `index`.
     #[inline(always)]
@@ -94,10 +105,16 @@ impl Shape {
         self.switches_word() + self.switches
     }
 
+    /// One of the words about waiting, if there are any.
+    #[inline(always)]
+    pub const fn wait_word(&self, which: u64) -> u64 {
+        self.crossings_word() + self.crossings + which
+    }
+
     /// The words in a row.
     #[inline(always)]
     pub const fn words(&self) -> u64 {
-        self.crossings_word() + self.crossings
+        self.wait_word(self.waits)
     }
 
     /// The place of the canary among a CPU's counters. It is a pinned software event, and so fails
@@ -145,6 +162,28 @@ plain! {
 }
 
 plain! {
+    /// The offsets that the events about waiting need. Without CPU quotas all but the first are 0.
+    pub struct WaitOffsets {
+        /// `task_struct.__state`
+        pub task_state: u64,
+        /// `task_struct.se.cfs_rq`
+        pub task_queue: u64,
+        /// `cfs_rq.throttle_count`
+        pub throttle_count: u64,
+        /// `cfs_rq.throttled_clock_self_time`, or its forerunner.
+        pub throttled_time: u64,
+        /// `cfs_rq.throttled_clock_self`, or its forerunner.
+        pub throttled_since: u64,
+        /// `cfs_rq.rq`
+        pub queue_cpu: u64,
+        /// In `rq`, the clock of the two times above.
+        pub cpu_clock: u64,
+        /// `rq.lost_idle_time` if that must be taken off the clock, else 0.
+        pub cpu_clock_lost: u64,
+    }
+}
+
+plain! {
     /// Byte offsets into the record of the `cgroup_mkdir` and `cgroup_rmdir` trace events, which
     /// stand in for [`Offsets`] on a kernel without BTF.
     pub struct RecordOffsets {
@@ -180,6 +219,10 @@ plain! {
         pub offsets: Offsets,
         /// The same, without BTF.
         pub record: RecordOffsets,
+        /// The same, for [`Shape::waits`].
+        pub waits: WaitOffsets,
+        /// 1 if it is noted which cgroup took a CPU from which.
+        pub notes_takings: u64,
     }
 }
 
@@ -241,13 +284,15 @@ plain! {
 pub const BUCKET_IDS: usize = 8;
 
 plain! {
-    /// What the loader has not been told. Hooks only read it.
+    /// What the loader has not been told. Hooks write it only when something is lost.
     pub struct Backlog {
         /// The lowest id whose [`Note::MADE`] found the queue full, or `u64::MAX`. Ids only rise,
         /// so every cgroup below it has been announced; others count for their ancestors.
         pub horizon: u64,
         /// The notes that found the queue full.
         pub lost: u64,
+        /// Rises when a wait, or a pair of cgroups that changed a CPU, finds its map full.
+        pub lost_waits: u64,
     }
 }
 

@@ -88,6 +88,13 @@ impl Cpu {
         }
     }
 
+    /// Adds to one of the owner's words about waiting, at its next charge. Such a word has no last
+    /// reading, so it waits in that place.
+    #[inline(always)]
+    pub fn owe(&mut self, which: u64, amount: u64) {
+        self.last.add(shape().wait_word(which), amount);
+    }
+
     #[inline(always)]
     pub fn counters_ended(&self) -> bool {
         let shape = shape();
@@ -132,6 +139,12 @@ impl Cpu {
         }
         if shape.crossings != 0 {
             row.add(shape.crossings_word(), core::mem::take(&mut self.state.crossings).into());
+        }
+        if shape.waits != 0 {
+            for word in (0..Shape::WAITS).map(|which| shape.wait_word(which)) {
+                row.add(word, self.last.get(word));
+                self.last.set(word, 0);
+            }
         }
     }
 

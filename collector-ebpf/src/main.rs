@@ -17,6 +17,7 @@ mod settle;
 mod switch;
 mod table;
 mod unseen;
+mod waits;
 
 // The helpers that read counters are for GPL-compatible programs only.
 #[unsafe(link_section = "license")]

@@ -39,7 +39,7 @@ static COUNTERS: PerfEventArray<()> = PerfEventArray::new(0);
 /// A global, not a map, because the hook reaches a global without a lookup.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".data.backlog")]
-static mut BACKLOG: Backlog = Backlog { horizon: u64::MAX, lost: 0 };
+static mut BACKLOG: Backlog = Backlog { horizon: u64::MAX, lost: 0, lost_waits: 0 };
 
 #[inline(always)]
 pub fn horizon() -> u64 {
@@ -57,6 +57,15 @@ pub fn lose_note(first_unknown: u64) {
             (&raw mut BACKLOG.horizon).write_volatile(first_unknown);
         }
         let lost = &raw mut BACKLOG.lost;
+        lost.write_volatile(lost.read_volatile() + 1);
+    }
+}
+
+#[inline(always)]
+pub fn lose_wait() {
+    // SAFETY: as above. Two CPUs may add one between them, and it only matters that it rises.
+    unsafe {
+        let lost = &raw mut BACKLOG.lost_waits;
         lost.write_volatile(lost.read_volatile() + 1);
     }
 }

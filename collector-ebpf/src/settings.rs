@@ -26,5 +26,6 @@ pub fn shape() -> collector_common::Shape {
         clock_is_counter: setting!(shape.clock_is_counter),
         switches: setting!(shape.switches),
         crossings: setting!(shape.crossings),
+        waits: setting!(shape.waits),
     }
 }

@@ -10,11 +10,17 @@ use crate::{
     owner::{Direct, Running},
 };
 
-/// Everything that a CPU counts between two changes of its owner belongs to that owner, so most
-/// switches read no counter.
 #[btf_tracepoint(function = "sched_switch")]
 fn switch(ctx: BtfTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::counting() else { return 0 };
+    follow_the_switch(&mut cpu, &ctx);
+    0
+}
+
+/// Everything that a CPU counts between two changes of its owner belongs to that owner, so most
+/// switches read no counter.
+#[inline(always)]
+pub fn follow_the_switch(cpu: &mut Cpu, ctx: &BtfTracePointContext) {
     cpu.notice_unseen_switch(|| Running::task::<Direct>(ctx.arg(1)));
     let next = Running::task::<Direct>(ctx.arg(2));
     cpu.count_switch();
@@ -23,7 +29,7 @@ fn switch(ctx: BtfTracePointContext) -> u32 {
     }
     cpu.state.process = next.process;
     if next.cgroup == cpu.state.cgroup && !next.may_leave_unseen() {
-        return 0;
+        return;
     }
     cpu.count_crossing(next.cgroup);
     cpu.state.cgroup = next.cgroup;
@@ -32,7 +38,6 @@ fn switch(ctx: BtfTracePointContext) -> u32 {
         cpu.charge();
         cpu.state.owner = owner;
     }
-    0
 }
 
 /// Without BTF the next task is opaque, so every switch charges the task that leaves.

@@ -33,6 +33,8 @@ pub enum Warning {
     QueueFull { max_cgroups: u32 },
     /// More removed cgroups were waiting for a report than can be kept.
     RowsMerged { max_cgroups: u32 },
+    /// The kernel's map of waiting tasks, or of the cgroups that took CPUs, overflowed.
+    WaitsMissed { max_cgroups: u32 },
     /// A cgroup ran and was gone before its name was known.
     Nameless,
     /// Cgroups that this mount or namespace does not show have run.
@@ -117,6 +119,7 @@ impl fmt::Display for Warning {
             Self::TableFull { max_cgroups } => write!(f, "more cgroups ran than the kernel's table holds, so some counts are (unattributed); raise --max-cgroups, now {max_cgroups}"),
             Self::QueueFull { max_cgroups } => write!(f, "cgroups changed faster than the changes were read, so some counts are in an ancestor's row or in (unattributed), which may then hold cgroups that were not chosen; raise --max-cgroups, now {max_cgroups}"),
             Self::RowsMerged { max_cgroups } => write!(f, "too many removed cgroups were waiting for a report, so some have no row, and their counts are in an ancestor's or (unattributed); report more often with -I, or raise --max-cgroups, now {max_cgroups}"),
+            Self::WaitsMissed { max_cgroups } => write!(f, "too many tasks waited for a CPU at once, or too many cgroups took each other's, so some waits or neighbours are missing; raise --max-cgroups, now {max_cgroups}"),
             Self::Nameless => f.write_str("a cgroup was gone before its name was known, so its counts are (unattributed)"),
             Self::OutsideView => f.write_str("the cgroups outside this container's view are (unattributed), which is part of /; to name them, use the host's cgroup namespace (--cgroupns=host)"),
             Self::UserModeOnly => f.write_str("only user mode is counted, as :u says; for the kernel too, run with sudo or lower kernel.perf_event_paranoid to 1"),

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cgroups::{Depth, Hierarchy, Request, Selection, Value, read_list},
     error::{Error, Result},
-    events::{Catalog, EventSet, cadvisor},
+    events::{Catalog, Event, EventSet, cadvisor},
     host::{cpus::CpuSet, monotonic_ns, privilege::Privilege},
     kernel::{Abilities, Offsets, Plan, Scope, Source, default_events},
     labels::{By, Namer, Sieve, Sources, Wanted},
@@ -40,6 +40,9 @@ pub struct Builder {
     pub(crate) sources: Sources,
     events: Vec<String>,
     has_uncore: bool,
+    /// Events that are counted beside the default ones.
+    also_by_default: Option<String>,
+    takings: bool,
     metrics: Vec<String>,
     cpus: Option<CpuSet>,
     per_cpu: bool,
@@ -171,6 +174,17 @@ impl Builder {
         self
     }
 
+    pub(crate) fn also_by_default(mut self, list: String) -> Self {
+        self.also_by_default = Some(list);
+        self
+    }
+
+    /// Notes which cgroup takes a CPU from which, if an event about waiting is counted.
+    pub(crate) fn takings(mut self, takings: bool) -> Self {
+        self.takings = takings;
+        self
+    }
+
     /// Counts nothing until [`Collector::set_enabled`] says so.
     pub fn disabled(mut self, disabled: bool) -> Self {
         self.disabled = disabled;
@@ -286,7 +300,9 @@ impl Builder {
 
         let top = hierarchy.open()?;
         let setup = (cpus.clone(), self.per_cpu, max_cgroups);
-        let fit = keeping.is_some().then(|| Fit::new(events.as_ref(), &hierarchy, top.id, setup));
+        let fit = keeping
+            .is_some()
+            .then(|| Fit::new(events.as_ref(), &hierarchy, top.id, setup, self.takings));
         let (keep, saved) = keeping.map(Keeping::split).unzip();
         let saved = saved.flatten();
         if let Some(reason) = saved.as_ref().and_then(|saved| saved.fit.misfit(fit.as_ref()?)) {
@@ -296,12 +312,19 @@ impl Builder {
         let events = Arc::new(match (events, &saved) {
             (Some(events), _) => events,
             (None, Some(saved)) => EventSet::of(catalog, &saved.event_names.join(","))?,
-            (None, None) => default_events(catalog, Some(&trial_cpus))?,
+            (None, None) => {
+                let mut events = default_events(catalog, Some(&trial_cpus))?;
+                self.also_by_default
+                    .iter()
+                    .try_for_each(|list| events.add_events(catalog, list).map(drop))?;
+                events
+            }
         });
-        let offsets = Offsets::find(&hierarchy)?;
+        let offsets = Offsets::find(&hierarchy, events.events().iter().any(Event::is_a_wait))?;
         let abilities = Abilities {
             reads_times: Abilities::reads_times(),
             sees_next_task: matches!(offsets, Offsets::Typed { .. }),
+            sees_waits: matches!(offsets, Offsets::Typed { waits: Some(_), .. }),
         };
         let plan = match &saved {
             Some(saved) => saved.plan.clone(),
@@ -317,7 +340,10 @@ impl Builder {
             ledger.register.recall(saved.cgroups);
             ledger.register.lives = saved.lives;
         }
+        let notes_takings = self.takings && abilities.sees_waits;
+        ledger.takings = notes_takings.then(Default::default);
         let scope = Scope {
+            notes_takings,
             hierarchy: hierarchy.id,
             cpus,
             per_cpu: self.per_cpu,

@@ -24,6 +24,7 @@ pub struct Fit {
     events: Option<Vec<Described>>,
     view: (u32, CgroupId),
     setup: (CpuSet, bool, u32),
+    notes_takings: bool,
 }
 
 impl Fit {
@@ -33,6 +34,7 @@ impl Fit {
         hierarchy: &Hierarchy,
         top: CgroupId,
         setup: (CpuSet, bool, u32),
+        notes_takings: bool,
     ) -> Self {
         let describe = |event: &crate::events::Event| {
             let attrs = event.encodings.iter().map(|one| Attr::of(one, event.modifiers));
@@ -44,6 +46,7 @@ impl Fit {
             events: events.map(|set| set.events().iter().map(describe).collect()),
             view: (hierarchy.id, top),
             setup,
+            notes_takings,
         }
     }
 
@@ -52,7 +55,10 @@ impl Fit {
         let reasons = [
             (self.boot != now.boot, "the machine has been rebooted"),
             (self.layout != now.layout, "this version's kernel side has another layout"),
-            (self.events != now.events, "it is for other events"),
+            (
+                (&self.events, self.notes_takings) != (&now.events, now.notes_takings),
+                "it is for other events",
+            ),
             (self.view != now.view, "it is for another cgroup hierarchy"),
             (self.setup != now.setup, "it is for another --cpus, --per-cpu or --max-cgroups"),
         ];

@@ -174,6 +174,7 @@ impl Catalog {
         };
         let encodings = match generic.kind {
             PERF_TYPE_SOFTWARE => vec![anywhere("software")],
+            generic::TYPE_OWN => vec![anywhere("collector")],
             _ if self.is_hybrid() => self.cores().map(|pmu| pmu.generic(generic, true)).collect(),
             _ => vec![anywhere(self.cores().next().map_or("cpu", |pmu| &pmu.name))],
         };
@@ -344,7 +345,7 @@ fn assemble(name: &str, encoded: Vec<Encoded>, modifiers: Modifiers) -> Event {
         .or(software.map(|one| Generic { kind: one.kind, config: one.configs[0] }));
     let generic = generic.and_then(|generic| generic.names().first().copied());
     let unit = match generic {
-        Some("cpu-clock" | "task-clock") => Some("ns"),
+        Some("cpu-clock" | "task-clock" | "runqueue-wait" | "throttled-time") => Some("ns"),
         _ => first.and_then(|one| one.unit.as_deref()),
     };
     Event {

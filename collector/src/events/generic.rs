@@ -1,4 +1,4 @@
-//! The names that `perf_event_open` itself defines: hardware, software and cache events.
+//! The names that need no PMU: the hardware, software and cache events of `perf_event_open`, and ours.
 
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_SOFTWARE};
 
@@ -30,6 +30,12 @@ const SOFTWARE: &[&[&str]] = &[
     &["bpf-output"],
     &["cgroup-switches"],
 ];
+
+/// Events of our own, which the hook computes. By `config`, which is also the order of their words.
+pub const WAITS: [&str; 3] = ["runqueue-wait", "throttled-time", "preempted-by-others"];
+const OWN: &[&[&str]] = &[&[WAITS[0]], &[WAITS[1]], &[WAITS[2]]];
+/// Their type, which no PMU has.
+pub const TYPE_OWN: u32 = u32::MAX;
 
 /// By id: a cache's names, and the operations that it has.
 const CACHES: &[(&[&str], &[usize])] = &[
@@ -67,6 +73,7 @@ impl Generic {
         };
         within(PERF_TYPE_HARDWARE, HARDWARE)
             .or_else(|| within(PERF_TYPE_SOFTWARE, SOFTWARE))
+            .or_else(|| within(TYPE_OWN, OWN))
             .or_else(|| cache_event(name))
     }
 
@@ -75,6 +82,7 @@ impl Generic {
         let table = match self.kind {
             PERF_TYPE_HARDWARE => HARDWARE,
             PERF_TYPE_SOFTWARE => SOFTWARE,
+            TYPE_OWN => OWN,
             _ => &[],
         };
         usize::try_from(self.config)
@@ -87,7 +95,7 @@ impl Generic {
 
 /// One name for each event that counts something.
 pub fn all_names() -> Vec<String> {
-    let plain = HARDWARE.iter().chain(SOFTWARE).map(|names| names[0].to_owned());
+    let plain = HARDWARE.iter().chain(SOFTWARE).chain(OWN).map(|names| names[0].to_owned());
     let caches = CACHES.iter().flat_map(|(cache, operations)| {
         operations.iter().map(|&operation| OPERATIONS[operation]).flat_map(|operation| {
             [

@@ -57,7 +57,7 @@ impl Catalog {
         {
             let origin = match generic.kind {
                 PERF_TYPE_HARDWARE => Origin::Hardware,
-                PERF_TYPE_SOFTWARE => Origin::Software,
+                PERF_TYPE_SOFTWARE | generic::TYPE_OWN => Origin::Software,
                 _ => Origin::Cache,
             };
             let mut parts = vec![meaning(&name, &vendor).to_owned()];
@@ -129,6 +129,9 @@ fn meaning(name: &str, vendor: &str) -> &'static str {
         }
         ("context-switches", _) => "times that a task left its CPU; needs no counter",
         ("cgroup-switches", _) => "switches to a task of another cgroup; needs no counter",
+        ("runqueue-wait", _) => "time that tasks were runnable and not running; for cgroups only",
+        ("throttled-time", _) => "the part of runqueue-wait that is due to a CPU quota",
+        ("preempted-by-others", _) => "times that a task lost its CPU to another cgroup",
         ("cpu-migrations", _) => "times that a task went on running on another CPU",
         ("page-faults", _) => "all page faults",
         ("minor-faults", _) => "page faults that needed no I/O",

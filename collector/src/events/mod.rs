@@ -17,6 +17,7 @@ mod tests;
 pub(crate) mod tracefs;
 
 pub use catalog::Catalog;
+pub(crate) use generic::WAITS;
 #[cfg(feature = "cli")]
 pub(crate) use listing::{Listed, Origin};
 pub use metrics::Metric;
@@ -82,6 +83,8 @@ pub(crate) enum Computed {
     Time,
     Switches,
     Crossings,
+    /// By its place in [`WAITS`].
+    Wait(u64),
 }
 
 impl Event {
@@ -97,8 +100,14 @@ impl Event {
             "cpu-clock" | "task-clock" => Some(Computed::Time),
             "context-switches" if in_kernel => Some(Computed::Switches),
             "cgroup-switches" if in_kernel => Some(Computed::Crossings),
-            _ => None,
+            name => {
+                WAITS.iter().position(|&own| own == name).map(|which| Computed::Wait(which as u64))
+            }
         }
+    }
+
+    pub(crate) fn is_a_wait(&self) -> bool {
+        matches!(self.computed(), Some(Computed::Wait(_)))
     }
 }
 

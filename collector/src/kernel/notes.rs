@@ -45,6 +45,7 @@ pub struct Notes {
     queue: RingBuf<MapData>,
     backlog: Shared,
     made_up_for: u64,
+    lost_waits: u64,
     /// Holds each note from when it leaves the queue until its effect has been saved.
     journal: Option<File>,
     /// What a loader that was killed had in its journal.
@@ -57,10 +58,11 @@ impl Notes {
         let queue = MapData::from_fd(object.take_map("NOTES")?.into())
             .and_then(|map| aya::maps::Map::RingBuf(map).try_into());
         let backlog = Shared::of(&object.take_map(".data.backlog")?).during(ACTION)?;
-        let Backlog { horizon, lost } = backlog.header::<_, 2>(0);
+        let Backlog { horizon, lost, lost_waits } = backlog.header::<_, 3>(0);
         Ok(Self {
             queue: queue.map_err(io::Error::other).during(ACTION)?,
             backlog,
+            lost_waits,
             made_up_for: if horizon == u64::MAX { lost } else { 0 },
             replayed: journal.map(replay).transpose().during(ACTION)?.unwrap_or_default(),
             journal: journal.map(File::try_clone).transpose().during(ACTION)?,
@@ -90,7 +92,13 @@ impl Notes {
     }
 
     pub(super) fn lost_ever(&self) -> u64 {
-        self.backlog.header::<Backlog, 2>(0).lost
+        self.backlog.header::<Backlog, 3>(0).lost
+    }
+
+    /// Since this was last asked.
+    pub(super) fn has_lost_waits(&mut self) -> bool {
+        let now = self.backlog.header::<Backlog, 3>(0).lost_waits;
+        std::mem::replace(&mut self.lost_waits, now) != now
     }
 
     /// The changes that found the queue full, and that no walk of the tree has made up for.

@@ -24,6 +24,8 @@ pub struct Abilities {
     pub reads_times: bool,
     /// BTF, through which the hook sees the next task.
     pub sees_next_task: bool,
+    /// The same, and a scheduler whose structs we know.
+    pub sees_waits: bool,
 }
 
 impl Abilities {
@@ -89,6 +91,10 @@ impl Plan {
                 Some(Computed::Crossings) if !abilities.sees_next_task => {
                     Err("it needs a kernel with BTF".into())
                 }
+                Some(Computed::Wait(_)) if !abilities.sees_waits => {
+                    Err("it needs a kernel with BTF, and a scheduler that this version knows"
+                        .into())
+                }
                 Some(kind) => {
                     computed.push((index, kind));
                     Ok(())
@@ -138,6 +144,8 @@ impl Plan {
             clock_is_counter: (abilities.reads_times && !software.is_empty()).into(),
             switches: has(Computed::Switches),
             crossings: has(Computed::Crossings),
+            waits: Shape::WAITS
+                * (0..Shape::WAITS).map(|which| has(Computed::Wait(which))).max().unwrap_or(0),
         };
 
         let mut plan = Self {
@@ -202,6 +210,7 @@ impl Plan {
                 Computed::Time => Shape::TIME,
                 Computed::Switches => shape.switches_word(),
                 Computed::Crossings => shape.crossings_word(),
+                Computed::Wait(which) => shape.wait_word(which),
             };
             plan.columns[event].push(Part { count: count as usize, enabled: time, running: time });
         }
@@ -226,7 +235,7 @@ mod tests {
             &[wanted(2, &anywhere)],
             &hardware,
             &[(3, Computed::Time)],
-            Abilities { reads_times, sees_next_task: true },
+            Abilities { reads_times, sees_next_task: true, sees_waits: true },
         )
     }
 

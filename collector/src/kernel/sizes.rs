@@ -17,6 +17,9 @@ const NOTE_BYTES: u64 = 100;
 const MIN_QUEUE: u64 = 8 << 10;
 /// With rows by CPU, the spill maps have room for every cgroup on this many CPUs.
 const SPILL_CPUS: u64 = 8;
+/// For each of the most cgroups: tasks that wait for a CPU at one moment, and pairs of cgroups
+/// that change a CPU between two drains.
+const WAITS: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
@@ -27,6 +30,8 @@ pub struct Sizes {
     pub spill_rows: u64,
     pub ignore_buckets: u64,
     queue_bytes: u64,
+    waits: u64,
+    pub notes_takings: bool,
 }
 
 impl Sizes {
@@ -40,6 +45,8 @@ impl Sizes {
             spill_rows: (max_cgroups + max_cgroups / 2)
                 * if per_cpu { cpus.min(SPILL_CPUS) } else { 1 },
             ignore_buckets: if ignores { max_cgroups.div_ceil(2).next_power_of_two() } else { 0 },
+            waits: if shape.waits == 0 { 1 } else { WAITS * max_cgroups },
+            notes_takings: false,
             queue_bytes: (max_cgroups * NOTE_BYTES).next_power_of_two().max(MIN_QUEUE).max(page()),
         }
     }
@@ -56,6 +63,8 @@ impl Sizes {
             "SPILL_EVEN" | "SPILL_ODD" => (self.spill_rows, words),
             "IGNORED" => (self.ignore_buckets.max(1), BUCKET_IDS as u64 * 8),
             "COUNTERS" => (self.cpus * self.shape.counters(), 4),
+            "WAITING" => (self.waits, map.value_size.into()),
+            "TAKEN_EVEN" | "TAKEN_ODD" if self.notes_takings => (self.waits, 8),
             "NOTES" => (self.queue_bytes, 0),
             "AYA_LOGS" if !log::log_enabled!(log::Level::Debug) => (page(), 0),
             ".data.backlog" => return map.flags |= BPF_F_MMAPABLE,

@@ -25,6 +25,8 @@ pub struct Sample {
     /// The CPU means nothing unless rows were asked for by CPU.
     keys: Vec<(Owner, Cpu)>,
     words: Vec<u64>,
+    /// The cgroups that lost and took a CPU, and how often.
+    pub takings: Vec<([Owner; 2], u64)>,
 }
 
 impl Sample {
@@ -36,6 +38,7 @@ impl Sample {
     pub fn clear(&mut self) {
         self.keys.clear();
         self.words.clear();
+        self.takings.clear();
     }
 
     pub(super) fn len(&self) -> usize {
@@ -64,6 +67,7 @@ pub struct Tables {
     states: Shared,
     rows: Shared,
     spills: [Map; 2],
+    takings: Option<[Map; 2]>,
     slots: u64,
     words: usize,
 }
@@ -76,6 +80,10 @@ impl Tables {
             states: share("CPUS")?,
             rows: share("ROWS")?,
             spills: [object.take_map("SPILL_EVEN")?, object.take_map("SPILL_ODD")?],
+            takings: match sizes.notes_takings {
+                true => Some([object.take_map("TAKEN_EVEN")?, object.take_map("TAKEN_ODD")?]),
+                false => None,
+            },
             slots: sizes.slots,
             words: shape.words() as usize,
         })
@@ -105,6 +113,11 @@ impl Tables {
         and_clear: bool,
         sample: &mut Sample,
     ) -> io::Result<()> {
+        if let Some(maps) = &self.takings {
+            maps[epoch as usize & 1].read_all(and_clear, |pair, times| {
+                sample.takings.push(([Owner(pair[0]), Owner(pair[1])], times[0]))
+            })?;
+        }
         // The spill map first: once a reserve row is cleared, nothing says that it has rows.
         let reserve = |&cpu: &Cpu| self.half(epoch, cpu).next_back();
         if cpus.iter().filter_map(reserve).any(|row| row[0].load(Relaxed) != Owner::NONE.0) {

@@ -135,6 +135,9 @@ pub fn try_event<'a>(
 pub fn why_unsupported(event: &Event, encoding: &Encoding, error: &io::Error) -> String {
     let pmu = &encoding.pmu;
     match error.raw_os_error() {
+        _ if event.is_a_wait() => {
+            "only cgroups have it; count those, or for a process use --cgroup-of".into()
+        }
         _ if event.encodings.len() > 1 => format!(
             "{pmu} cannot count it; name another core type's PMU to count on those cores alone"
         ),

@@ -63,6 +63,6 @@ impl Tallies {
                 ..Line::new(Arc::default(), subject.cpu, first..counts.len())
             });
         }
-        Report { interval, events, lines, counts, fields: Arc::default() }
+        Report { interval, events, lines, counts, fields: Arc::default(), takings: None }
     }
 }

@@ -110,6 +110,7 @@ impl Ledger {
                     }],
                     counts: all.map(|(tally, parts)| tally.finish(!parts.is_empty())).collect(),
                     fields,
+                    takings: None,
                 });
                 tallies.iter_mut().for_each(|tally| tally.own = 0);
             }

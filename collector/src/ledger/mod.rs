@@ -17,7 +17,7 @@ mod sift;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use accounts::{Accounts, Key};
 use collector_common::Owner;
@@ -27,13 +27,13 @@ pub use lives::Lives;
 use names::{Name, Names};
 pub use register::Remembered;
 use register::{Bearer, Register};
-pub use report::{Count, Interval, Report, Row, Status};
+pub use report::{Count, Interval, Report, Row, Status, Taking};
 use rollup::Rollup;
 use rustc_hash::FxHashSet;
 use scale::Sliver;
 
 use crate::{
-    cgroups::{CgroupId, CgroupPath, Selection},
+    cgroups::{CgroupId, CgroupPath, Selection, UNATTRIBUTED},
     events::EventSet,
     host::cpus::{Cpu, CpuSet},
     kernel::{Column, Sample},
@@ -60,6 +60,8 @@ pub struct Ledger {
     pub warnings: Warnings,
     /// The kernel may hold more counts of removed cgroups, however long ago they went.
     pub is_behind: bool,
+    /// Since the last report, if they are being noted.
+    pub takings: Option<HashMap<[Arc<str>; 2], u64>>,
     pub events: Arc<EventSet>,
     columns: Vec<Column>,
     words: usize,
@@ -88,6 +90,7 @@ impl Ledger {
             register: Register::new(Names::new(selection, &top), top_id),
             warnings: Warnings::default(),
             is_behind: false,
+            takings: None,
             accounts: Accounts::new(words + columns.iter().map(Vec::len).sum::<usize>()),
             rollup: Rollup::new(columns.len()),
             sliver: Sliver::among(groups.len()),
@@ -137,6 +140,13 @@ impl Ledger {
                     lives.add(id, || self.register.names.path(name), words);
                 }
             }
+        }
+        for &(pair, times) in &sample.takings {
+            let paths = pair.map(|owner| match self.register.bearer(CgroupId(owner.0)) {
+                Bearer::Named(name) => self.register.names.path(name),
+                _ => UNATTRIBUTED.into(),
+            });
+            *self.takings.get_or_insert_default().entry(paths).or_default() += times;
         }
         while !self.is_behind
             && let Some(name) = self.register.expire()
@@ -238,7 +248,17 @@ impl Ledger {
         }
         closed.into_iter().for_each(|(name, _)| self.register.names.release(name));
         self.register.names.unseat_the_departed();
-        Report { interval, events: self.events.clone(), lines, counts, fields: Arc::default() }
+        let taking = |([loser, taker], times): ([Arc<str>; 2], u64)| Taking { loser, taker, times };
+        let takings =
+            self.takings.as_mut().map(|all| std::mem::take(all).into_iter().map(taking).collect());
+        Report {
+            interval,
+            events: self.events.clone(),
+            lines,
+            counts,
+            fields: Arc::default(),
+            takings,
+        }
     }
 
     fn scale_leaves(&mut self) {

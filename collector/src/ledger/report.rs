@@ -87,6 +87,14 @@ impl Line {
     }
 }
 
+/// How often one cgroup's tasks lost their CPU to another's. Descendants have their own.
+#[derive(Clone, Debug)]
+pub struct Taking {
+    pub loser: Arc<str>,
+    pub taker: Arc<str>,
+    pub times: u64,
+}
+
 /// The counts of one interval.
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -96,6 +104,8 @@ pub struct Report {
     /// It starts with the counts that all cgroups which did not run share.
     pub(super) counts: Vec<Count>,
     pub(super) fields: Arc<[String]>,
+    /// If they are being noted.
+    pub(super) takings: Option<Vec<Taking>>,
 }
 
 impl Report {
@@ -127,6 +137,10 @@ impl Report {
     /// By path and then CPU; `(idle)` and `(unattributed)` come last.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         self.lines.iter().map(|line| Row { report: self, line })
+    }
+
+    pub(crate) fn takings(&self) -> Option<&[Taking]> {
+        self.takings.as_deref()
     }
 
     /// The events for which something ran and no counter ever did.

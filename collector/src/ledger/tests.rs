@@ -7,7 +7,7 @@ use super::{
     *,
 };
 use crate::{
-    IDLE, UNATTRIBUTED,
+    IDLE,
     labels::{Namer, Sieve, Sources},
 };
 

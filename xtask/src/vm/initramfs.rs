@@ -100,7 +100,7 @@ fn cross_build(arch: Arch) -> Result<PathBuf> {
 
 fn init(guest: &Guest, tests: &str) -> String {
     const V1: &str = "mount -t tmpfs none .; cd $PWD
-        for name in perf_event pids; do mkdir $name; mount -t cgroup -o $name none $name; done";
+        for name in perf_event pids cpu; do mkdir $name; mount -t cgroup -o $name none $name; done";
     // The kernel's own cgroup events fail on a fresh v2 mount until a controller has been enabled.
     let cgroups = match guest.layout {
         Layout::V2 | Layout::Systemd => {

@@ -117,7 +117,7 @@ fn cgroups(hierarchy: &Hierarchy, others: usize) -> Finding {
 }
 
 fn btf(hierarchy: &Hierarchy) -> Finding {
-    match Offsets::find(hierarchy) {
+    match Offsets::find(hierarchy, false) {
         Ok(Offsets::Typed { .. }) => Finding::ok("btf", "describes all that the hook reads"),
         Ok(Offsets::Blind { reason, .. }) => Finding::ok("btf", reason).but(Note, "counting works, at more cost and with looser moves; use a kernel with CONFIG_DEBUG_INFO_BTF"),
         Err(error) => Finding::from_error("btf", Fail, error),

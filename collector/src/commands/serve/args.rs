@@ -14,10 +14,11 @@ use crate::commands::options;
 pub const NOT_IN_A_FILE: [&str; 5] = ["config", "check", "release", "ready-fd", "help"];
 
 /// Those that a reload cannot change.
-pub const FIXED: [&str; 12] = [
+pub const FIXED: &[&str] = &[
     "events",
     "metrics",
     "cadvisor-events",
+    "neighbours",
     "cpus",
     "per-cpu",
     "max-cgroups",
@@ -74,6 +75,9 @@ pub struct Args {
     /// Export a removed cgroup's last values for this long
     #[arg(long, value_name = "TIME", value_parser = options::time, default_value = "5m", help_heading = "Export")]
     pub keep_dead: Duration,
+    /// Count the events about waiting too, and name the cgroups that take each one's CPUs most
+    #[arg(long, alias = "neighbors", help_heading = "Export")]
+    pub neighbours: bool,
     /// Export cAdvisor's two perf metrics too
     #[arg(long, help_heading = "Export")]
     pub cadvisor_metrics: bool,

@@ -11,6 +11,7 @@ use anyhow::Result;
 use super::{
     lifetimes::{Lifetimes, Unwritten},
     log::{self, Part},
+    neighbours::Neighbours,
     own::Own,
     snapshot::{Snapshot, Style},
     state::{Saved, State},
@@ -35,6 +36,7 @@ pub struct Books {
     engine: Engine,
     choices: Choices,
     totals: Totals,
+    neighbours: Neighbours,
     pub state: Option<State>,
     pub own: Own,
     /// When the last drain began, and what went wrong with it.
@@ -56,7 +58,16 @@ impl Books {
         engine.keep_lives(choices.lifetimes.is_some());
         engine.begin(true)?;
         let (own, drained) = (Own::new(), (Instant::now(), None));
-        let mut books = Self { engine, choices, totals, state, own, drained, borrowers: 0 };
+        let mut books = Self {
+            engine,
+            choices,
+            totals,
+            neighbours: Neighbours::default(),
+            state,
+            own,
+            drained,
+            borrowers: 0,
+        };
         // Twice, for both halves of tables that have been taken over.
         books.take(Then::GoOn).and_then(|()| books.take(Then::GoOn))?;
         books.own.charge = books.engine.time_a_charge();
@@ -113,6 +124,7 @@ impl Books {
         let Choices { namer, limits, lifetimes, .. } = &mut self.choices;
         let (report, ended) = self.engine.take(namer, then)?;
         self.totals.absorb(&report, Duration::from_nanos(monotonic_ns()), *limits);
+        self.neighbours.absorb(&report, &self.totals);
         lifetimes.iter_mut().for_each(|file| file.add(&ended));
         if let (Some(state), Some(checkpoint)) = (&self.state, self.engine.checkpoint()) {
             let lifetimes = lifetimes.as_ref().map(|file| Cow::Borrowed(&file.unwritten));
@@ -127,7 +139,8 @@ impl Books {
     /// What the last drain has left. All of it has been saved, so it will not fall.
     pub fn snapshot(&mut self) -> Arc<Snapshot> {
         let (events, max_series) = (self.engine.events().clone(), self.choices.limits.max_series);
-        let own = self.own.families(&self.engine.vitals(), &events, &self.totals, max_series);
+        let mut own = self.own.families(&self.engine.vitals(), &events, &self.totals, max_series);
+        own.extend(self.neighbours.family());
         if self.totals.census()[1] > 0 {
             log::warn(format_args!(
                 "some cgroups are not exported, and show only in their ancestors' counts; raise --max-series, now {max_series}"

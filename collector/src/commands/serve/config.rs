@@ -59,7 +59,7 @@ impl Config {
                 ours.into_iter().flatten().ne(theirs.into_iter().flatten())
             })
         };
-        FIXED.into_iter().filter(differs).collect()
+        FIXED.iter().copied().filter(differs).collect()
     }
 }
 

@@ -13,6 +13,7 @@ mod exposition;
 mod http;
 mod lifetimes;
 mod log;
+mod neighbours;
 #[cfg(feature = "otlp")]
 mod otlp;
 mod own;
@@ -41,7 +42,7 @@ use crate::{
     Builder, Error,
     cgroups::{Hierarchy, Selection},
     counter::{Engine, Keeping},
-    events::{Catalog, EventSet},
+    events::{Catalog, EventSet, WAITS},
     host::privilege::Privilege,
     text::escape_os,
 };
@@ -65,9 +66,15 @@ pub fn run(args: &Args, words: &[OsString]) -> Result<u8> {
     }
 
     let setup = Setup::new(args)?;
-    let builder = args.events.apply(setup.builder.clone())?;
+    let mut builder = args.events.apply(setup.builder.clone())?;
     let catalog = Catalog::of_this_machine();
-    let events = builder.event_set(&catalog)?;
+    let mut events = builder.event_set(&catalog)?;
+    if args.neighbours {
+        builder = builder.also_by_default(WAITS.join(",")).takings(true);
+        events
+            .iter_mut()
+            .try_for_each(|set| set.add_events(&catalog, &WAITS.join(",")).map(drop))?;
+    }
     builder.check(&mut Vec::new())?;
     #[cfg(feature = "otlp")]
     let otlp = otlp::Settings::read(args.otlp.as_deref())?;

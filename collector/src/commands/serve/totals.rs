@@ -184,10 +184,18 @@ impl Totals {
         paths.len()
     }
 
+    fn on_each_cpu(&self, path: &str) -> impl Iterator<Item = &Series> {
+        let path = Arc::<str>::from(path);
+        self.series.range((path.clone(), None)..=(path, Some(Cpu(u32::MAX)))).map(|(_, one)| one)
+    }
+
+    pub fn exports(&self, path: &str) -> bool {
+        self.on_each_cpu(path).any(|one| one.is_exported)
+    }
+
     /// One path's totals, summed over the CPUs.
     pub fn of(&self, path: &str, event: usize) -> Total {
-        let all = self.series.range((path.into(), None)..=(path.into(), Some(Cpu(u32::MAX))));
-        all.fold(Total::default(), |sum, (_, one)| Total {
+        self.on_each_cpu(path).fold(Total::default(), |sum, one| Total {
             value: sum.value.saturating_add(one.totals[event].value),
             enabled_ns: sum.enabled_ns.saturating_add(one.totals[event].enabled_ns),
             running_ns: sum.running_ns.saturating_add(one.totals[event].running_ns),

@@ -45,6 +45,7 @@ pub struct Scope {
     pub counts_idle: bool,
     /// Some cgroups may be outside the selection.
     pub ignores: bool,
+    pub notes_takings: bool,
 }
 
 pub struct Source {
@@ -90,14 +91,16 @@ impl Source {
     ) -> Result<Self> {
         let cpu_limit = CpuSet::possible()?.iter().next_back().map_or(1, |last| last.0 + 1);
         let ignores = scope.ignores && matches!(offsets, Offsets::Typed { .. });
-        let sizes = Sizes::new(
+        let mut sizes = Sizes::new(
             plan.shape,
             cpu_limit.into(),
             scope.max_cgroups.into(),
             scope.per_cpu,
             ignores,
         );
+        sizes.notes_takings = scope.notes_takings;
         let settings = Settings {
+            notes_takings: scope.notes_takings.into(),
             shape: plan.shape,
             slots: sizes.slots,
             per_cpu: scope.per_cpu.into(),
@@ -199,6 +202,9 @@ impl Source {
         self.unsaved = self.keep.is_some().then_some((left, cpus));
         self.given_up.retain(|&(_, last)| last > left);
         self.reconcile_clocks(sample);
+        if self.notes.has_lost_waits() {
+            self.warnings.push(Warning::WaitsMissed { max_cgroups: self.scope.max_cgroups });
+        }
         self.gauge.vitals.rows = sample.len();
         if self.gauge.look(&self.tables, &self.scope.cpus) {
             self.warnings.push(Warning::ReadsFailed);

@@ -39,6 +39,7 @@ mod stopping;
 mod storm;
 mod supervision;
 mod systemd_unit;
+mod waits;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use needs::Need;
@@ -55,6 +56,7 @@ const MODULES: &[&[Test]] = &[
     hardware::TESTS,
     machines::TESTS,
     hook::TESTS,
+    waits::TESTS,
     names::TESTS,
     serve::TESTS,
     http::TESTS,

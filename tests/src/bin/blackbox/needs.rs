@@ -21,6 +21,7 @@ pub enum Need {
     V2,
     V1,
     PerfEventV1,
+    Quota,
     TwoCpus,
     ManyCpus,
     X86,
@@ -59,6 +60,12 @@ impl Need {
             Self::V2 => cgroup::mount(None).is_some(),
             Self::V1 => cgroup::mount(Some("pids")).is_some(),
             Self::PerfEventV1 => cgroup::mount(Some("perf_event")).is_some(),
+            Self::Quota => match (cgroup::mount(Some("cpu")), cgroup::mount(None)) {
+                (Some(v1), _) => v1.join("cpu.cfs_quota_us").exists(),
+                (None, v2) => v2
+                    .and_then(|v2| fs::read_to_string(v2.join("cgroup.subtree_control")).ok())
+                    .is_some_and(|names| names.split_whitespace().any(|name| name == "cpu")),
+            },
             Self::TwoCpus => online_cpus().len() >= 2,
             Self::ManyCpus => online_cpus().len() >= 16,
             Self::X86 => cfg!(target_arch = "x86_64"),
@@ -114,6 +121,7 @@ impl Need {
             Self::V2 => "cgroup v2",
             Self::V1 => "the pids controller on cgroup v1",
             Self::PerfEventV1 => "the perf_event controller on cgroup v1",
+            Self::Quota => "the cpu controller",
             Self::TwoCpus => "two CPUs",
             Self::ManyCpus => "16 CPUs",
             Self::X86 => "x86-64",

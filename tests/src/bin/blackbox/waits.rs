@@ -1,0 +1,118 @@
+//! Who waits for a CPU, and who is in whose way.
+
+use std::fs;
+
+use collector_tests::{
+    KeptOff,
+    cgroup::{self, Cgroup, Sandbox},
+    daemon::{Daemon, StateDir},
+    online_cpus,
+    rows::Rows,
+    run::collector,
+    worker::Worker,
+};
+
+use crate::{assert_near, show};
+
+tests! {
+    the_wait_agrees_with_the_kernels_schedstat needs TwoCpus,
+    a_throttled_cgroup_that_is_alone_blames_no_neighbour needs TwoCpus Quota,
+    the_daemon_names_who_took_the_cpu needs TwoCpus,
+    a_process_has_no_such_events,
+}
+
+const EVENTS: &str = "runqueue-wait,throttled-time,preempted-by-others";
+
+/// As the kernel has it, in nanoseconds.
+fn waited(worker: &mut Worker) -> u64 {
+    worker.rest();
+    let line = fs::read_to_string(format!("/proc/{}/schedstat", worker.pid())).unwrap();
+    line.split(' ').nth(1).unwrap().parse().unwrap()
+}
+
+fn figures(rows: &Rows, cgroup: &Cgroup) -> [u64; 3] {
+    std::array::from_fn(|index| rows.total(&cgroup.path, EVENTS.split(',').nth(index).unwrap()))
+}
+
+fn the_wait_agrees_with_the_kernels_schedstat() {
+    let (sandbox, cpu) = (Sandbox::new(), online_cpus()[1]);
+    let _kept_off = KeptOff::cpu(cpu);
+    let cgroups = ["hog", "other-hog", "napper"].map(|name| sandbox.make(name));
+    let mut workers = cgroups.each_ref().map(|cgroup| Worker::inside(cgroup).on_cpu(cpu));
+    let before = workers.each_mut().map(waited);
+    let run = collector(format!("-e {EVENTS} -I 100ms --cgroups {}/*", sandbox.path)).start();
+    let work = ["burn 600", "burn 600", "repeat 100 burn 4; nap 1 1000"];
+    workers.iter_mut().zip(work).for_each(|(worker, work)| worker.tell(work));
+    let after = workers.each_mut().map(waited);
+    let rows = run.stop();
+    for ((cgroup, before), after) in cgroups.iter().zip(before).zip(after) {
+        let [wait, throttled, preempted] = figures(&rows, cgroup);
+        show(format_args!("{:+.2}%", 100.0 * (wait as f64 / (after - before) as f64 - 1.0)));
+        assert_near(&cgroup.path, wait, after - before, 5.0);
+        assert!(throttled == 0 && preempted > 5, "{throttled} {preempted}");
+    }
+}
+
+fn a_throttled_cgroup_that_is_alone_blames_no_neighbour() {
+    let (sandbox, cpu) = (Sandbox::new(), online_cpus()[1]);
+    let _kept_off = KeptOff::cpu(cpu);
+    let apart = cgroup::mount(Some("cpu")).map(|mount| Sandbox::under(&mount));
+    let mut worker = Worker::inside(&sandbox).on_cpu(cpu);
+    match &apart {
+        None => sandbox.write("cpu.max", "2000 20000"),
+        Some(limited) => {
+            limited.write("cpu.cfs_period_us", 20_000);
+            limited.write("cpu.cfs_quota_us", 2000);
+            worker.move_to(limited);
+        }
+    }
+    let run = collector(format!("-e {EVENTS},cs --cgroups {}", sandbox.path)).start();
+    worker.ask("burn 200");
+    worker.rest();
+    let (rows, limited) = (run.stop(), apart.as_ref().unwrap_or(&sandbox));
+    let [wait, throttled, preempted] = figures(&rows, &sandbox);
+    let times = limited.read("cpu.stat", "nr_throttled");
+    show(format_args!(
+        "{:.1}% throttled, {preempted} preemptions in {times} throttles",
+        100.0 * throttled as f64 / wait as f64
+    ));
+    let kernels = match apart {
+        Some(_) => limited.read("cpu.stat", "throttled_time"),
+        None => 1000 * limited.read("cpu.stat", "throttled_usec"),
+    };
+    assert_near("the throttled time", throttled, kernels, 10.0);
+    assert_near("the throttled part of the wait", throttled, wait, 20.0);
+    // A kernel thread does take the CPU now and then, so those are held against all the switches.
+    let others = rows.total(&sandbox.path, "cs") - preempted;
+    assert!(
+        times > 10 && others >= times * 8 / 10,
+        "{others} of its switches for {times} throttles"
+    );
+}
+
+fn the_daemon_names_who_took_the_cpu() {
+    let (sandbox, state, cpu) = (Sandbox::new(), StateDir::new(), online_cpus()[1]);
+    let _kept_off = KeptOff::cpu(cpu);
+    let [victim, bully] = ["victim.service", "bully.service"].map(|name| sandbox.make(name));
+    let mut workers =
+        [&victim, &bully.make("inner")].map(|cgroup| Worker::inside(cgroup).on_cpu(cpu));
+    let start = || Daemon::start(format!("-e cs --neighbours {}", state.options()));
+    start().kill();
+    let daemon = start();
+    workers.iter_mut().for_each(|worker| worker.tell("burn 300"));
+    workers.iter_mut().for_each(Worker::rest);
+
+    let scrape = daemon.scrape();
+    let labels = [("cgroup", &*victim.path), ("by", &bully.path)];
+    let by_the_bully = scrape.find("cgroup_preempted_by_total", &labels).unwrap().value as u64;
+    let all = scrape.count(&victim.path, "preempted-by-others").unwrap();
+    assert!(by_the_bully > 5 && by_the_bully <= all, "{by_the_bully} of {all}");
+    let in_the_sandbox = [("cgroup", &*sandbox.path), ("by", &bully.path)];
+    assert_eq!(scrape.find("cgroup_preempted_by_total", &in_the_sandbox), None);
+}
+
+fn a_process_has_no_such_events() {
+    let ended = collector("stat -x, -e runqueue-wait,cs -- true").output().success();
+    assert!(ended.stderr.starts_with("<not supported>,msec,runqueue-wait"), "{}", ended.stderr);
+    collector("-d 1ms -e throttled-time -p 1").output().fails(1, "--cgroup-of");
+}
