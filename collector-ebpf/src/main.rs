@@ -8,6 +8,7 @@
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 
+mod cgroup;
 mod changes;
 mod cpu;
 mod maps;
@@ -19,17 +20,4 @@ mod table;
 mod unseen;
 mod waits;
 
-// The helpers that read counters are for GPL-compatible programs only.
-#[unsafe(link_section = "license")]
-#[unsafe(no_mangle)]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
-
-#[cfg(target_arch = "bpf")]
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    // The verifier refuses a program that can get here.
-    loop {}
-}
-
-#[cfg(not(target_arch = "bpf"))]
-fn main() {}
+collector_ebpf::object!(collector_common::Settings);

@@ -1,22 +1,6 @@
 //! The load-time constants.
 
-use core::mem::MaybeUninit;
-
-use collector_common::Settings;
-
-/// The loader writes this before the kernel sees it.
-#[unsafe(no_mangle)]
-#[unsafe(link_section = ".rodata")]
-pub static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
-
-/// Reads one setting. The read is volatile, or the compiler would fold in the zero above.
-macro_rules! setting {
-    ($($field:ident).+) => {
-        // SAFETY: the pointer is to a field of a static, and all-zero is a valid `Settings`.
-        unsafe { (&raw const (*$crate::settings::SETTINGS.as_ptr()).$($field).+).read_volatile() }
-    };
-}
-pub(crate) use setting;
+pub(crate) use collector_ebpf::setting;
 
 #[inline(always)]
 pub fn shape() -> collector_common::Shape {

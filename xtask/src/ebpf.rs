@@ -1,5 +1,5 @@
-//! `cargo xtask build-ebpf`: the kernel object, which is committed so that users need only stable
-//! Rust.
+//! `cargo xtask build-ebpf`: the kernel objects, which are committed so that users need only
+//! stable Rust.
 
 use std::{collections::BTreeMap, fs};
 
@@ -11,17 +11,15 @@ use crate::{
     toolchain::{bpf_linker, cargo_with_library_source, rustc_says},
 };
 
-const OBJECT: &str = "collector/src/kernel/counter.o";
-
 #[derive(clap::Args)]
 pub struct Args {
-    /// Write nothing; fail unless the committed object is what the source gives
+    /// Write nothing; fail unless each committed object is what the source gives
     #[arg(long)]
     check: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    // The programs read no registers, so the object is the same for every architecture. It has no
+    // The programs read no registers, so an object is the same for every architecture. It has no
     // BTF and no debug information, and so no path of the machine that built it. Version 2 of the
     // instruction set is the one that every supported kernel verifies well.
     let flags = [
@@ -34,22 +32,31 @@ pub fn run(args: &Args) -> Result<()> {
         .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core", "--target-dir", "target"])
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .run()?;
-    let built = fs::read(root().join("target/bpfel-unknown-none/ebpf/counter"))?;
-    let committed = root().join(OBJECT);
+    let manifest = fs::read_to_string(root().join("collector-ebpf/Cargo.toml"))?;
+    manifest.split("[[bin]]").skip(1).try_for_each(|table| {
+        let name = table.lines().find_map(|line| line.strip_prefix("name = "));
+        commit(name.context("a [[bin]] of collector-ebpf has no name")?.trim_matches('"'), args)
+    })
+}
+
+fn commit(name: &str, args: &Args) -> Result<()> {
+    let built = fs::read(root().join("target/bpfel-unknown-none/ebpf").join(name))?;
+    let object = format!("collector/src/kernel/{name}.o");
+    let committed = root().join(&object);
     let expected = meaning(&built)?;
     if fs::read(&committed)
         .is_ok_and(|committed| meaning(&committed).is_ok_and(|meaning| meaning == expected))
     {
-        println!("{OBJECT} matches its source");
+        println!("{object} matches its source");
         return Ok(());
     }
     ensure!(
         !args.check,
-        "{OBJECT} is not what rustc {} makes of its source: run `cargo xtask build-ebpf` and commit the result",
+        "{object} is not what rustc {} makes of its source: run `cargo xtask build-ebpf` and commit the result",
         rustc_says("release")?
     );
-    fs::write(committed, built).with_context(|| format!("cannot write {OBJECT}"))?;
-    println!("wrote {OBJECT}");
+    fs::write(committed, built).with_context(|| format!("cannot write {object}"))?;
+    println!("wrote {object}");
     Ok(())
 }
 

@@ -17,6 +17,10 @@ use crate::{
     host::privilege::{explain, is_refusal},
 };
 
+/// For an object's bytes: `include_bytes` alone gives no alignment, and the ELF reader wants it.
+#[repr(C, align(8))]
+pub struct Aligned<T: ?Sized>(pub T);
+
 /// An object whose maps exist, and whose programs are ready to be loaded.
 pub struct Linked {
     object: Object,

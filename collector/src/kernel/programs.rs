@@ -9,7 +9,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use super::{
     Keep, Offsets, Sizes,
     bpf::{MapShape, Program, ProgramKind},
-    object::Linked,
+    object::{Aligned, Linked},
     perf::{Attr, Counter},
 };
 use crate::{
@@ -18,10 +18,6 @@ use crate::{
 };
 
 const ARRIVALS: &str = "arrived";
-
-/// `include_bytes` alone gives no alignment, and the ELF reader wants it.
-#[repr(C, align(8))]
-struct Aligned<T: ?Sized>(T);
 
 static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("counter.o"));
 

@@ -1,0 +1,79 @@
+//! What the kernel objects share. Each `[[bin]]` of this package is one object, which
+//! `cargo xtask build-ebpf` writes to `collector/src/kernel/NAME.o`.
+
+#![no_std]
+
+use aya_ebpf::helpers::bpf_probe_read_kernel;
+
+/// What every object has at its root: its licence, and load-time constants of this type, which
+/// must be valid when all zero.
+#[macro_export]
+macro_rules! object {
+    ($settings:ty) => {
+        /// The loader writes this before the kernel sees it.
+        #[unsafe(no_mangle)]
+        #[unsafe(link_section = ".rodata")]
+        static SETTINGS: core::mem::MaybeUninit<$settings> = core::mem::MaybeUninit::zeroed();
+
+        // The helpers that read counters and kernel memory are for GPL-compatible programs only.
+        #[unsafe(link_section = "license")]
+        #[unsafe(no_mangle)]
+        static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+        #[cfg(target_arch = "bpf")]
+        #[panic_handler]
+        fn panic(_: &core::panic::PanicInfo) -> ! {
+            // The verifier refuses a program that can get here.
+            loop {}
+        }
+
+        #[cfg(not(target_arch = "bpf"))]
+        fn main() {}
+    };
+}
+
+/// Reads one setting. The read is volatile, or the compiler would fold in the zero above.
+#[macro_export]
+#[expect(clippy::crate_in_macro_def, reason = "each object has settings of its own")]
+macro_rules! setting {
+    ($($field:ident).+) => {
+        // SAFETY: the pointer is to a field of a static, for which all-zero is valid.
+        unsafe { (&raw const (*crate::SETTINGS.as_ptr()).$($field).+).read_volatile() }
+    };
+}
+
+/// The address of a struct in the kernel.
+pub type Address = *const u8;
+
+/// A way to read the kernel's structs. A read that faults gives zero.
+pub trait Read {
+    fn field<T: Copy + Default>(of: Address, offset: u64) -> T;
+
+    #[inline(always)]
+    fn pointer(of: Address, offset: u64) -> Address {
+        Self::field(of, offset)
+    }
+}
+
+/// Plain loads, for pointers whose type the verifier knows.
+pub struct Direct;
+
+impl Read for Direct {
+    #[inline(always)]
+    fn field<T: Copy + Default>(of: Address, offset: u64) -> T {
+        // SAFETY: the verifier checks the offset against the struct's BTF, and guards the load.
+        unsafe { of.add(offset as usize).cast::<T>().read() }
+    }
+}
+
+/// A helper call for each field, for any pointer.
+pub struct Probed;
+
+impl Read for Probed {
+    #[inline(always)]
+    fn field<T: Copy + Default>(of: Address, offset: u64) -> T {
+        // SAFETY: the helper survives any address, and only integers and pointers are read.
+        unsafe { bpf_probe_read_kernel(of.wrapping_add(offset as usize).cast()) }
+            .unwrap_or_default()
+    }
+}
