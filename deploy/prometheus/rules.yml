@@ -80,7 +80,7 @@ groups:
           description: Count fewer events, export fewer cgroups, or scrape less often.
 
       - alert: CollectorSeriesLimitReached
-        expr: collector_series_over_limit > 0
+        expr: collector_series_over_limit > 0 or increase(collector_series_dropped_total[30m]) > 0
         for: 15m
         labels:
           severity: warning

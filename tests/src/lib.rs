@@ -11,6 +11,7 @@ pub mod prometheus;
 pub mod rows;
 pub mod run;
 pub mod statistics;
+pub mod tmux;
 pub mod worker;
 
 use std::{

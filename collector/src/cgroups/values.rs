@@ -43,6 +43,8 @@ pub struct Request {
     pub processes: Vec<u32>,
     pub excluded: Vec<OsString>,
     pub depth: Option<Depth>,
+    /// A plain name that does not exist is waited for, as a glob is.
+    pub is_patient: bool,
 }
 
 impl Request {
@@ -68,6 +70,7 @@ impl Request {
             top: hierarchy.open()?,
             named: Vec::new(),
             globs: Vec::new(),
+            is_patient: self.is_patient,
         };
         for value in &self.values {
             resolver.add_value(value).map_err(|why| match &value.line {
@@ -193,6 +196,7 @@ struct Resolver<'a> {
     top: Top,
     named: Vec<CgroupPath>,
     globs: Vec<String>,
+    is_patient: bool,
 }
 
 impl Resolver<'_> {
@@ -213,7 +217,7 @@ impl Resolver<'_> {
                 continue;
             }
             let path = self.path_of(&unescape(part))?;
-            if !is_glob(path.as_bytes()) || self.is_beside_the_mount(&path) {
+            if !(self.is_patient || is_glob(path.as_bytes())) || self.is_beside_the_mount(&path) {
                 return Err(self.unknown(part, &path));
             }
             self.globs.push(self.glob(&path));

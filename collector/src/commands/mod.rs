@@ -14,6 +14,8 @@ mod run;
 mod serve;
 mod stat;
 mod supervision;
+#[cfg(feature = "top")]
+mod top;
 
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
@@ -61,6 +63,9 @@ enum Command {
     /// Make the daemons lend their counters to someone else
     #[cfg(feature = "serve")]
     Pause(pause::Args),
+    /// See the cgroups live, or a stored run played back
+    #[cfg(feature = "top")]
+    Top(Box<top::Args>),
 }
 
 /// A wrong call, which exits with 2 like those that clap finds.
@@ -110,6 +115,8 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         (Some(Command::Serve(args)), _) => serve::run(&args, &words[2..]),
         #[cfg(feature = "serve")]
         (Some(Command::Pause(args)), _) => pause::run(args),
+        #[cfg(feature = "top")]
+        (Some(Command::Top(args)), _) => top::run(&args),
         _ => count::run(cli.count),
     }
 }

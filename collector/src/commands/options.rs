@@ -19,7 +19,7 @@ pub struct Cgroups {
     cgroups: Vec<OsString>,
     /// Read such values from a file, one a line; - is standard input
     #[arg(long, value_name = "FILE")]
-    cgroups_from: Vec<PathBuf>,
+    pub cgroups_from: Vec<PathBuf>,
     /// Report the cgroup that this process is in
     #[arg(long, value_name = "PID")]
     cgroup_of: Vec<u32>,
@@ -40,17 +40,17 @@ pub struct Cgroups {
 #[command(next_help_heading = "Names")]
 pub struct Names {
     /// Report the pods of this name; this and the next three take globs
-    #[arg(long, value_name = "NAMESPACE/NAME")]
-    pod: Vec<String>,
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = names)]
+    pod: Vec<List>,
     /// Report the containers and VMs of this name, or whose id starts with these 12 digits
-    #[arg(long, value_name = "NAME|ID")]
-    container: Vec<String>,
+    #[arg(long, value_name = "NAME|ID", value_parser = names)]
+    container: Vec<List>,
     /// Report this systemd unit
-    #[arg(long, value_name = "NAME")]
-    unit: Vec<String>,
+    #[arg(long, value_name = "NAME", value_parser = names)]
+    unit: Vec<List>,
     /// Report this Slurm job
-    #[arg(long, value_name = "ID")]
-    job: Vec<String>,
+    #[arg(long, value_name = "ID", value_parser = names)]
+    job: Vec<List>,
     /// Add each cgroup's pod, container, unit and other names to its rows
     #[arg(long)]
     pub names: bool,
@@ -74,10 +74,10 @@ impl Names {
     }
 
     pub fn apply(&self, mut builder: Builder) -> Builder {
-        builder = self.pod.iter().fold(builder, Builder::pod);
-        builder = self.container.iter().fold(builder, Builder::container);
-        builder = self.unit.iter().fold(builder, Builder::unit);
-        builder = self.job.iter().fold(builder, Builder::job);
+        builder = self.pod.iter().flatten().fold(builder, Builder::pod);
+        builder = self.container.iter().flatten().fold(builder, Builder::container);
+        builder = self.unit.iter().flatten().fold(builder, Builder::unit);
+        builder = self.job.iter().flatten().fold(builder, Builder::job);
         builder = self.kubelet_logs.iter().fold(builder, Builder::kubelet_logs);
         builder = self.cri.iter().fold(builder, Builder::cri);
         builder = self.docker.iter().fold(builder, Builder::docker);
@@ -151,6 +151,14 @@ impl Events {
         builder = self.metrics.iter().fold(builder, Builder::metrics);
         Ok(self.cpus.iter().cloned().fold(builder, Builder::cpus).per_cpu(self.per_cpu))
     }
+}
+
+/// Under this name, clap takes it for one value.
+type List = Vec<String>;
+
+/// Splits a list at its commas. A glob with braces has commas of its own, and stays whole.
+fn names(text: &str) -> Result<List, std::convert::Infallible> {
+    Ok(text.split(|mark| mark == ',' && !text.contains('{')).map(String::from).collect())
 }
 
 pub fn pid(text: &str) -> Result<Pid, String> {

@@ -2,21 +2,21 @@
 
 use std::{
     ffi::OsString,
-    io::{self, BufRead as _, BufReader, Write as _},
+    io::{self, BufRead as _, BufReader, Read as _, Write as _},
     os::unix::net::UnixStream,
     path::Path,
     time::Duration,
 };
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{
     diagnostics::say,
     options,
-    serve::control::{OK, PATIENCE, Request, RunDir},
+    serve::control::{NOT_PAUSED, OK, PATIENCE, Request, RunDir},
     supervision::{Recipe, Signals},
 };
-use crate::text::escape_os;
+use crate::{kernel::Pins, text::escape_os};
 
 const USUAL_TIME: Duration = Duration::from_secs(5 * 60);
 const LONGEST_TIME: Duration = Duration::from_secs(24 * 3600);
@@ -53,45 +53,78 @@ pub fn run(args: Args) -> Result<u8> {
         (Some(_), _) => Request::Hold(args.time.unwrap_or(LONGEST_TIME)),
         (None, _) => Request::Pause(args.time.unwrap_or(USUAL_TIME)),
     };
-    let sockets = args.run_dir.sockets().unwrap_or_default();
-    let asked = sockets.iter().filter_map(|socket| {
-        let context = || format!("the daemon at {} has not acknowledged", escape_os(socket));
-        ask(socket, request).with_context(context).transpose()
-    });
-    let daemons = asked.collect::<Result<Vec<_>>>()?;
-    if daemons.is_empty() {
-        bail!(
-            "no daemon listens in {}; if one runs, give its --run-dir, and if one has ended and left its counters pinned, run `collector serve --release`",
-            escape_os(&args.run_dir.run_dir)
+    let daemons = ask_all(&args.run_dir, request)?;
+    if request != Request::End && Pins::count_left() > 0 {
+        say(
+            "warning: a daemon that has ended still holds pinned counters; `collector serve --release` frees them",
         );
     }
-
     let who =
         if daemons.len() == 1 { "the daemon".into() } else { format!("{} daemons", daemons.len()) };
     match (request, recipe) {
         (_, Some(recipe)) => {
             let signals = Signals::take_over()?;
-            return Ok(recipe.start(signals.inherited)?.wait(&signals));
+            let code = recipe.start(signals.inherited)?.wait(&signals);
+            if daemons.iter().any(has_hung_up) {
+                say(
+                    "warning: the pause ended before the command did, so for a time it shared the counters",
+                );
+            }
+            return Ok(code);
         }
         (Request::Pause(time), _) => say(format_args!(
             "paused {who} for {:#}; `collector pause --end` resumes sooner",
             jiff::SignedDuration::try_from(time)?
         )),
+        _ if daemons.is_empty() => say("no daemon was paused"),
         _ => say(format_args!("resumed {who}")),
     }
     Ok(0)
 }
 
-/// `None` for the socket of a daemon that was killed.
-fn ask(socket: &Path, request: Request) -> Result<Option<UnixStream>> {
-    let mut stream = match UnixStream::connect(socket) {
-        Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
-        stream => stream?,
-    };
+/// Returns those that have done as they were asked. If one fails, no other stays paused.
+fn ask_all(folder: &RunDir, request: Request) -> Result<Vec<UnixStream>> {
+    let (mut listening, mut done, mut failures) = (0, Vec::new(), Vec::new());
+    for socket in folder.sockets().unwrap_or_default() {
+        match ask(&socket, request) {
+            // That daemon was killed.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => continue,
+            Ok((stream, answer)) if answer == OK => done.push((socket, stream)),
+            Ok((_, answer)) if answer == NOT_PAUSED => {}
+            Ok((_, answer)) => failures.push((socket, escape_os(answer.trim_end()))),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                failures.push((socket, format!("no answer in {PATIENCE:?}")))
+            }
+            Err(error) => failures.push((socket, error.to_string())),
+        }
+        listening += 1;
+    }
+    if let Some((socket, why)) = failures.first() {
+        done.iter()
+            .filter(|_| matches!(request, Request::Pause(_)))
+            .for_each(|(socket, _)| _ = ask(socket, Request::End));
+        bail!(
+            "the daemon at {} has not acknowledged: {why}; any others are counting",
+            escape_os(socket)
+        );
+    }
+    ensure!(
+        listening > 0,
+        "no daemon listens in {}; if one runs, give its --run-dir, and if one has ended and left its counters pinned, run `collector serve --release`",
+        escape_os(&folder.run_dir)
+    );
+    Ok(done.into_iter().map(|(_, stream)| stream).collect())
+}
+
+fn ask(socket: &Path, request: Request) -> io::Result<(UnixStream, String)> {
+    let (mut stream, mut answer) = (UnixStream::connect(socket)?, String::new());
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.write_all(request.to_string().as_bytes())?;
-    let mut answer = String::new();
-    BufReader::new(&stream).read_line(&mut answer).context("it gives no answer")?;
-    ensure!(answer == OK, "{}", escape_os(answer.trim_end()));
-    Ok(Some(stream))
+    BufReader::new(&stream).read_line(&mut answer)?;
+    Ok((stream, answer))
+}
+
+/// A daemon closes the connection when the pause ends.
+fn has_hung_up(mut daemon: &UnixStream) -> bool {
+    daemon.set_nonblocking(true).is_ok() && matches!(daemon.read(&mut [0]), Ok(0))
 }

@@ -34,11 +34,11 @@ const PATIENCE_FOR_CHOICE: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Builder {
-    cgroups: Request,
+    pub(crate) cgroups: Request,
     wanted: Vec<(By, String)>,
     names: bool,
     pub(crate) sources: Sources,
-    events: Vec<String>,
+    pub(crate) events: Vec<String>,
     has_uncore: bool,
     /// Events that are counted beside the default ones.
     also_by_default: Option<String>,

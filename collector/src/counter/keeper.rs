@@ -42,13 +42,11 @@ impl Engine {
         Ok((report, ended))
     }
 
-    pub fn keep_lives(&mut self, keep: bool) {
+    pub fn keep_lives(&mut self) {
         let register = &mut self.ledger.register;
         register.now_ns = monotonic_ns();
-        match (register.lives.is_some(), keep) {
-            (false, true) => register.keep_lives(),
-            (true, false) => register.lives = None,
-            _ => {}
+        if register.lives.is_none() {
+            register.keep_lives();
         }
     }
 

@@ -13,7 +13,7 @@ use crate::{
 
 const MAX_MIB: u64 = 1;
 
-// Go reads a key in any letter case.
+// Go reads a key in any letter case, and writes an empty list as null.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with the key \"core\"")]
 struct File {
@@ -27,7 +27,7 @@ struct File {
 #[serde(deny_unknown_fields, expecting = "an object with the key \"events\"")]
 struct Section {
     #[serde(default, alias = "Events")]
-    events: Vec<Entry>,
+    events: Option<Vec<Entry>>,
     #[serde(default)]
     custom_events: Option<Vec<Custom>>,
 }
@@ -77,11 +77,14 @@ fn parse(text: &str, catalog: &Catalog) -> Result<Events, String> {
             Ok(format!("{{{}}}", names.iter().map(spec).collect::<Result<Vec<_>, _>>()?.join(",")))
         }
     };
-    let items = core.events.iter().map(item).collect::<Result<Vec<_>, String>>()?;
+    let items = core.events.iter().flatten().map(item).collect::<Result<Vec<_>, String>>()?;
     if items.is_empty() {
         return Err("it has no core event, and only those can be given to a cgroup".into());
     }
-    Ok(Events { list: items.join(","), has_uncore: !uncore.events.is_empty() })
+    Ok(Events {
+        list: items.join(","),
+        has_uncore: uncore.events.is_some_and(|events| !events.is_empty()),
+    })
 }
 
 impl Custom {

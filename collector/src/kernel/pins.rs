@@ -42,7 +42,7 @@ impl Pins {
         match rustix::fs::statfs(chosen) {
             Ok(status) if status.f_type as u32 == BPF_FS_MAGIC => Ok(Some(chosen.into())),
             _ => Err(Error::Setting(format!(
-                "{0} is not on bpffs; run `mount -t bpf bpf {0}`, or drop --bpffs",
+                "{} is not on bpffs; drop --bpffs, or give it an empty folder after `mount -t bpf bpf FOLDER`",
                 escape_os(chosen)
             ))),
         }
@@ -67,6 +67,12 @@ impl Pins {
     pub fn folders(bpffs: &Path) -> Vec<PathBuf> {
         let ours = bpffs.join(OURS);
         crate::host::names_in(&ours).into_iter().map(|name| ours.join(name)).collect()
+    }
+
+    /// How many loaders have ended and left their counters pinned, as far as can be seen.
+    pub fn count_left() -> usize {
+        let folders = Self::find_bpffs(None).ok().flatten().map(|bpffs| Self::folders(&bpffs));
+        folders.into_iter().flatten().filter_map(|folder| Self::lock(folder).ok()?).count()
     }
 
     /// Makes the folder if need be. `None` if another process has it.

@@ -144,7 +144,15 @@ impl Sieve {
                 _ => "",
             };
             let mend =
-                format!("for one that is made later, write a glob such as '{text}*'{source}");
+                format!("for one that is made later, write a glob such as '{{{text}}}'{source}");
+            if *by == By::Container
+                && text.len() < SHORT_ID
+                && nearest.as_ref().is_some_and(|id| id.len() == 64)
+            {
+                return Err(Error::Cgroup(format!(
+                    "{text} is too short for an id; give {SHORT_ID} digits, or write '{text}*'"
+                )));
+            }
             Err(Error::Cgroup(format!(
                 "there is no {by} {text}{}",
                 suggest(nearest.as_ref(), &mend)

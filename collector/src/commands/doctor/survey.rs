@@ -39,8 +39,7 @@ pub fn findings() -> Vec<Finding> {
 
 /// Only if a daemon has left its counters pinned, which nothing else shows.
 fn pins() -> Option<Finding> {
-    let folders = Pins::folders(&Pins::find_bpffs(None).ok()??);
-    let left = folders.into_iter().filter_map(|folder| Pins::lock(folder).ok()?).count();
+    let left = Pins::count_left();
     let finding =
         Finding::ok("pins", format!("daemons that have ended and still hold counters: {left}"));
     (left > 0).then(|| finding.but(Note, "start them again, or run `collector serve --release`"))

@@ -55,7 +55,8 @@ impl Books {
     ) -> Result<Self> {
         totals.relabel(&mut choices.namer);
         choices.lifetimes.iter_mut().try_for_each(|file| file.resume(unwritten.clone()))?;
-        engine.keep_lives(choices.lifetimes.is_some());
+        // Whether or not they are written, since a reload may ask for that.
+        engine.keep_lives();
         engine.begin(true)?;
         let (own, drained) = (Own::new(), (Instant::now(), None));
         let mut books = Self {
@@ -89,7 +90,6 @@ impl Books {
             file.resume(before.unwrap_or_default())?;
         }
         choices.namer.succeed(&mut self.choices.namer);
-        self.engine.keep_lives(choices.lifetimes.is_some());
         self.choices = choices;
         self.start_naming(Duration::ZERO)
     }
@@ -124,6 +124,12 @@ impl Books {
         let Choices { namer, limits, lifetimes, .. } = &mut self.choices;
         let (report, ended) = self.engine.take(namer, then)?;
         self.totals.absorb(&report, Duration::from_nanos(monotonic_ns()), *limits);
+        if self.totals.census()[1] > 0 {
+            log::warn(format_args!(
+                "some cgroups are not exported, and show at most in their ancestors' counts; raise --max-series, now {}",
+                limits.max_series
+            ));
+        }
         self.neighbours.absorb(&report, &self.totals);
         lifetimes.iter_mut().for_each(|file| file.add(&ended));
         if let (Some(state), Some(checkpoint)) = (&self.state, self.engine.checkpoint()) {
@@ -141,12 +147,7 @@ impl Books {
         let (events, max_series) = (self.engine.events().clone(), self.choices.limits.max_series);
         let mut own = self.own.families(&self.engine.vitals(), &events, &self.totals, max_series);
         own.extend(self.neighbours.family());
-        if self.totals.census()[1] > 0 {
-            log::warn(format_args!(
-                "some cgroups are not exported, and show only in their ancestors' counts; raise --max-series, now {max_series}"
-            ));
-        }
-        Arc::new(Snapshot::of(&mut self.totals, events, own, self.choices.style.clone()))
+        Arc::new(Snapshot::of(&self.totals, events, own, self.choices.style.clone()))
     }
 
     /// Closes the counters until each call has been matched by [`Self::take_back`].
@@ -158,6 +159,10 @@ impl Books {
         self.own.set_paused(true);
         log::info("paused", &[]);
         self.take(Then::Lend)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.borrowers > 0
     }
 
     pub fn take_back(&mut self) {

@@ -20,6 +20,15 @@ const MAX_MIB: u64 = 16;
 pub struct Config {
     pub args: Args,
     matches: ArgMatches,
+    /// The options that come from the file, each with its `FILE:LINE`.
+    places: Vec<(String, String)>,
+}
+
+/// One key of the file.
+struct Written {
+    long: String,
+    at: usize,
+    words: Vec<OsString>,
 }
 
 fn command() -> Command {
@@ -33,7 +42,7 @@ impl Config {
     pub fn read(words: &[OsString]) -> Result<Self, Usage> {
         let parse = |words: &[OsString]| {
             let matches = command().try_get_matches_from(words)?;
-            Ok(Self { args: Args::from_arg_matches(&matches)?, matches })
+            Ok(Self { args: Args::from_arg_matches(&matches)?, matches, places: Vec::new() })
         };
         let typed = parse(words).map_err(|error| Usage(gist(&error)))?;
         let Some(file) = &typed.args.config else { return Ok(typed) };
@@ -41,12 +50,27 @@ impl Config {
         let text = text_file::read_text(file, MAX_MIB)
             .map_err(|why| Usage(format!("cannot read the configuration {name}: {why}")))?;
         let folder = file.parent().unwrap_or(Path::new(""));
+        let place = |at: usize| {
+            format!(
+                "{name}:{}",
+                text.as_bytes()[..at.min(text.len())].split(|&byte| byte == b'\n').count()
+            )
+        };
         let written = options_in(&text, folder, &typed.matches).map_err(|(at, why)| {
-            let line = text.as_bytes()[..at.min(text.len())].split(|&byte| byte == b'\n').count();
-            Usage(format!("{name}:{line}: {}", escape_os(why).replace("%25", "%")))
+            Usage(format!("{}: {}", place(at), escape_os(why).replace("%25", "%")))
         })?;
-        parse(&[&written, words].concat())
-            .map_err(|error| Usage(format!("{name}: {}", gist(&error))))
+        let places = written.iter().map(|one| (one.long.clone(), place(one.at))).collect();
+        let written: Vec<_> = written.into_iter().flat_map(|one| one.words).collect();
+        let all = parse(&[&written, words].concat())
+            .map_err(|error| Usage(format!("{name}: {}", gist(&error))))?;
+        Ok(Self { places, ..all })
+    }
+
+    /// Puts before a mistake in the value of one of these options where the file sets them.
+    pub fn blame(&self, options: &[&str], error: impl Into<anyhow::Error>) -> anyhow::Error {
+        let set = self.places.iter().filter(|(long, _)| options.contains(&&**long));
+        let places: Vec<_> = set.map(|(_, place)| &**place).collect();
+        if places.is_empty() { error.into() } else { error.into().context(places.join(" or ")) }
     }
 
     /// The options that a reload cannot change, and that differ in `other`.
@@ -75,7 +99,7 @@ fn options_in(
     text: &str,
     folder: &Path,
     typed: &ArgMatches,
-) -> Result<Vec<OsString>, (usize, String)> {
+) -> Result<Vec<Written>, (usize, String)> {
     let table = DeTable::parse(text).map_err(|error| {
         (
             error.span().map_or(0, |span| span.start),
@@ -109,7 +133,7 @@ fn options_in(
                 return Err((at, gist(&error)));
             }
             _ if typed.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine) => {}
-            _ => all.extend(words),
+            _ => all.push(Written { long: long.into(), at, words }),
         }
     }
     Ok(all)

@@ -24,6 +24,7 @@ use super::books::Books;
 use crate::{counter::Shared, host::monotonic_ns};
 
 pub const OK: &str = "ok\n";
+pub const NOT_PAUSED: &str = "not paused\n";
 pub const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_LINE: u64 = 64;
 
@@ -133,6 +134,9 @@ async fn attend(mut stream: UnixStream, books: Shared<Books>, ended: Rc<Notify>)
         Some(Request::Pause(time)) => (time, false),
         Some(Request::Hold(time)) => (time, true),
         Some(Request::End) => {
+            if !books.lock().is_paused() {
+                return stream.write_all(NOT_PAUSED.as_bytes()).await;
+            }
             ended.notify_waiters();
             // The borrowers' tasks come first, so that counting has resumed by the answer.
             tokio::task::yield_now().await;

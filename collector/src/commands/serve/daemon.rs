@@ -31,6 +31,8 @@ pub struct Daemon<'a> {
     /// As it was at the start.
     pub config: Config,
     pub hierarchy: Hierarchy,
+    /// The lists of events, those from cAdvisor's file too.
+    pub events: Vec<String>,
     pub signals: Signals,
     pub control: Option<Control>,
     #[cfg(feature = "otlp")]
@@ -143,7 +145,11 @@ impl Daemon<'_> {
         let config = Config::read(self.words)?;
         let (fixed, args) = (self.config.fixed_differences(&config), &config.args);
         ensure!(fixed.is_empty(), "a change of {} needs a restart", fixed.join(", "));
-        let setup = Setup::new(args)?;
+        let setup = Setup::new(&config, true)?;
+        ensure!(
+            args.events.apply(setup.builder.clone())?.events == self.events,
+            "a change in cAdvisor's file needs a restart"
+        );
         ensure!(
             setup.hierarchy == self.hierarchy,
             "a change to {} needs a restart",

@@ -296,7 +296,7 @@ mod tests {
                 samples: vec![(Vec::new(), 0.5)],
             }];
             let style = Style { cadvisor, ..Style::default() };
-            let snapshot = Snapshot::of(&mut totals, books.ledger.events.clone(), own, style);
+            let snapshot = Snapshot::of(&totals, books.ledger.events.clone(), own, style);
             let text = Exposition::new(snapshot.into(), dialect).flatten().collect();
             insta::assert_snapshot!(format!("{dialect:?}"), String::from_utf8(text).unwrap());
         }

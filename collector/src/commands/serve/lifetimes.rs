@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::log::{self, Part};
 use crate::{
     Report,
-    commands::destination::open_for_writing,
+    commands::{Usage, destination::open_for_writing},
     output::{FIELDS, Format, Writer},
     text::escape_os,
 };
@@ -39,6 +39,21 @@ pub struct Lifetimes {
 }
 
 impl Lifetimes {
+    /// What can be told without opening it.
+    pub fn check(path: &Path) -> Result<(), Usage> {
+        let refuse =
+            |mend| Err(Usage(format!("--lifetimes cannot append to {}; {mend}", escape_os(path))));
+        match path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+            _ if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("parquet")) => {
+                refuse("name a .csv or .jsonl file")
+            }
+            Some(folder) if matches!(folder.try_exists(), Ok(false)) => {
+                refuse("make its folder first")
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// `labels` are the names of the fields that follow the usual ones.
     pub fn open(path: &Path, labels: &[String]) -> Result<Self> {
         let name = escape_os(path);

@@ -65,10 +65,11 @@ pub fn run(args: &Args, words: &[OsString]) -> Result<u8> {
         return Ok(0);
     }
 
-    let setup = Setup::new(args)?;
-    let mut builder = args.events.apply(setup.builder.clone())?;
+    let setup = Setup::new(&config, args.state.as_deref().is_some_and(State::exists))?;
+    let blame = |error| config.blame(&["events", "metrics", "cadvisor-events"], error);
+    let mut builder = args.events.apply(setup.builder.clone()).map_err(blame)?;
     let catalog = Catalog::of_this_machine();
-    let mut events = builder.event_set(&catalog)?;
+    let mut events = builder.event_set(&catalog).map_err(blame)?;
     if args.neighbours {
         builder = builder.also_by_default(WAITS.join(",")).takings(true);
         events
@@ -118,6 +119,7 @@ pub fn run(args: &Args, words: &[OsString]) -> Result<u8> {
         words,
         config,
         hierarchy: start.hierarchy,
+        events: start.builder.events,
         signals,
         control: control.ok(),
         #[cfg(feature = "otlp")]

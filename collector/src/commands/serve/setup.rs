@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use super::{
-    access::Access, args::Args, books::Choices, lifetimes::Lifetimes, snapshot::Style,
-    totals::Limits,
+    access::Access, args::Args, books::Choices, config::Config, lifetimes::Lifetimes,
+    snapshot::Style, totals::Limits,
 };
-use crate::{Builder, Collector, cgroups::Hierarchy, labels::Namer};
+use crate::{Builder, Collector, cgroups::Hierarchy, commands::Usage, kernel::Pins, labels::Namer};
 
 pub struct Setup {
     /// With the cgroups' options only.
@@ -17,10 +17,22 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(args: &Args) -> Result<Self> {
-        let builder = args.cgroups.apply(Collector::builder())?;
-        let (hierarchy, selection) =
-            builder.resolve().map_err(|error| args.cgroups.explain(error))?;
+    /// Once the daemon has run, a cgroup that is gone must not keep it from running again.
+    pub fn new(config: &Config, has_run: bool) -> Result<Self> {
+        let args = &config.args;
+        if args.cgroups.cgroups_from.iter().any(|file| file == "-") {
+            return Err(Usage(
+                "a reload could not read standard input again; give --cgroups-from a file".into(),
+            )
+            .into());
+        }
+        args.lifetimes.as_deref().map(Lifetimes::check).transpose()?;
+        Pins::find_bpffs(args.bpffs.as_deref())?;
+        let mut builder = args.cgroups.apply(Collector::builder())?;
+        builder.cgroups.is_patient = has_run;
+        let (hierarchy, selection) = builder
+            .resolve()
+            .map_err(|error| config.blame(&["cgroups", "exclude"], args.cgroups.explain(error)))?;
         let namer = Namer::new(&builder.sources, builder.sieve(selection)?.picky())?;
         Ok(Self { builder, hierarchy, namer, access: Access::read(args)? })
     }

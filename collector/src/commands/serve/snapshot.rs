@@ -59,7 +59,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn of(totals: &mut Totals, events: Arc<EventSet>, own: Vec<Family>, style: Style) -> Self {
+    pub fn of(totals: &Totals, events: Arc<EventSet>, own: Vec<Family>, style: Style) -> Self {
         Self {
             time: SystemTime::now(),
             series: totals.export(),

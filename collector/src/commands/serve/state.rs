@@ -86,6 +86,10 @@ impl State {
         Ok(Self { folder, pins: pins.into(), journal })
     }
 
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(FILE).exists()
+    }
+
     /// `None` if nothing has been saved; else what was, or why it is of no use.
     pub fn load(&self) -> Result<Option<Result<Saved<'static>, &'static str>>> {
         let (path, mut bytes) = (self.folder.join(FILE), Vec::new());

@@ -13,6 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cpu, Labels, Report, Status, labels::Namer};
 
+/// A removed cgroup keeps its place for this long even if others wait for one: two of the slowest
+/// usual scrapes.
+const LEAST_STAY: Duration = Duration::from_secs(120);
+
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Total {
     pub value: u64,
@@ -43,6 +47,7 @@ pub struct Series {
     seen: Duration,
     is_chosen: bool,
     is_exported: bool,
+    was_exported: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,8 +62,8 @@ pub struct Totals {
     /// By event.
     pub is_supported: Vec<bool>,
     pub was_multiplexed: Vec<bool>,
-    /// When they were last handed out, on the monotonic clock.
-    exported: Duration,
+    /// Series that were chosen, and went without ever having had room.
+    pub dropped: usize,
     now: Duration,
 }
 
@@ -91,6 +96,7 @@ impl Totals {
                 seen: now,
                 is_chosen: false,
                 is_exported: false,
+                was_exported: false,
             });
             labels.into_iter().for_each(|labels| series.labels.clone_from(labels));
             (series.seen, series.is_chosen) = (now, row.is_shown());
@@ -117,34 +123,32 @@ impl Totals {
     }
 
     fn keep_within(&mut self, limits: Limits) {
-        let (now, room) = (self.now, limits.max_series / self.width());
-        let chosen = |series: &BTreeMap<Key, Series>| {
-            series.iter().filter(|(key, one)| one.is_chosen && !is_permanent(key)).count()
-        };
-        let mut excess = chosen(&self.series).saturating_sub(room);
-        // Where room is short, the dead whose last values have been handed out go at once.
+        let (now, width) = (self.now, self.width());
         self.series.retain(|key, one| {
-            let has_been_read = self.exported >= one.seen;
             let stays = one.seen == now
                 || is_permanent(key)
-                || (one.is_chosen
-                    && now - one.seen < limits.keep_dead
-                    && !(excess > 0 && has_been_read));
-            excess = excess.saturating_sub((!stays && one.is_chosen).into());
+                || (one.was_exported && now - one.seen < limits.keep_dead);
+            self.dropped += if !stays && one.is_chosen && !one.was_exported { width } else { 0 };
             stays
         });
 
-        let mut ranked: Vec<_> = self.series.iter_mut().filter(|(_, one)| one.is_chosen).collect();
-        if excess > 0 {
-            // Those that are exported stay so. Of the others, ancestors come first.
-            ranked.sort_by_cached_key(|(key, one)| {
-                (!is_permanent(key), !one.is_exported, depth(key))
+        // A cgroup has all its CPUs' series or none, or their sum would be wrong.
+        let mut chosen: Vec<_> = self.series.iter_mut().filter(|(_, one)| one.is_chosen).collect();
+        let (mut room, wanted) = (limits.max_series / width, chosen.len());
+        let mut cgroups: Vec<_> = chosen.chunk_by_mut(|a, b| a.0.0 == b.0.0).collect();
+        if wanted > room {
+            cgroups.sort_by_cached_key(|cpus| {
+                let may_go = cpus.iter().all(|(_, one)| now - one.seen >= LEAST_STAY);
+                (may_go, !cpus[0].1.is_exported, depth(cpus[0].0))
             });
         }
-        let admitted = ranked.len() - excess;
-        ranked.into_iter().zip(0..).for_each(|((_, one), rank)| one.is_exported = rank < admitted);
-        if excess > 0 {
-            self.series.retain(|key, one| one.is_exported || one.seen == now || is_permanent(key));
+        for cpus in cgroups {
+            let left = room.checked_sub(if is_permanent(cpus[0].0) { 0 } else { cpus.len() });
+            room = left.unwrap_or(room);
+            for (_, one) in cpus {
+                one.is_exported = left.is_some();
+                one.was_exported |= one.is_exported;
+            }
         }
     }
 
@@ -161,15 +165,15 @@ impl Totals {
     }
 
     /// By path.
-    pub fn export(&mut self) -> Vec<(Key, Series)> {
-        self.exported = self.now;
+    pub fn export(&self) -> Vec<(Key, Series)> {
         let exported = self.series.iter().filter(|(_, one)| one.is_exported);
         exported.map(|(key, one)| (key.clone(), one.clone())).collect()
     }
 
     /// The series that are exported, and those that the limit keeps back.
     pub fn census(&self) -> [usize; 2] {
-        let chosen = || self.series.iter().filter(|(key, one)| one.is_chosen && !is_permanent(key));
+        let counts = |one: &Series| one.is_chosen && (one.is_exported || one.seen == self.now);
+        let chosen = || self.series.iter().filter(|(key, one)| counts(one) && !is_permanent(key));
         [true, false]
             .map(|is| chosen().filter(|(_, one)| one.is_exported == is).count() * self.width())
     }
@@ -209,7 +213,10 @@ mod tests {
     use collector_common::Owner;
 
     use super::*;
-    use crate::{cgroups::Selection, ledger::fixture::Fixture};
+    use crate::{
+        cgroups::Selection,
+        ledger::{Outline, fixture::Fixture},
+    };
 
     struct Daemon {
         books: Fixture,
@@ -249,19 +256,31 @@ mod tests {
     }
 
     #[test]
-    fn past_the_limit_ancestors_come_first_and_the_dead_give_way_once_scraped() {
+    fn past_the_limit_ancestors_come_first_and_the_dead_give_way_but_keep_their_totals() {
         let mut daemon = Daemon::with_room_for(2);
+        daemon.limits.keep_dead = Duration::MAX;
         let [a, z] = ["a", "z"].map(|name| daemon.books.make(Fixture::TOP, name));
-        let b = daemon.books.make(a, "b");
+        let [b, brief] = ["b", "brief"].map(|name| daemon.books.make(a, name));
         daemon.books.run(b, 7);
-        assert_eq!(daemon.scrape(1), "/a=Some(7) /z=Some(0) ");
-        assert_eq!(daemon.totals.census(), [4, 2]);
         daemon.books.run(z, 3);
-        daemon.books.ledger.register.removed(z);
-        daemon.drain(2);
-        assert_eq!(daemon.scrape(3), "/a=Some(7) /z=Some(3) ");
-        assert_eq!(daemon.scrape(4), "/a=Some(7) /a/b=Some(7) ");
-        assert_eq!(daemon.totals.census(), [4, 0]);
+        [z, brief].into_iter().for_each(|id| daemon.books.ledger.register.removed(id));
+        assert_eq!([1, 120].map(|at| daemon.scrape(at)), ["/a=Some(7) /z=Some(3) "; 2]);
+        assert_eq!((daemon.totals.census(), daemon.totals.dropped), ([4, 2], 2));
+        assert_eq!(daemon.scrape(121), "/a=Some(7) /a/b=Some(7) ");
+
+        daemon.limits.max_series = 6;
+        daemon.books.make(Fixture::TOP, "z");
+        assert_eq!(daemon.scrape(122), "/a=Some(7) /a/b=Some(7) /z=Some(3) ");
+    }
+
+    #[test]
+    fn a_cgroup_is_exported_with_all_its_cpus_or_not_at_all() {
+        let mut daemon = Daemon::with_room_for(3);
+        let (selection, top) = (Selection::everything(), (Default::default(), Fixture::TOP));
+        daemon.books =
+            Fixture::of(Outline { selection, top, by_cpu: "0-1".parse().ok(), max_cgroups: 9 }, "");
+        ["a", "b"].into_iter().for_each(|name| _ = daemon.books.make(Fixture::TOP, name));
+        assert_eq!(daemon.scrape(1), "/a=Some(0) /a=Some(0) ");
     }
 
     #[test]

@@ -39,6 +39,7 @@ mod stopping;
 mod storm;
 mod supervision;
 mod systemd_unit;
+mod top;
 mod waits;
 
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -57,6 +58,7 @@ const MODULES: &[&[Test]] = &[
     machines::TESTS,
     hook::TESTS,
     waits::TESTS,
+    top::TESTS,
     names::TESTS,
     serve::TESTS,
     http::TESTS,

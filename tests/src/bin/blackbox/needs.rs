@@ -14,6 +14,7 @@ pub enum Need {
     Root,
     Cgroups,
     Curl,
+    Tmux,
     Perf,
     Libpfm,
     Prometheus,
@@ -45,6 +46,7 @@ impl Need {
         match self {
             Self::Root => rustix::process::geteuid().is_root(),
             Self::Cgroups => cgroup::usual_mount().is_some(),
+            Self::Tmux => Command::new("tmux").arg("-V").output().is_ok(),
             Self::Curl => ["curl", "openssl"]
                 .iter()
                 .all(|name| Command::new(name).arg("--help").output().is_ok()),
@@ -97,6 +99,7 @@ impl Need {
             Self::Root
                 | Self::Cgroups
                 | Self::Curl
+                | Self::Tmux
                 | Self::Perf
                 | Self::Libpfm
                 | Self::Prometheus
@@ -111,6 +114,7 @@ impl Need {
         match self {
             Self::Root => "root",
             Self::Cgroups => "a cgroup mount",
+            Self::Tmux => "tmux",
             Self::Curl => "curl and openssl",
             Self::Perf => "perf (apt install linux-perf)",
             Self::Libpfm => "libpfm4 (apt install libpfm4)",

@@ -222,6 +222,8 @@ fn a_pause_ends_with_its_command_however_that_ends() {
     let daemon = Daemon::start("-e faults");
     assert_eq!(daemon.pause("-- sh -c").arg("exit 7").output().code, Some(7));
     wait_until("it counts again", || !is_paused(&daemon));
+    daemon.pause("--end").output().success().says("no daemon was paused");
+    daemon.pause("--for 1ms -- sleep 2").output().success().says("ended before the command did");
     let holder = daemon.pause("-- sleep 1000").spawn(None);
     wait_until("it is paused", || is_paused(&daemon));
     // Another's pause that ends does not end this one.

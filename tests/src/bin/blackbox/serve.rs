@@ -127,7 +127,7 @@ fn a_reload_changes_the_selection_with_no_gap_and_a_bad_file_changes_nothing() {
         (Daemon::start(format!("--config {}", config.path().display())), Worker::inside(&b));
     worker.tell("repeat 100 call 100; nap 1 2000");
     assert_eq!(daemon.scrape().cgroups_below(&sandbox.path), ["a"]);
-    write(CALLS, &b.path, "");
+    write(CALLS, &format!("{},{}/gone", b.path, sandbox.path), "");
     assert!(daemon.reload().contains("msg=reloaded"));
     worker.finish();
 
@@ -159,7 +159,8 @@ fn check_names_each_mistake_and_needs_no_privilege() {
     assert!(check("events = 'cs'\r\nlisten = ':1'\r\n").success().stdout.contains("valid"));
     for (text, words) in [
         ("\nlisten = 'here'", ":2: invalid value 'here'"),
-        ("events = ['cycels']", "did you mean cycles?"),
+        ("\n\nevents = ['cycels']", ":3: unknown event cycels; did you mean cycles?"),
+        ("lifetimes = '/nonexistent/a.csv'", "make its folder"),
         ("cgroups = ['no-such-cgroup']", "no cgroup"),
         ("token-file = '/dev/null'", "one word"),
         ("cpus = '60000'", "has no CPU"),

@@ -1,0 +1,145 @@
+//! The pane about one cgroup: each figure's history, the split by CPU, and who took its CPUs.
+
+use std::{cmp::Reverse, rc::Rc};
+
+use ratatui::{
+    buffer::Buffer,
+    layout::{Constraint, Layout, Rect},
+    style::{Color, Stylize as _},
+    text::{Line, Span},
+    widgets::{Block, Borders, Paragraph, Widget as _},
+};
+use rustc_hash::FxHashMap;
+
+use super::{
+    columns::Cell,
+    frame::{Frame, Id, Node},
+    paint::{Paint, fit},
+    rows::{Entry, Order},
+    view::View,
+};
+use crate::Kind;
+
+const NAME: usize = 21;
+const SIDE: u16 = 30;
+/// The frames over which the takers are summed.
+const RECENT: usize = 10;
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+pub fn draw(view: &View, entry: &Entry, paint: Paint, area: Rect, screen: &mut Buffer) {
+    let Some(frame) = view.frames.last() else { return };
+    let path = fit(&entry.node.path, usize::from(area.width).saturating_sub(2));
+    let block = Block::new().borders(Borders::TOP).title(format!(" {} ", path.trim_end()).bold());
+    let [names, rest] =
+        Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(block.inner(area));
+    block.render(area, screen);
+    let labels = entry.node.labels.borrow();
+    let mut pairs: Vec<_> = labels.iter().collect();
+    // The long ids are in the path.
+    pairs.sort_by_key(|(name, _)| {
+        ["container_id", "pod_uid", "within", crate::labels::UNIT].contains(name)
+    });
+    let spans = pairs
+        .into_iter()
+        .flat_map(|(name, value)| [format!("{name}=").dim(), format!("{value} ").into()]);
+    Line::from_iter(spans).render(names, screen);
+
+    let widths = [Constraint::Fill(1), Constraint::Length(SIDE.max(area.width / 4))];
+    let [left, right] = Layout::horizontal(widths).spacing(2).areas(rest);
+    let sorted = if let Order::Column(column) = view.outline.order { column } else { 0 };
+    let first = (sorted + 1).saturating_sub(left.height.into());
+    let history = (first..frame.columns.all.len())
+        .map(|column| history(view, entry.id(), column, paint, left.width.into()));
+    Paragraph::new(Vec::from_iter(history)).render(left, screen);
+
+    let (width, height) = (usize::from(right.width), usize::from(right.height));
+    let mut takers = takers(&view.frames, &entry.node, width);
+    let mut side = by_cpu(frame, entry.id(), sorted, width, height - takers.len().min(height / 2));
+    takers.truncate(height.saturating_sub(side.len()));
+    side.append(&mut takers);
+    Paragraph::new(side).render(right, screen);
+}
+
+fn history(view: &View, id: Id, column: usize, paint: Paint, width: usize) -> Line<'static> {
+    let (frames, room) = (&view.frames, width.saturating_sub(NAME + 8));
+    let cells: Vec<_> = frames[frames.len().saturating_sub(room.max(1))..]
+        .iter()
+        .map(|frame| frame.cells(id)[column])
+        .collect();
+    let peak = cells.iter().filter_map(|cell| cell.known()).fold(f32::MIN_POSITIVE, f32::max);
+    let bar =
+        |cell: &Cell| cell.known().map_or(' ', |value| BARS[(value / peak * 7.0).round() as usize]);
+    let name = frames.last().map_or("", |frame| &frame.columns.all[column].name);
+    let now = cells.last().map(|cell| cell.text()).unwrap_or_default();
+    let bars = Span::styled(String::from_iter(cells.iter().map(bar)), paint.color(Color::Cyan));
+    Line::from(vec![fit(name, NAME).into(), format!("{now:>7} ").into(), bars])
+}
+
+/// The CPUs with the highest figures, as many as fit.
+fn by_cpu(frame: &Frame, id: Id, column: usize, width: usize, height: usize) -> Vec<Line<'static>> {
+    const ITEM: usize = 14;
+    let mut cpus: Vec<_> =
+        frame.by_cpu(id).filter_map(|(cpu, cells)| Some((cpu, *cells.get(column)?))).collect();
+    let (all, across) = (cpus.len(), (width / ITEM).max(1));
+    if all == 0 {
+        return Vec::new();
+    }
+    cpus.sort_by(|a, b| {
+        b.1.known().unwrap_or(f32::MIN).total_cmp(&a.1.known().unwrap_or(f32::MIN))
+    });
+    cpus.truncate(across * height.saturating_sub(1));
+    cpus.sort_by_key(|&(cpu, _)| cpu);
+    let part =
+        if cpus.len() < all { format!(", top {} of {all}", cpus.len()) } else { String::new() };
+    let item = |(cpu, cell): &(crate::Cpu, Cell)| {
+        [format!("{:<6}", format!("cpu{cpu}")).dim(), format!("{:>6}  ", cell.text()).into()]
+    };
+    let lines = cpus.chunks(across).map(|some| Line::from_iter(some.iter().flat_map(item)));
+    [format!("{} by CPU{part}", frame.columns.all[column].heading).bold().into()]
+        .into_iter()
+        .chain(lines)
+        .collect()
+}
+
+fn takers(frames: &[Rc<Frame>], loser: &Rc<Node>, width: usize) -> Vec<Line<'static>> {
+    let recent = frames
+        .iter()
+        .rev()
+        .take(RECENT)
+        .filter_map(|frame| Some((frame.duration, frame.takings.as_ref()?)));
+    let is_inside = |node: &Rc<Node>| node.lineage().any(|above| Rc::ptr_eq(above, loser));
+    let (mut seconds, mut sums) = (0.0, FxHashMap::default());
+    for (duration, takings) in recent {
+        seconds += duration.as_secs_f32();
+        for (_, taker, times) in
+            takings.iter().filter(|(own, taker, _)| is_inside(own) && !is_inside(taker))
+        {
+            // People know a container or a service, not the cgroups that it makes for itself.
+            let mut apart = taker
+                .lineage()
+                .take_while(|node| !loser.lineage().any(|own| Rc::ptr_eq(own, node)));
+            let known =
+                apart.find(|node| node.labels.borrow().kind() != Kind::Other).unwrap_or(taker);
+            sums.entry(Rc::as_ptr(known)).or_insert((known, 0)).1 += times;
+        }
+    }
+    let mut sums: Vec<_> = sums.into_values().collect();
+    sums.sort_by_key(|&(node, times)| (Reverse(times), &node.path));
+    let line = |&(node, times): &(&Rc<Node>, u64)| {
+        let own = || {
+            node.path
+                .rsplit('/')
+                .next()
+                .filter(|name| !name.is_empty())
+                .unwrap_or("/ (kernel threads)")
+                .into()
+        };
+        let (name, rate) = (
+            node.labels.borrow().title().unwrap_or_else(own),
+            Cell { value: times as f32 / seconds, is_scaled: false },
+        );
+        Line::from(format!("{} {:>6}/s", fit(&name, width.saturating_sub(9)), rate.text()))
+    };
+    let heading = (!sums.is_empty()).then(|| "lost its CPU to".bold().into());
+    heading.into_iter().chain(sums.iter().map(line)).collect()
+}

@@ -1,0 +1,141 @@
+//! `collector top`: the live view, and stored runs played back through the same code.
+//!
+//! Reports become `frame`s on a `timeline`. The `view` holds a place on it, `rows` makes the lines
+//! of that place, and `screen` draws them.
+
+mod columns;
+mod detail;
+mod frame;
+mod paint;
+mod playback;
+mod rows;
+mod screen;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod view;
+
+use std::{
+    os::fd::RawFd,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use terminal::{Input, Terminal};
+use timeline::Timeline;
+use view::View;
+
+use super::{
+    Usage,
+    diagnostics::Warner,
+    options,
+    supervision::{Ready, Signals},
+};
+use crate::{Collector, events::WAITS, text::escape_os};
+
+/// The first interval is short, so that there is something to see.
+const FIRST_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Press ? in the view for its keys. Unless -e says otherwise, it counts the default \
+    events, runqueue-wait, throttled-time and preempted-by-others."
+)]
+pub struct Args {
+    /// Play this stored run back: Parquet, CSV, JSON Lines, or a folder of `serve --store`
+    #[arg(value_name = "FILE|DIR", conflicts_with_all = ["events", "metrics", "cadvisor_events", "cpus"])]
+    stored: Option<PathBuf>,
+    /// Refresh every TIME
+    #[arg(short = 'I', long, value_name = "TIME", value_parser = options::time, default_value = "1s")]
+    interval: Duration,
+    /// Stop after TIME [default: at q]
+    #[arg(short, long, value_name = "TIME", value_parser = options::time)]
+    duration: Option<Duration>,
+    /// Write a newline to descriptor N, and close it, once counting has begun
+    #[arg(long, value_name = "N")]
+    ready_fd: Option<RawFd>,
+    #[command(flatten)]
+    cgroups: options::Cgroups,
+    #[command(flatten)]
+    events: options::Events,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let ready = args.ready_fd.map(Ready::adopt).transpose()?;
+    if !terminal::is_there() {
+        let instead = args
+            .stored
+            .as_ref()
+            .map_or("collector -I 1s".into(), |run| format!("collector report {}", escape_os(run)));
+        return Err(
+            Usage(format!("top needs a terminal; for a pipe or a file, use `{instead}`")).into()
+        );
+    }
+    let builder = args.events.apply(args.cgroups.apply(Collector::builder())?)?;
+    let stored =
+        args.stored.as_deref().map(|run| playback::open(run, &args.cgroups)).transpose()?;
+    let signals = Signals::take_over()?;
+    let (collector, mut view) = match stored {
+        Some((host, archive)) => (None, View::new(host, Timeline::of(archive))),
+        None => {
+            let builder =
+                builder.names(true).per_cpu(true).also_by_default(WAITS.join(",")).takings(true);
+            (
+                Some(args.cgroups.start(&builder)?),
+                View::new(crate::host::name(), Timeline::default()),
+            )
+        }
+    };
+    let mut terminal = Terminal::take_over(signals)?;
+    ready.map(Ready::signal);
+    let mut warnings = Vec::new();
+    let outcome = show(args, collector.as_ref(), &mut view, &mut terminal, &mut warnings);
+    drop(terminal);
+    // The last line of the view has room for a part of one.
+    Warner::new().warn(warnings);
+    outcome.map(|()| 0)
+}
+
+fn show(
+    args: &Args,
+    collector: Option<&Collector>,
+    view: &mut View,
+    terminal: &mut Terminal,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    const MOST_WARNINGS: usize = 20;
+    let start = Instant::now();
+    let end = args.duration.map(|duration| start + duration);
+    let mut tick =
+        start + if collector.is_some() { args.interval.min(FIRST_INTERVAL) } else { args.interval };
+    view.refresh();
+    // A terminal that has gone is a reader that has closed the pipe.
+    while terminal.draw(view).is_ok() && end.is_none_or(|end| Instant::now() < end) {
+        for input in terminal.inputs(end.map_or(tick, |end| end.min(tick))) {
+            match input {
+                Input::Key(key) if view.press(key) => {}
+                Input::Resize => {}
+                Input::Key(_) | Input::Stop => return Ok(()),
+            }
+        }
+        if Instant::now() < tick {
+            continue;
+        }
+        tick = Some(tick + args.interval)
+            .filter(|&next| next > Instant::now())
+            .unwrap_or(Instant::now() + args.interval);
+        if let Some(collector) = collector {
+            view.timeline.push(&collector.report()?);
+            for warning in collector.take_warnings().iter().map(ToString::to_string) {
+                if !warnings.contains(&warning) && warnings.len() < MOST_WARNINGS {
+                    view.message = Some(format!("warning: {warning}"));
+                    warnings.push(warning);
+                }
+            }
+        }
+        view.tick();
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! The terminal, which is put back as it was however the command ends, and what comes from it.
+
+use std::{
+    io::{self, IsTerminal as _, Stdout},
+    mem::ManuallyDrop,
+    sync::mpsc::{Receiver, channel},
+    thread,
+    time::Instant,
+};
+
+use anyhow::{Context as _, Result};
+use ratatui::{
+    backend::CrosstermBackend,
+    crossterm::{
+        cursor::Show,
+        event::{self, Event, KeyEvent, KeyEventKind},
+        execute,
+    },
+};
+
+use super::{paint::Paint, screen, view::View};
+use crate::commands::supervision::Signals;
+
+pub enum Input {
+    Key(KeyEvent),
+    Resize,
+    Stop,
+}
+
+pub fn is_there() -> bool {
+    io::stdin().is_terminal()
+        && io::stdout().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+pub struct Terminal {
+    /// Its own `drop` panics if the terminal has gone.
+    screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<Stdout>>>,
+    inputs: Receiver<Input>,
+    paint: Paint,
+}
+
+impl Terminal {
+    pub fn take_over(signals: Signals) -> Result<Self> {
+        let (keys, inputs) = channel();
+        let stops = keys.clone();
+        thread::Builder::new().spawn(move || {
+            while !signals.wait().stop {}
+            stops.send(Input::Stop)
+        })?;
+        // This also has a panic restore the terminal before its message.
+        let screen = ratatui::try_init()
+            .inspect_err(|_| _ = ratatui::try_restore())
+            .context("cannot use the terminal")?;
+        let paint =
+            Paint { has_color: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) };
+        let terminal = Self { screen: ManuallyDrop::new(screen), inputs, paint };
+        thread::Builder::new().spawn(move || {
+            while let Ok(event) = event::read() {
+                let _ = match event {
+                    Event::Key(key) if key.kind != KeyEventKind::Release => {
+                        keys.send(Input::Key(key))
+                    }
+                    Event::Resize(..) => keys.send(Input::Resize),
+                    _ => Ok(()),
+                };
+            }
+            keys.send(Input::Stop)
+        })?;
+        Ok(terminal)
+    }
+
+    pub fn draw(&mut self, view: &mut View) -> io::Result<()> {
+        self.screen
+            .draw(|frame| screen::draw(view, self.paint, frame.area(), frame.buffer_mut()))
+            .map(drop)
+    }
+
+    /// All that has come, or what comes first before `deadline`.
+    pub fn inputs(&self, deadline: Instant) -> Vec<Input> {
+        let first = self.inputs.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        first.into_iter().chain(self.inputs.try_iter()).collect()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = ratatui::try_restore();
+        let _ = execute!(io::stdout(), Show);
+    }
+}
