@@ -48,6 +48,9 @@ mod counter;
 pub mod output;
 
 #[cfg(feature = "cli")]
+mod stored;
+
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod commands;
 

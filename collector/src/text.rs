@@ -54,6 +54,16 @@ pub fn unescape(text: &[u8]) -> Vec<u8> {
     decode(text, b'%', 2, 16)
 }
 
+/// Text that should be as [`escape`] spells it, made sure to be.
+pub fn respell(text: &str) -> String {
+    escape(&unescape(text.as_bytes()))
+}
+
+/// The same, for [`escape_cell`].
+pub fn respell_cell(text: &str) -> String {
+    escape_cell(&unescape(text.as_bytes()))
+}
+
 /// Replaces each `mark` that is followed by `digits` digits with the byte that they spell.
 pub fn decode(mut text: &[u8], mark: u8, digits: usize, radix: u32) -> Vec<u8> {
     let spelt = |code: &[u8]| {

@@ -3,6 +3,7 @@
 mod hierarchy;
 mod list_file;
 mod path;
+mod recall;
 mod selection;
 mod values;
 mod walk;

@@ -180,13 +180,23 @@ impl<'a> Mounts<'a> {
 }
 
 /// The hierarchy's id and the path in `0::/a` or `4:cpu,cpuacct:/a`.
-fn membership_line(text: &[u8]) -> Option<(u32, &[u8])> {
+pub(super) fn membership_line(text: &[u8]) -> Option<(u32, &[u8])> {
     let mut fields = text.splitn(3, |&byte| byte == b':');
     let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
     Some((id, fields.nth(1).filter(|path| path.starts_with(b"/"))?))
 }
 
-fn is_glob(text: &[u8]) -> bool {
+/// The parts of a list that names no mount of this machine's.
+pub(super) fn split_list(text: &[u8]) -> Vec<&[u8]> {
+    Mounts { all: &[], working_cgroup: None }.parts(text)
+}
+
+/// The globs for a name, or a glob of names, wherever it is.
+pub(super) fn at_any_depth(name: &[u8]) -> [String; 2] {
+    [globset::escape(&escape(name)), escape(name)].map(|name| format!("**/{name}"))
+}
+
+pub(super) fn is_glob(text: &[u8]) -> bool {
     text.iter().any(|byte| b"*?[{".contains(byte))
 }
 
@@ -327,9 +337,7 @@ impl Resolver<'_> {
             if name.contains(&b'/') {
                 globs.push(self.glob(&self.path_of(name)?));
             } else {
-                globs.extend(
-                    [globset::escape(&escape(name)), escape(name)].map(|name| format!("**/{name}")),
-                );
+                globs.extend(at_any_depth(name));
             }
         }
         Ok(globs)

@@ -13,6 +13,7 @@ use super::{
     Usage,
     destination::Destination,
     diagnostics::{Warner, say, show_debug_output},
+    format::Format,
     meter::Meter,
     options,
     run::{Pen, Run, Schedule, Sink},
@@ -23,7 +24,7 @@ use crate::{
     counter::direct::{DirectCounter, Setup, Target},
     events::Catalog,
     kernel::default_events,
-    output::{Format, Writer},
+    output::Writer,
 };
 
 #[derive(clap::Args)]
@@ -48,7 +49,7 @@ pub struct Args {
 
     /// json is JSON Lines [default: by the extension of -o, else table]
     #[arg(long, ignore_case = true, help_heading = "Output")]
-    format: Option<FormatName>,
+    format: Option<Format>,
     /// Write to FILE [default: standard output]
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: Option<PathBuf>,
@@ -61,33 +62,6 @@ pub struct Args {
     /// Count nothing until --control says enable
     #[arg(long, requires = "control")]
     disabled: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum FormatName {
-    Table,
-    Csv,
-    Json,
-}
-
-impl Args {
-    fn format(&self) -> Result<Format, Usage> {
-        let extension =
-            self.output.as_ref().and_then(|path| path.extension()?.to_str()).map(str::to_lowercase);
-        match (self.format, extension.as_deref()) {
-            (Some(FormatName::Csv), _) | (None, Some("csv")) => Ok(Format::Csv),
-            (Some(FormatName::Json), _) | (None, Some("json" | "jsonl" | "ndjson")) => {
-                Ok(Format::Json)
-            }
-            (None, Some("parquet")) => {
-                Err(Usage("this version cannot write Parquet; name a .csv or .jsonl file".into()))
-            }
-            (None, Some(other @ ("tsv" | "gz" | "zst" | "xz" | "xlsx"))) => Err(Usage(format!(
-                "there is no format for .{other}; name a .csv or .jsonl file, or give --format"
-            ))),
-            _ => Ok(Format::Table),
-        }
-    }
 }
 
 impl Sink for Writer<Destination> {
@@ -107,12 +81,15 @@ pub fn run(mut args: Args) -> Result<u8> {
     if args.debug {
         show_debug_output();
     }
-    let format = args.format()?;
+    let format = Format::choose(args.format, args.output.as_deref())?.as_text();
+    // A stored run is read when its containers have gone, and nobody can be asked their names.
+    args.cgroups.names.names |= format.is_none() && args.pid.is_empty();
     let recipe = Recipe::new(std::mem::take(&mut args.workload));
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let builder =
         args.events.apply(args.cgroups.apply(Collector::builder())?)?.disabled(args.disabled);
-    let mut destination = match args.output.as_deref().filter(|&path| path != "-") {
+    let file = args.output.as_deref().filter(|&path| path != "-");
+    let mut destination = match file {
         Some(path) => Destination::file(path, false)?,
         None => Destination::stream(io::stdout(), "standard output")?,
     };
@@ -152,9 +129,20 @@ pub fn run(mut args: Args) -> Result<u8> {
         .transpose()?;
     destination.commit()?;
     supervision.signal_ready();
-    let pen = Pen { sink: Writer::new(destination, format), warner };
     let run = Run { meter, schedule, workload, signals: &signals, supervision: &supervision };
-    Ok(run.until_stopped(pen)?.0.exit_code())
+    let ending = match format {
+        Some(format) => {
+            run.until_stopped(Pen { sink: Writer::new(destination, format), warner })?.0
+        }
+        #[cfg(feature = "parquet")]
+        None => {
+            let sink = super::recorder::Recorder::new(destination, file.is_some());
+            run.until_stopped(Pen { sink, warner })?.0
+        }
+        #[cfg(not(feature = "parquet"))]
+        None => unreachable!("every format is text"),
+    };
+    Ok(ending.exit_code())
 }
 
 fn count_processes(args: &Args, builder: &Builder) -> Result<Meter> {

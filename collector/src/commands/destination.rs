@@ -52,6 +52,11 @@ impl Destination {
         Ok(Self { file, name, pending })
     }
 
+    /// Another handle on it, unless it is a pipe or a device.
+    pub fn plain_file(&self) -> Option<File> {
+        self.file.try_clone().ok().filter(|file| file.metadata().is_ok_and(|file| file.is_file()))
+    }
+
     pub fn commit(&mut self) -> Result<()> {
         if matches!(std::mem::replace(&mut self.pending, Pending::Nothing), Pending::Emptying)
             && self.file.metadata()?.is_file()

@@ -4,11 +4,14 @@ mod count;
 mod destination;
 mod diagnostics;
 mod doctor;
+mod format;
 mod list;
 mod meter;
 mod options;
 #[cfg(feature = "serve")]
 mod pause;
+#[cfg(feature = "parquet")]
+mod recorder;
 mod run;
 #[cfg(feature = "serve")]
 mod serve;

@@ -10,6 +10,7 @@ mod metrics;
 mod modifiers;
 mod pfm;
 pub(crate) mod pmu;
+mod recall;
 mod set;
 mod syntax;
 #[cfg(test)]

@@ -28,6 +28,11 @@ impl EventSet {
         set.add_events(catalog, list).map(|_| set)
     }
 
+    /// Each of `events` has a name of its own.
+    pub(crate) fn recalled(events: Vec<Event>) -> Self {
+        Self { events, ..Self::default() }
+    }
+
     /// The events, each once.
     pub fn events(&self) -> &[Event] {
         &self.events

@@ -7,6 +7,7 @@ mod directory;
 mod kubelet;
 mod namer;
 mod path;
+mod recall;
 #[cfg(feature = "runtimes")]
 mod runtimes;
 mod sieve;
@@ -16,6 +17,7 @@ use std::{borrow::Cow, path::PathBuf};
 pub use directory::Doorbell;
 pub use namer::Namer;
 pub use path::{ancestors, may_be_in_a_directory};
+pub use recall::is_label;
 use serde::{Deserialize, Serialize};
 pub use sieve::{By, Sieve, Wanted};
 

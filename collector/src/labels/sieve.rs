@@ -53,6 +53,10 @@ impl Wanted {
         Ok(Self { by, text: text.into(), glob, has_matched: false, nearest: None })
     }
 
+    fn is_glob(&self) -> bool {
+        self.text.contains(['*', '?', '[', '{'])
+    }
+
     /// The names by which this option can choose a cgroup, the fullest first.
     fn names<'a>(&self, path: &'a str, labels: &'a Labels) -> [Option<Cow<'a, str>>; 3] {
         let label = |name| labels.get(name).map(Cow::from);
@@ -132,10 +136,16 @@ impl Sieve {
             && self.selection.excluded.matches(path).is_empty()
     }
 
+    /// The first plain name that nothing has matched, with the name that may have been meant.
+    pub(super) fn first_missing(&self) -> Option<(String, Option<&String>)> {
+        let missing = self.wanted.iter().find(|one| !one.has_matched && !one.is_glob())?;
+        Some((format!("{} {}", missing.by, escape_os(&missing.text)), missing.nearest.as_ref()))
+    }
+
     /// The names that no cgroup has matched so far. If `is_sure`, a plain one is an error.
     pub(super) fn unmatched(&self, is_sure: bool) -> Result<Vec<Warning>> {
-        let complain = |Wanted { by, text, nearest, .. }: &Wanted| {
-            let (is_glob, text) = (text.contains(['*', '?', '[', '{']), escape_os(text));
+        let complain = |one @ Wanted { by, text, nearest, .. }: &Wanted| {
+            let (is_glob, text) = (one.is_glob(), escape_os(text));
             if is_glob || !is_sure {
                 return Ok(Warning::NoMatch { glob: format!("--{by} {text}") });
             }

@@ -5,6 +5,7 @@
 mod accounts;
 #[cfg(feature = "cli")]
 mod direct;
+mod draft;
 #[cfg(test)]
 pub mod fixture;
 mod lives;
@@ -23,6 +24,7 @@ use accounts::{Accounts, Key};
 use collector_common::Owner;
 #[cfg(feature = "cli")]
 pub use direct::{Subject, Tallies};
+pub use draft::Whose;
 pub use lives::Lives;
 use names::{Name, Names};
 pub use register::Remembered;

@@ -1,8 +1,10 @@
-//! Reports as text: a table for people, CSV and JSON Lines for programs.
+//! Reports written out: a table for people; CSV, JSON Lines and Parquet for programs.
 
 pub(crate) mod numbers;
+#[cfg(feature = "parquet")]
+pub(crate) mod parquet;
 mod records;
-mod table;
+pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 
@@ -10,7 +12,28 @@ use std::io::{self, Write};
 
 pub(crate) use records::{FIELDS, quote};
 
-use crate::ledger::Report;
+use crate::{
+    events::Event,
+    host::machine::Machine,
+    ledger::{Count, Report},
+};
+
+/// The `status` of a row for a figure.
+pub(crate) const DERIVED: &str = "derived";
+
+/// The machine that rows were counted on, as far as it is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub kernel: Option<String>,
+    pub cpu_model: Option<String>,
+}
+
+impl Origin {
+    pub fn here() -> Self {
+        let Machine { kernel, cpu_model, .. } = Machine::this();
+        Self { kernel: Some(kernel), cpu_model: Some(cpu_model) }
+    }
+}
 
 /// How reports are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +66,11 @@ impl<W: Write> Writer<W> {
     /// For output that has its header already.
     pub(crate) fn continuing(out: W, format: Format) -> Self {
         Self { is_first: false, ..Self::new(out, format) }
+    }
+
+    /// Names another host in the rows that follow. An empty one is null.
+    pub(crate) fn set_host(&mut self, host: &str) {
+        host.clone_into(&mut self.host);
     }
 
     /// Writes and flushes one report.
@@ -81,6 +109,17 @@ impl Lines<'_> {
         }
         Ok(())
     }
+}
+
+/// The `metric` of an event's row.
+fn scaled(event: &Event, count: &Count) -> Option<f64> {
+    count.value.zip(event.scale).map(|(value, scale)| value as f64 * scale)
+}
+
+/// Since 1970.
+pub(crate) fn nanoseconds(time: std::time::SystemTime) -> i64 {
+    let since = time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    since.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
 /// RFC 3339, in UTC, with this many decimals.

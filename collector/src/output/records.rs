@@ -9,7 +9,7 @@ use std::{
     marker::PhantomData,
 };
 
-use super::{Lines, timestamp};
+use super::{DERIVED, Lines, scaled, timestamp};
 use crate::{
     events::Event,
     ledger::{Count, Report},
@@ -132,6 +132,10 @@ impl<'a, D: Dialect> Fields<'a, D> {
         self.field(Some(text), D::text)
     }
 
+    fn text_or_null(&mut self, text: &str) -> &mut Self {
+        self.field(Some(text).filter(|text| !text.is_empty()), D::text)
+    }
+
     fn integer(&mut self, number: impl Into<Option<u64>>) -> &mut Self {
         self.field(number.into(), |out, number| {
             out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes())
@@ -147,13 +151,12 @@ impl<'a, D: Dialect> Fields<'a, D> {
 }
 
 fn event_half<D: Dialect>(out: &mut Vec<u8>, event: &Event, count: &Count) {
-    let metric = count.value.zip(event.scale).map(|(value, scale)| value as f64 * scale);
     let mut fields = Fields::<D>::from(EVENT, out);
     fields
         .text(&event.name)
         .integer(count.value)
         .integer(count.self_value)
-        .float(metric)
+        .float(scaled(event, count))
         .text(&event.unit);
     fields
         .integer(count.count)
@@ -196,12 +199,15 @@ pub fn write<D: Dialect>(
             Some((same, length)) if same == duration => cgroup_half.truncate(length),
             _ => {
                 cgroup_half.clear();
-                Fields::<D>::from(0, &mut cgroup_half).text(&time).integer(duration).text(host);
+                Fields::<D>::from(0, &mut cgroup_half)
+                    .text(&time)
+                    .integer(duration)
+                    .text_or_null(host);
                 kept = Some((duration, cgroup_half.len()));
             }
         }
         Fields::<D>::from(CGROUP, &mut cgroup_half)
-            .field(row.pid().is_none().then(|| row.cgroup()), D::text)
+            .text_or_null(row.cgroup())
             .integer(row.pid().map(u64::from))
             .integer(row.cpu().map(|cpu| cpu.0.into()));
 
@@ -223,7 +229,7 @@ pub fn write<D: Dialect>(
                 .integer(None)
                 .float(row.figure(metric))
                 .text(metric.unit);
-            fields.integer(None).integer(None).integer(None).text("derived");
+            fields.integer(None).integer(None).integer(None).text(DERIVED);
             lines.buffer.extend_from_slice(&ending);
         }
         lines.pass_on_if_full()?;

@@ -19,7 +19,7 @@ use crate::{
     ledger::{Count, Report, Row, Status},
 };
 
-enum Column<'a> {
+pub enum Column<'a> {
     Cpu,
     Event(usize, &'a Event),
     Figure(&'a Metric),
@@ -27,7 +27,7 @@ enum Column<'a> {
 }
 
 impl Column<'_> {
-    fn heading(&self) -> String {
+    pub fn heading(&self) -> String {
         match self {
             Self::Cpu => "cpu".into(),
             Self::Name => "name".into(),
@@ -46,7 +46,7 @@ impl Column<'_> {
     }
 
     /// Replaces `text` with this column's cell.
-    fn cell(&self, row: Row<'_>, text: &mut String) {
+    pub fn cell(&self, row: Row<'_>, text: &mut String) {
         text.clear();
         let mark = |count: &Count| if count.status == Status::Scaled { "~" } else { "" };
         // Writing to a `String` cannot fail.

@@ -28,6 +28,9 @@ pub const FIXED: &[&str] = &[
     "run-dir",
     "otlp",
     "log-format",
+    "store",
+    "store-size",
+    "store-age",
 ];
 
 #[derive(clap::Args)]
@@ -100,6 +103,9 @@ pub struct Args {
     pub release: bool,
     #[command(flatten)]
     pub run_dir: super::control::RunDir,
+
+    #[command(flatten)]
+    pub history: super::history::Args,
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

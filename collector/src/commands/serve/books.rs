@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 
 use super::{
+    history::History,
     lifetimes::{Lifetimes, Unwritten},
     log::{self, Part},
     neighbours::Neighbours,
@@ -38,6 +39,7 @@ pub struct Books {
     totals: Totals,
     neighbours: Neighbours,
     pub state: Option<State>,
+    pub history: History,
     pub own: Own,
     /// When the last drain began, and what went wrong with it.
     pub drained: (Instant, Option<String>),
@@ -51,6 +53,7 @@ impl Books {
         mut engine: Engine,
         mut choices: Choices,
         state: Option<State>,
+        history: History,
         (mut totals, unwritten): (Totals, Unwritten),
     ) -> Result<Self> {
         totals.relabel(&mut choices.namer);
@@ -65,6 +68,7 @@ impl Books {
             totals,
             neighbours: Neighbours::default(),
             state,
+            history,
             own,
             drained,
             borrowers: 0,
@@ -112,7 +116,9 @@ impl Books {
 
     /// The last drain. A pause ends here, so that counters that stay pinned go on counting.
     pub fn leave(&mut self) -> crate::Result<()> {
-        self.engine.set_enabled(true).and_then(|()| self.take(Then::Leave))
+        let outcome = self.engine.set_enabled(true).and_then(|()| self.take(Then::Leave));
+        self.history.finish();
+        outcome
     }
 
     /// For a caller that has nobody to tell.
@@ -131,6 +137,7 @@ impl Books {
             ));
         }
         self.neighbours.absorb(&report, &self.totals);
+        self.history.add(report);
         lifetimes.iter_mut().for_each(|file| file.add(&ended));
         if let (Some(state), Some(checkpoint)) = (&self.state, self.engine.checkpoint()) {
             let lifetimes = lifetimes.as_ref().map(|file| Cow::Borrowed(&file.unwritten));

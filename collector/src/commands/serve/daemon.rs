@@ -114,7 +114,11 @@ impl Daemon<'_> {
                         drains = every(interval);
                     }
                 }
-                _ = drains.tick() => site.books.lock().take_or_log(),
+                _ = drains.tick() => {
+                    let mut books = site.books.lock();
+                    books.take_or_log();
+                    books.history.cut();
+                }
                 Some(_) = async { Some(watchdog.as_mut()?.tick().await) } => {
                     if site.books.lock().drained.1.is_none() {
                         tell_systemd(&[NotifyState::Watchdog]);

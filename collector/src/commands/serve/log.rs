@@ -25,9 +25,10 @@ pub enum Part {
     Lifetimes,
     Names,
     Otlp,
+    Store,
 }
 
-const PARTS: [&str; 5] = ["drain", "state", "lifetimes", "names", "otlp"];
+const PARTS: [&str; 6] = ["drain", "state", "lifetimes", "names", "otlp", "store"];
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 static FAILURES: [AtomicU64; PARTS.len()] = [const { AtomicU64::new(0) }; PARTS.len()];

@@ -10,6 +10,7 @@ mod config;
 pub mod control;
 mod daemon;
 mod exposition;
+mod history;
 mod http;
 mod lifetimes;
 mod log;
@@ -31,6 +32,7 @@ use books::Books;
 use config::Config;
 use control::Control;
 use daemon::Daemon;
+use history::History;
 use setup::Setup;
 use state::State;
 
@@ -95,15 +97,17 @@ pub fn run(args: &Args, words: &[OsString]) -> Result<u8> {
         .as_deref()
         .map(|folder| State::open(folder, args.bpffs.as_deref()))
         .transpose()?;
+    let history = History::open(&args.history)?;
     let start = Start { builder, catalog, events, hierarchy };
     let (engine, saved) = start.engine(state.as_ref())?;
-    let mut books = Books::open(engine, choices, state, saved)?;
+    let mut books = Books::open(engine, choices, state, history, saved)?;
 
     let control = Control::bind(&args.run_dir).inspect_err(|error| {
         let folder = escape_os(&args.run_dir.run_dir);
         log::warn(format_args!("cannot listen in {folder}: {error}; `collector pause` needs a --run-dir that is writable"));
     });
     let capabilities = privileges::shed(&written_later(args)).context("cannot drop privileges")?;
+    books.history.start()?;
     books.start_naming(PATIENCE_FOR_NAMES)?;
     if access.is_open() && !args.listen.ip().is_loopback() {
         log::warn(
@@ -130,7 +134,7 @@ pub fn run(args: &Args, words: &[OsString]) -> Result<u8> {
 
 fn written_later(args: &Args) -> Vec<&Path> {
     let (names, lifetimes) = (&args.cgroups.names, args.lifetimes.as_deref());
-    let paths = [&args.state, &names.cri, &names.docker].map(Option::as_deref);
+    let paths = [&args.state, &args.history.store, &names.cri, &names.docker].map(Option::as_deref);
     let more = [lifetimes, lifetimes.and_then(Path::parent), Some(&args.run_dir.run_dir)];
     paths.into_iter().chain(more).flatten().collect()
 }

@@ -1,0 +1,81 @@
+//! Labels that were stored with their rows, and a choice by those alone.
+
+use super::{FIELDS, KIND, Kind, Labels, Sieve, ancestors, field_of_pod_label, path::labels_of};
+use crate::{
+    cgroups::{IDLE, UNATTRIBUTED},
+    error::{Error, Result},
+    text::{suggest, unescape},
+    warning::Warning,
+};
+
+/// Whether a row's field of this name is a label.
+pub fn is_label(field: &str) -> bool {
+    FIELDS.contains(&field)
+        || field.strip_prefix("label_").is_some_and(|key| field_of_pod_label(key) == field)
+}
+
+impl Labels {
+    /// From fields as a row spells them. Where there are none, what the path says by itself.
+    pub(crate) fn recalled<'a>(
+        path: &str,
+        fields: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Self {
+        let mut labels = labels_of(path);
+        for (index, (name, value)) in fields.into_iter().enumerate() {
+            if index == 0 {
+                labels.pairs.clear();
+            }
+            match name {
+                KIND => {
+                    labels.kind = Kind::ALL
+                        .into_iter()
+                        .find(|kind| kind.as_str() == value)
+                        .unwrap_or(labels.kind)
+                }
+                _ => labels.set(name.to_owned(), unescape(value.as_bytes())),
+            }
+        }
+        labels.pairs.sort();
+        labels
+    }
+
+    /// The same, with one label more. `value` is safe to print.
+    pub(crate) fn with(mut self, name: &str, value: &str) -> Self {
+        self.set(name.to_owned(), unescape(value.as_bytes()));
+        self
+    }
+}
+
+impl Sieve {
+    /// Whether a stored row is shown. Its ancestors need have no rows, as it has their names too.
+    pub fn shows_stored(&mut self, path: &str, labels: &Labels) -> bool {
+        match path {
+            UNATTRIBUTED => return true,
+            IDLE => {
+                return self.chooses("/", &Labels::default()) && self.shows(&format!("/{IDLE}"), 0);
+            }
+            "" => return self.chooses("/", &Labels::default()),
+            _ => {}
+        }
+        let levels = ancestors(path).position(|above| {
+            let mut own = if above == path { labels.clone() } else { labels_of(above) };
+            own.fill_from(labels);
+            self.chooses(above, &own)
+        });
+        levels.is_some_and(|levels| self.shows(path, levels as u32))
+    }
+
+    /// What has matched no stored row. A plain name is an error.
+    pub fn unmatched_stored(&self) -> Result<Vec<String>> {
+        if let Some((missing, nearest)) = self.first_missing() {
+            let mend =
+                suggest(nearest, "a run has names if it was stored as Parquet or with --names");
+            return Err(Error::Cgroup(format!("the stored rows have no {missing}{mend}")));
+        }
+        let texts = self.unmatched(false)?.into_iter().filter_map(|warning| match warning {
+            Warning::NoMatch { glob } => Some(format!("{glob} matches no stored row")),
+            _ => None,
+        });
+        Ok(texts.collect())
+    }
+}

@@ -1,0 +1,251 @@
+//! The same rows in Parquet. A file is whole only once its footer is written.
+
+use std::{
+    io::{self, Write},
+    mem::take,
+    sync::Arc,
+};
+
+use parquet::{
+    basic::{Compression, Encoding, LogicalType, Repetition, TimeUnit, Type as Physical},
+    column::writer::ColumnWriter,
+    data_type::ByteArray,
+    errors::ParquetError,
+    file::{
+        metadata::KeyValue,
+        properties::{EnabledStatistics, WriterProperties},
+        writer::SerializedFileWriter,
+    },
+    schema::types::Type,
+};
+
+use super::{FIELDS, Origin};
+use crate::{labels, ledger::Report};
+
+/// It rises when a field changes its meaning, and not when one is added.
+pub const VERSION: u32 = 1;
+pub const VERSION_KEY: &str = "collector.format_version";
+pub const KERNEL_KEY: &str = "collector.kernel";
+pub const CPU_MODEL_KEY: &str = "collector.cpu_model";
+const EVENTS_KEY: &str = "collector.events";
+
+/// What waits in memory to be written, and the most that a reader passes over to find a row.
+const GROUP_ROWS: usize = 1 << 16;
+
+#[derive(Clone, Default)]
+pub struct Column {
+    /// 1 for each row that has a value, else 0.
+    levels: Vec<i16>,
+    integers: Vec<i64>,
+    floats: Vec<f64>,
+    /// Each with the number of rows in a run that have it.
+    texts: Vec<(ByteArray, usize)>,
+}
+
+impl Column {
+    /// Parquet keeps an unsigned integer in a signed one's bits.
+    pub fn integer(&mut self, number: impl Into<Option<u64>>) {
+        let number = number.into();
+        self.levels.push(number.is_some().into());
+        self.integers.extend(number.map(u64::cast_signed));
+    }
+
+    pub fn float(&mut self, number: Option<f64>) {
+        self.levels.push(number.is_some().into());
+        self.floats.extend(number);
+    }
+
+    fn text(&mut self, text: Option<&str>, rows: usize) {
+        self.bytes(text.map(str::as_bytes), rows);
+    }
+
+    pub fn bytes(&mut self, text: Option<&[u8]>, rows: usize) {
+        self.levels.resize(self.levels.len() + rows, text.is_some().into());
+        match (text, self.texts.last_mut()) {
+            (Some(text), Some((last, run))) if last.data() == text => *run += rows,
+            _ => self.texts.extend(text.map(|text| (text.to_vec().into(), rows))),
+        }
+    }
+}
+
+pub struct Encoder<W: Write + Send> {
+    file: SerializedFileWriter<W>,
+    labels: Vec<String>,
+    /// One for each field, then for each label.
+    pub columns: Vec<Column>,
+}
+
+fn field(name: &str) -> Result<Arc<Type>, ParquetError> {
+    let (physical, logical) = match name {
+        "time" => (Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::NANOS))),
+        "pid" | "cpu" => (Physical::INT64, None),
+        "metric" => (Physical::DOUBLE, None),
+        _ if is_count(name) => (Physical::INT64, Some(LogicalType::integer(64, false))),
+        _ => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
+    };
+    let field = Type::primitive_type_builder(name, physical).with_logical_type(logical);
+    field.with_repetition(Repetition::OPTIONAL).build().map(Arc::new)
+}
+
+fn is_count(name: &str) -> bool {
+    matches!(name, "duration_ns" | "value" | "self_value" | "count" | "enabled_ns" | "running_ns")
+}
+
+/// The system's own error, where it is one.
+fn io_error(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(cause) => {
+            cause.downcast().map_or_else(io::Error::other, |cause| *cause)
+        }
+        error => io::Error::other(error),
+    }
+}
+
+impl<W: Write + Send> Encoder<W> {
+    /// For reports that have the events and the labels of `first`.
+    pub fn new(out: W, first: &Report, origin: &Origin) -> io::Result<Self> {
+        let mut labels = labels::FIELDS.map(String::from).to_vec();
+        labels.extend(
+            first
+                .label_names()
+                .iter()
+                .filter(|name| !labels::FIELDS.contains(&name.as_str()))
+                .cloned(),
+        );
+        let events = first.events().events().iter();
+        let events = events.map(|event| serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale}));
+        let metadata = [
+            (VERSION_KEY, Some(VERSION.to_string())),
+            (KERNEL_KEY, origin.kernel.clone()),
+            (CPU_MODEL_KEY, origin.cpu_model.clone()),
+            (EVENTS_KEY, Some(serde_json::Value::from_iter(events).to_string())),
+        ];
+        let metadata =
+            metadata.into_iter().filter_map(|(key, value)| Some(KeyValue::new(key.into(), value?)));
+        Self::with(out, labels, metadata.collect())
+    }
+
+    pub fn with(out: W, labels: Vec<String>, metadata: Vec<KeyValue>) -> io::Result<Self> {
+        let names = FIELDS.into_iter().chain(labels.iter().map(String::as_str));
+        let fields = names.map(field).collect::<Result<Vec<_>, _>>().map_err(io_error)?;
+        let columns = vec![Column::default(); fields.len()];
+        let schema =
+            Type::group_type_builder("row").with_fields(fields).build().map_err(io_error)?;
+
+        let mut properties = WriterProperties::builder()
+            .set_created_by(concat!("collector version ", env!("CARGO_PKG_VERSION")).into())
+            .set_key_value_metadata(Some(metadata))
+            .set_compression(Compression::SNAPPY)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true);
+        // Counts seldom repeat but for zeros, which Snappy takes care of.
+        for name in ["value", "self_value", "count"] {
+            properties = properties
+                .set_column_dictionary_enabled(name.into(), false)
+                .set_column_encoding(name.into(), Encoding::PLAIN);
+        }
+        let file = SerializedFileWriter::new(out, schema.into(), properties.build().into());
+        Ok(Self { file: file.map_err(io_error)?, labels, columns })
+    }
+
+    /// An empty `host` is null.
+    pub fn write(&mut self, report: &Report, host: &str) -> io::Result<()> {
+        let (events, metrics) = (report.events().events(), report.events().metrics());
+        let (end, rows) =
+            (super::nanoseconds(report.time()).cast_unsigned(), events.len() + metrics.len());
+        for row in report.rows() {
+            let [
+                time,
+                duration,
+                hosts,
+                cgroup,
+                pid,
+                cpu,
+                event,
+                value,
+                self_value,
+                metric,
+                unit,
+                count,
+                enabled,
+                running,
+                status,
+                labels @ ..,
+            ] = &mut self.columns[..]
+            else {
+                unreachable!("there is a column for each field");
+            };
+            hosts.text(Some(host).filter(|host| !host.is_empty()), rows);
+            cgroup.text(Some(row.cgroup()).filter(|path| !path.is_empty()), rows);
+            for (column, name) in labels.iter_mut().zip(&self.labels) {
+                column.text(row.labels().and_then(|labels| labels.get(name)), rows);
+            }
+            let counted = events.iter().zip(row.counts()).map(|(event, count)| {
+                (&*event.name, &*event.unit, Some(count), super::scaled(event, count))
+            });
+            let derived =
+                metrics.iter().map(|metric| (&*metric.name, metric.unit, None, row.figure(metric)));
+            for (name, its_unit, counts, figure) in counted.chain(derived) {
+                time.integer(end);
+                duration.integer(row.duration().as_nanos() as u64);
+                pid.integer(row.pid().map(u64::from));
+                cpu.integer(row.cpu().map(|cpu| cpu.0.into()));
+                event.text(Some(name), 1);
+                value.integer(counts.and_then(|counts| counts.value));
+                self_value.integer(counts.and_then(|counts| counts.self_value));
+                metric.float(figure);
+                unit.text(Some(its_unit), 1);
+                count.integer(counts.map(|counts| counts.count));
+                enabled.integer(counts.map(|counts| counts.enabled_ns));
+                running.integer(counts.map(|counts| counts.running_ns));
+                status
+                    .text(Some(counts.map_or(super::DERIVED, |counts| counts.status.as_str())), 1);
+            }
+            self.end_rows()?;
+        }
+        Ok(())
+    }
+
+    /// To be called when every column has been given as many rows.
+    pub fn end_rows(&mut self) -> io::Result<()> {
+        if self.columns[0].levels.len() >= GROUP_ROWS {
+            self.write_group().map_err(io_error)?;
+        }
+        Ok(())
+    }
+
+    pub fn out(&mut self) -> &mut W {
+        self.file.inner_mut()
+    }
+
+    fn write_group(&mut self) -> Result<(), ParquetError> {
+        let mut group = self.file.next_row_group()?;
+        for Column { levels, integers, floats, texts } in self.columns.iter_mut().map(take) {
+            let Some(mut column) = group.next_column()? else { break };
+            match column.untyped() {
+                ColumnWriter::Int64ColumnWriter(out) => {
+                    out.write_batch(&integers, Some(&levels), None)?
+                }
+                ColumnWriter::DoubleColumnWriter(out) => {
+                    out.write_batch(&floats, Some(&levels), None)?
+                }
+                ColumnWriter::ByteArrayColumnWriter(out) => {
+                    let texts =
+                        texts.into_iter().flat_map(|(text, run)| std::iter::repeat_n(text, run));
+                    out.write_batch(&texts.collect::<Vec<_>>(), Some(&levels), None)?
+                }
+                _ => unreachable!("no field has another type"),
+            };
+            column.close()?;
+        }
+        group.close().map(drop)
+    }
+
+    /// Writes the last rows and the footer.
+    pub fn finish(mut self) -> io::Result<()> {
+        if !self.columns[0].levels.is_empty() {
+            self.write_group().map_err(io_error)?;
+        }
+        self.file.close().map(drop).map_err(io_error)
+    }
+}

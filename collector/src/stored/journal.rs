@@ -1,0 +1,131 @@
+//! Writing a run that becomes Parquet.
+//!
+//! Parquet is whole only with its footer, and compact only in large groups of rows. So a run is
+//! first a journal, to which each interval is appended. Packing writes Parquet beside it and renames
+//! that into place, so that at every moment one of the two is whole.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io,
+    os::unix::fs::{FileExt as _, MetadataExt as _, fchown},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::{
+    files::is_journal,
+    frames::{Frames, MAGIC, frame},
+    table::{Cell, Interest, Period, Table as _},
+};
+use crate::{
+    ledger::Report,
+    output::{Origin, parquet::Encoder},
+    text::escape_os,
+};
+
+pub struct Journal {
+    pub file: File,
+    /// Of what has been written whole.
+    pub length: u64,
+}
+
+/// A file that holds one report.
+fn parquet_of(report: &Report, host: &str, origin: &Origin) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut encoder = Encoder::new(&mut bytes, report, origin)?;
+    encoder.write(report, host)?;
+    encoder.finish().map(|()| bytes)
+}
+
+impl Journal {
+    /// `file` is empty.
+    pub fn new(file: File) -> Self {
+        // The lock only tells others that the writer lives, and some file systems have none.
+        let _ = file.try_lock();
+        Self { file, length: 0 }
+    }
+
+    /// If it fails, the journal is as it was.
+    pub fn append(&mut self, report: &Report, host: &str, origin: &Origin) -> io::Result<()> {
+        let start = if self.length == 0 { MAGIC } else { b"" };
+        let bytes = [start, &frame(&parquet_of(report, host, origin)?)].concat();
+        let written = self.file.write_all_at(&bytes, self.length);
+        written.inspect_err(|_| _ = self.file.set_len(self.length))?;
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Makes Parquet at `to` of this journal, which is at `path`.
+    pub fn pack(self, path: &Path, to: &Path) -> Result<()> {
+        let mut name = OsString::from(".");
+        name.extend([to.file_name().unwrap_or_default(), ".packing".as_ref()]);
+        let draft = to.with_file_name(name);
+        let packed = self.write_packed(path, &draft).and_then(|()| {
+            fs::rename(&draft, to)?;
+            File::open(to.with_file_name("."))?.sync_all()?;
+            if to != path {
+                fs::remove_file(path)?;
+            }
+            Ok(())
+        });
+        packed.inspect_err(|_| _ = fs::remove_file(&draft)).with_context(|| {
+            let path = escape_os(path);
+            format!("cannot make Parquet of {path}; collector reads it as it is, and `collector report --recover {path}` tries again")
+        })
+    }
+
+    fn write_packed(&self, path: &Path, draft: &Path) -> Result<()> {
+        let _ = fs::remove_file(draft);
+        let (out, old) = (File::create_new(draft)?, self.file.metadata()?);
+        out.set_permissions(old.permissions())?;
+        // Only root can give a file away.
+        let _ = fchown(&out, Some(old.uid()), Some(old.gid()));
+        copy(File::open(path)?, &out)?;
+        // A store goes by this for its age.
+        out.set_modified(old.modified()?)?;
+        Ok(out.sync_all()?)
+    }
+}
+
+/// Cell by cell, so that nothing is lost that a reader would work out anew.
+fn copy(journal: File, out: &File) -> Result<()> {
+    let mut rows =
+        Frames::new(journal, MAGIC, Interest { period: Period::ALL, is_skimming: false })?;
+    let mut has_row = rows.advance()?;
+    let (labels, facts) =
+        (rows.labels().to_vec(), rows.frame.as_ref().map(|frame| frame.facts().to_vec()));
+    let mut encoder = Encoder::with(out, labels.clone(), facts.unwrap_or_default())?;
+    while has_row {
+        ensure!(rows.labels().len() == labels.len(), "its intervals have different fields");
+        for (field, column) in encoder.columns.iter_mut().enumerate() {
+            match rows.cell(field) {
+                Cell::Null => column.integer(None),
+                Cell::Integer(number) => column.integer(number as u64),
+                Cell::Time(time) => column.integer(time.cast_unsigned()),
+                Cell::Float(number) => column.float(Some(number)),
+                Cell::Text(text) => column.bytes(Some(text), 1),
+            }
+        }
+        encoder.end_rows()?;
+        has_row = rows.advance()?;
+    }
+    Ok(encoder.finish()?)
+}
+
+/// Packs a journal whose writer has gone. Returns where the Parquet is; `None` if it is no journal.
+pub fn recover(path: &Path) -> Result<Option<PathBuf>> {
+    let name = escape_os(path);
+    let opened = path.canonicalize().and_then(|path| Ok((File::open(&path)?, path)));
+    let (file, path) = opened.with_context(|| format!("cannot read {name}"))?;
+    let mut start = [0; MAGIC.len()];
+    if file.read_exact_at(&mut start, 0).is_err() || start != MAGIC {
+        return Ok(None);
+    }
+    let is_held = matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
+    ensure!(!is_held, "{name} is still being written; its writer makes it Parquet when it stops");
+    let to = if is_journal(&path) { path.with_extension("parquet") } else { path.clone() };
+    Journal { file, length: 0 }.pack(&path, &to)?;
+    Ok(Some(to))
+}

@@ -1,0 +1,117 @@
+//! JSON Lines.
+
+use std::{borrow::Cow, fmt};
+
+use anyhow::{Result, anyhow};
+use serde::{
+    Deserialize, Deserializer as _,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+use serde_json::Value;
+
+use super::{
+    table::{Cell, Position, Table},
+    text::Lines,
+};
+use crate::{labels::is_label, output::FIELDS};
+
+pub struct Json {
+    lines: Lines,
+    /// Whether the line at which it stands has yet to be read.
+    is_unread: bool,
+    row: Row,
+}
+
+#[derive(Default)]
+struct Row {
+    /// Every one that a row has had.
+    labels: Vec<String>,
+    values: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Visitor<'de> for &mut Row {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        self.values.clear();
+        self.values.resize(FIELDS.len() + self.labels.len(), Value::Null);
+        while let Some(Key(key)) = map.next_key()? {
+            let names = || FIELDS.into_iter().chain(self.labels.iter().map(String::as_str));
+            let index = names().position(|name| name == key);
+            match index {
+                Some(index) => self.values[index] = map.next_value()?,
+                None if is_label(&key) => {
+                    self.values.push(map.next_value()?);
+                    self.labels.push(key.into());
+                }
+                None => _ = map.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Json {
+    /// `lines` stands at its first.
+    pub fn new(lines: Lines) -> Self {
+        Self { lines, is_unread: true, row: Row::default() }
+    }
+}
+
+impl Table for Json {
+    fn advance(&mut self) -> Result<bool> {
+        if !std::mem::take(&mut self.is_unread) && !self.lines.advance()? {
+            return Ok(false);
+        }
+        let mut parser = serde_json::Deserializer::from_slice(&self.lines.line);
+        parser.deserialize_map(&mut self.row).and_then(|()| parser.end()).map_err(|error| {
+            anyhow!("column {}: it is not one whole JSON object in UTF-8; give JSON Lines, with a row on each line", error.column())
+        })?;
+        Ok(true)
+    }
+
+    fn cell(&self, field: usize) -> Cell<'_> {
+        match &self.row.values[field] {
+            Value::Null => Cell::Null,
+            Value::String(text) => Cell::Text(text.as_bytes()),
+            Value::Number(number) => number
+                .as_i128()
+                .map(Cell::Integer)
+                .or(number.as_f64().map(Cell::Float))
+                .unwrap_or(Cell::Null),
+            _ => Cell::Text(b"(neither text nor a number)"),
+        }
+    }
+
+    fn labels(&self) -> &[String] {
+        &self.row.labels
+    }
+
+    fn position(&self) -> Position {
+        self.lines.position
+    }
+
+    fn seek(&mut self, position: Position) -> Result<()> {
+        self.is_unread = false;
+        self.lines.seek(position)
+    }
+
+    fn place(&self) -> String {
+        self.lines.place()
+    }
+
+    fn bytes_read(&self) -> u64 {
+        self.lines.bytes_read()
+    }
+
+    fn is_cut(&self) -> bool {
+        !self.lines.is_whole
+    }
+}

@@ -1,0 +1,31 @@
+//! Stored runs: writing them so that a crash loses one interval at most, and reading them back.
+//!
+//! Each format is a `Table` of cells. A `Reader` makes reports of any table, one at a time, and a
+//! `Playback` finds them again by their number.
+
+mod assembly;
+#[cfg(feature = "parquet")]
+mod columns;
+mod csv;
+mod files;
+#[cfg(feature = "parquet")]
+mod frames;
+#[cfg(feature = "parquet")]
+pub mod journal;
+mod json;
+mod playback;
+mod reader;
+mod record;
+#[cfg(feature = "serve")]
+pub mod store;
+mod table;
+#[cfg(all(test, feature = "parquet"))]
+pub mod tests;
+mod text;
+
+pub use files::expand;
+#[allow(unused_imports, reason = "it is there for top")]
+pub use playback::Playback;
+pub use reader::Reader;
+pub use record::parse_time;
+pub use table::Period;

@@ -1,0 +1,162 @@
+//! One row's cells as values. What could be read in two ways, or has lost digits, is refused.
+
+use anyhow::{Context as _, Error, Result, anyhow, ensure};
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+
+use super::table::{Cell, Table};
+use crate::{
+    ledger::{Count, Status},
+    output::{DERIVED, FIELDS},
+    text::escape,
+};
+
+/// In the order of `FIELDS`.
+#[derive(Clone, Copy)]
+pub enum Field {
+    Time,
+    Duration,
+    Host,
+    Cgroup,
+    Pid,
+    Cpu,
+    Event,
+    Value,
+    SelfValue,
+    Metric,
+    Unit,
+    Count,
+    Enabled,
+    Running,
+    Status,
+}
+
+const AS_TEXT: &str =
+    "if a spreadsheet has changed it, use the original file, or import every column as text";
+
+/// RFC 3339 or close to it, as nanoseconds since 1970. Without an offset, it is a time in `zone`.
+pub fn parse_time(text: &str, zone: &TimeZone) -> Option<i64> {
+    let local = || zone.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    text.parse::<Timestamp>().ok().or_else(local)?.as_nanosecond().try_into().ok()
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a>(pub &'a dyn Table);
+
+impl<'a> Record<'a> {
+    fn refuse(self, field: Field, why: &str) -> Error {
+        let cell = match self.0.cell(field as usize) {
+            Cell::Null => "empty".into(),
+            Cell::Integer(number) => number.to_string(),
+            Cell::Time(_) => "a time".into(),
+            Cell::Float(number) => format!("{number:?}"),
+            Cell::Text(text) => format!("\"{}\"", escape(&text[..text.len().min(80)])),
+        };
+        anyhow!("{} is {cell}, {why}; {AS_TEXT}", FIELDS[field as usize])
+    }
+
+    /// Empty for null. `index` may be a label's.
+    pub fn text_at(self, index: usize) -> Result<std::borrow::Cow<'a, str>> {
+        Ok(match self.0.cell(index) {
+            Cell::Text(text) => {
+                str::from_utf8(text).ok().context("it is not UTF-8; save the file as UTF-8")?.into()
+            }
+            // A program that guesses types takes a job's id, or a host's name, for a number.
+            Cell::Integer(number) => number.to_string().into(),
+            Cell::Float(number) => number.to_string().into(),
+            Cell::Null | Cell::Time(_) => "".into(),
+        })
+    }
+
+    pub fn text(self, field: Field) -> Result<std::borrow::Cow<'a, str>> {
+        self.text_at(field as usize)
+    }
+
+    pub fn time(self) -> Result<i64> {
+        let time = match self.0.cell(Field::Time as usize) {
+            Cell::Time(time) => Some(time),
+            _ => Some(self.text(Field::Time)?)
+                .filter(|text| text.contains(':'))
+                .and_then(|text| parse_time(text.trim(), &TimeZone::UTC)),
+        };
+        time.filter(|&time| time >= 0).ok_or_else(|| {
+            self.refuse(Field::Time, "which is no time such as 2026-01-31T12:00:00Z")
+        })
+    }
+
+    pub fn integer<T: TryFrom<i128>>(self, field: Field) -> Result<Option<T>> {
+        const EXACT: f64 = (1u64 << 53) as f64;
+        let number = match self.0.cell(field as usize) {
+            Cell::Null => return Ok(None),
+            Cell::Integer(number) => Some(number),
+            Cell::Float(number) if number >= EXACT => {
+                return Err(self.refuse(field, "a float that has lost digits"));
+            }
+            Cell::Float(number) => (number.fract() == 0.0).then_some(number as i128),
+            Cell::Time(_) => None,
+            Cell::Text(_) => {
+                let text = self.text(field)?;
+                let text = text.trim();
+                // Three zeros could be a thousand.
+                let whole =
+                    || [".0", ",0", ".00", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros));
+                match text.parse::<u64>() {
+                    Ok(number) => Some(number.into()),
+                    Err(_) if text.is_empty() => return Ok(None),
+                    Err(_) if text.contains("E+") || text.contains("e+") => {
+                        return Err(self.refuse(field, "which has lost digits"));
+                    }
+                    Err(_) => whole()
+                        .and_then(|whole| whole.parse().ok())
+                        .filter(|&number| number < EXACT as i128),
+                }
+            }
+        };
+        let number = number.and_then(|number| T::try_from(number).ok());
+        number
+            .map(Some)
+            .ok_or_else(|| self.refuse(field, "which is no plain whole number in its range"))
+    }
+
+    pub fn required(self, field: Field) -> Result<u64> {
+        self.integer(field)?.ok_or_else(|| self.refuse(field, "but must be a number"))
+    }
+
+    pub fn metric(self) -> Result<Option<f64>> {
+        let number = match self.0.cell(Field::Metric as usize) {
+            Cell::Null => return Ok(None),
+            Cell::Float(number) => Some(number),
+            _ => self.text(Field::Metric)?.trim().replace(',', ".").parse().ok(),
+        };
+        number
+            .filter(|number: &f64| number.is_finite())
+            .map(Some)
+            .ok_or_else(|| self.refuse(Field::Metric, "which is no number"))
+    }
+
+    /// `None` for a derived figure.
+    pub fn count(self) -> Result<Option<Count>> {
+        let text = self.text(Field::Status)?;
+        let is = |word: &str| word.eq_ignore_ascii_case(text.trim());
+        if is(DERIVED) {
+            return Ok(None);
+        }
+        let all = [Status::Counted, Status::Scaled, Status::NotCounted, Status::NotSupported];
+        let status = all.into_iter().find(|status| is(status.as_str()));
+        let status = status
+            .ok_or_else(|| self.refuse(Field::Status, "which is none that collector writes"))?;
+        let estimate = |field| match status {
+            Status::Counted | Status::Scaled => self.required(field).map(Some),
+            _ => Ok(None),
+        };
+        let (value, self_value) = (estimate(Field::Value)?, estimate(Field::SelfValue)?);
+        ensure!(self_value <= value, self.refuse(Field::SelfValue, "which is more than value"));
+        Ok(Some(Count {
+            value,
+            self_value,
+            count: self.required(Field::Count)?,
+            enabled_ns: self.required(Field::Enabled)?,
+            running_ns: self.required(Field::Running)?,
+            status,
+        }))
+    }
+}

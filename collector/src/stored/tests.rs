@@ -1,0 +1,307 @@
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use proptest::prelude::*;
+
+use super::{journal::Journal, *};
+use crate::{
+    events::{Event, EventSet},
+    host::cpus::Cpu,
+    labels::{self, Labels},
+    ledger::{Count, Interval, Report, Status, Whose},
+    output::{Format, Origin, Writer, parquet::Encoder},
+    text::escape,
+};
+
+pub fn counted(value: u64, own: u64) -> Count {
+    let (value, self_value, count) = (Some(value), Some(own), value);
+    Count {
+        value,
+        self_value,
+        count,
+        enabled_ns: count,
+        running_ns: count,
+        status: Status::Counted,
+    }
+}
+
+/// A second's `instructions` and `cycles`. A cgroup's pod is its first name.
+pub fn report(second: u64, rows: &[(&str, [Count; 2])]) -> Report {
+    let events = ["instructions", "cycles"].map(|name| Event::recalled(name, "", None));
+    let end = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000 + second);
+    let interval =
+        Interval { end, duration: Duration::from_secs(1), skew: Duration::ZERO, cpus: Vec::new() };
+    let row = |&(path, counts): &(&str, [Count; 2])| {
+        let labels = Labels::recalled(path, [("pod", path.split('/').nth(1).unwrap_or(""))]);
+        (
+            Whose { cgroup: path.into(), labels: Some(labels.into()), ..Whose::default() },
+            counts.to_vec(),
+        )
+    };
+    let fields = labels::FIELDS.map(String::from).into();
+    Report::of_rows(
+        interval,
+        EventSet::recalled(events.into()).into(),
+        fields,
+        rows.iter().map(row).collect(),
+    )
+}
+
+fn run(seconds: u64) -> Vec<Report> {
+    let rows = |n| {
+        [("/", [counted(3 * n, n), counted(2, 1)]), ("/a", [counted(2 * n, 2 * n), counted(1, 1)])]
+    };
+    (1..=seconds).map(|second| report(second, &rows(second))).collect()
+}
+
+fn text(format: Format, reports: &[Report]) -> String {
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes, format);
+    writer.set_host("node");
+    reports.iter().for_each(|report| writer.write(report).unwrap());
+    String::from_utf8(bytes).unwrap()
+}
+
+fn journal(path: &Path, reports: &[Report]) -> Journal {
+    let mut journal = Journal::new(File::create(path).unwrap());
+    reports.iter().for_each(|report| journal.append(report, "node", &Origin::here()).unwrap());
+    journal
+}
+
+/// The run as CSV, JSON Lines, a journal, a packed journal, and Parquet that was written at once.
+fn in_every_format(folder: &Path, reports: &[Report]) -> [PathBuf; 5] {
+    let paths = ["a", "b", "c", "d", "e"].map(|name| folder.join(name));
+    fs::write(&paths[0], text(Format::Csv, reports)).unwrap();
+    fs::write(&paths[1], text(Format::Json, reports)).unwrap();
+    journal(&paths[2], reports);
+    journal(&paths[3], reports).pack(&paths[3], &paths[3]).unwrap();
+    let mut encoder =
+        Encoder::new(File::create(&paths[4]).unwrap(), &reports[0], &Origin::here()).unwrap();
+    reports.iter().for_each(|report| encoder.write(report, "node").unwrap());
+    encoder.finish().unwrap();
+    paths
+}
+
+fn read(path: &Path) -> anyhow::Result<(Vec<Report>, Vec<String>)> {
+    let mut reader = Reader::open(path, Period::ALL)?;
+    let reports = std::iter::from_fn(|| reader.next().transpose()).map(|next| Ok(next?.0));
+    Ok((reports.collect::<anyhow::Result<_>>()?, reader.take_warnings()))
+}
+
+fn read_bytes(bytes: impl AsRef<[u8]>) -> anyhow::Result<(Vec<Report>, Vec<String>)> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, bytes)?;
+    read(file.path())
+}
+
+#[track_caller]
+fn assert_same(read: &[Report], written: &[Report]) {
+    assert_eq!(text(Format::Json, read), text(Format::Json, written));
+}
+
+#[test]
+fn playback_finds_any_report_in_any_order_across_batches_and_row_groups() {
+    let paths: Vec<_> = (0..900).map(|index| format!("/{index:03}")).collect();
+    let rows =
+        |n| Vec::from_iter(paths.iter().zip(n..).map(|(path, n)| (&**path, [counted(n, n); 2])));
+    let reports: Vec<_> = (0..40).map(|second| report(second, &rows(second))).collect();
+    let folder = tempfile::tempdir().unwrap();
+    for path in in_every_format(folder.path(), &reports) {
+        let mut playback = Playback::open(&path).unwrap();
+        assert_eq!((playback.len(), playback.host()), (40, "node"));
+        for index in [39, 0, 1, 1, 37, 36, 20, 21, 38] {
+            assert_eq!(playback.time(index), reports[index].time());
+            assert_same(&[playback.report(index).unwrap()], &reports[index..=index]);
+        }
+    }
+}
+
+#[test]
+fn playback_goes_on_when_its_journal_is_packed() {
+    let (folder, reports) = (tempfile::tempdir().unwrap(), run(3));
+    journal(&folder.path().join("1.journal"), &reports[..2]);
+    let _live = journal(&folder.path().join("2.journal"), &reports[2..]);
+    let mut playback = Playback::open(folder.path()).unwrap();
+    assert_eq!(playback.take_warnings().len(), 1);
+    journal::recover(&folder.path().join("1.journal")).unwrap();
+    assert_same(
+        &[1, 2, 0].map(|index| playback.report(index).unwrap()),
+        &[1, 2, 0].map(|index| reports[index].clone()),
+    );
+    assert!(journal::recover(&folder.path().join("2.journal")).is_err());
+}
+
+#[test]
+fn generic_events_are_recognised_under_any_spelling_and_others_just_work() {
+    let figures = |names: &[&str]| {
+        let set =
+            EventSet::recalled(names.iter().map(|name| Event::recalled(name, "", None)).collect());
+        Vec::from_iter(set.figures().into_iter().map(|figure| figure.name))
+    };
+    assert_eq!(figures(&["cpu-cycles:u", "cpu/instructions/u", "no such {event", "a:b"]), ["ipc"]);
+    assert_eq!(figures(&["cycles:u", "instructions:k", "task-clock"]), ["cpus-used"]);
+}
+
+#[test]
+fn a_journal_that_ends_anywhere_keeps_every_whole_interval() {
+    let (folder, reports) = (tempfile::tempdir().unwrap(), run(3));
+    let path = folder.path().join("run");
+    let ends = [1, 2, 3].map(|count| journal(&path, &reports[..count]).length as usize);
+    let bytes = fs::read(&path).unwrap();
+    let near_ends = ends.into_iter().flat_map(|end| [end - 1, end, end + 1, end + 12]);
+    for length in (20..ends[2]).step_by(499).chain(near_ends).filter(|&length| length <= ends[2]) {
+        let whole = &reports[..ends.iter().filter(|&&end| end <= length).count()];
+        fs::write(&path, &bytes[..length]).unwrap();
+        assert_same(&read(&path).unwrap().0, whole);
+        journal::recover(&path).unwrap().unwrap();
+        assert_same(&read(&path).unwrap().0, whole);
+    }
+    let mut damaged = bytes;
+    damaged[ends[0] + 50] ^= 1;
+    assert!(
+        format!("{:#}", read_bytes(damaged).unwrap_err()).contains(&format!("--size {}", ends[0]))
+    );
+}
+
+#[test]
+fn text_that_ends_anywhere_gives_only_rows_that_were_written() {
+    for format in [Format::Csv, Format::Json] {
+        let all = text(format, &run(2));
+        for length in all.len() / 2 + 150..all.len() {
+            let (reports, warnings) = read_bytes(&all[..length]).unwrap();
+            let again = text(format, &reports);
+            assert!(all.starts_with(&again), "{length}");
+            assert!(again.len() >= length || !warnings.is_empty(), "{length}");
+        }
+    }
+}
+
+#[test]
+fn a_csv_that_a_spreadsheet_saved_reads_the_same() {
+    let csv = text(Format::Csv, &run(2));
+    let utf16 = format!("\u{feff}{}", csv.replace(',', "\t"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let titled =
+        format!("\u{feff}My run\r\n;;\r\n{};;;\r\n", csv.replace(',', ";").replace('\n', "\r\n"));
+    let wider = csv
+        .replace('\n', ",x\r")
+        .replacen("time,", " Time ,", 1)
+        .replace(",1000000000,", ",\"1000000000.00\",");
+    for saved in [utf16, titled.into_bytes(), wider.into_bytes(), csv.trim_end().into()] {
+        let (reports, warnings) = read_bytes(saved).unwrap();
+        assert_same(&reports, &run(2));
+        assert_eq!(warnings, [""; 0]);
+    }
+}
+
+#[test]
+fn what_would_give_a_wrong_number_is_refused_with_its_line() {
+    let csv = text(Format::Csv, &run(2));
+    for (changed, words) in [
+        (
+            csv.replace(",1000000000,", ",1E+09,"),
+            "line 2: duration_ns is \"1E+09\", which has lost digits",
+        ),
+        (csv.replace(",1000000000,", ",1.000,"), "line 2: duration_ns"),
+        (csv.replace("2023-11-14T", "11/14/2023 "), "line 2: time"),
+        (csv.replace(":22.0", ":21.0"), "line 6: an earlier row has the same time"),
+        (csv.repeat(2), "line 11: the rows of this time are there twice"),
+        (csv.replace("self_value", "own"), "self_value is missing"),
+    ] {
+        let error = format!("{:#}", read_bytes(changed).unwrap_err());
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn the_first_version_of_every_format_is_still_read() {
+    for ending in ["parquet", "journal", "csv", "jsonl"] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("samples/run-1.{ending}"));
+        assert_same(&read(&path).unwrap().0, &run(3));
+    }
+}
+
+#[test]
+fn a_later_version_is_refused() {
+    let (mut bytes, labels) = (Vec::new(), Vec::new());
+    let version = parquet::file::metadata::KeyValue::new(
+        crate::output::parquet::VERSION_KEY.into(),
+        "2".to_owned(),
+    );
+    Encoder::with(&mut bytes, labels, vec![version]).unwrap().finish().unwrap();
+    for later in [&bytes[..], b"collector journal 2\n"] {
+        assert!(format!("{:#}", read_bytes(later).unwrap_err()).contains("version"));
+    }
+}
+
+#[cfg(feature = "serve")]
+#[test]
+fn a_store_keeps_its_newest_intervals_within_its_limits_and_touches_no_other_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let (notes, reports) = (folder.path().join("notes_1.txt"), run(60));
+    fs::write(&notes, "").unwrap();
+    let limits = store::Limits { bytes: 64_000, age: Duration::from_secs(3600) };
+    let mut store = store::Store::open(folder.path(), limits).unwrap();
+    assert!(store::Store::open(folder.path(), limits).is_err());
+    let files = || expand(folder.path()).unwrap();
+    for report in &reports {
+        assert!(store.add(report).is_empty());
+        assert!(
+            files().iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= limits.bytes
+        );
+    }
+    let kept: Vec<_> = files().iter().flat_map(|file| read(file).unwrap().0).collect();
+    assert!(kept.len() > 10 && kept.len() < 60);
+    assert_same(&kept, &reports[60 - kept.len()..]);
+
+    let oldest = files().remove(0);
+    assert!(store.pack().is_empty());
+    File::open(&oldest).unwrap().set_modified(reports[0].time() - limits.age).unwrap();
+    drop(store);
+    let mut store =
+        store::Store::open(folder.path(), store::Limits { bytes: u64::MAX, ..limits }).unwrap();
+    let before = files().len();
+    assert!(store.add(&report(61, &[])).is_empty());
+    assert!(!oldest.exists() && notes.exists() && files().len() == before);
+}
+
+fn any_count() -> impl Strategy<Value = Count> {
+    let missed = Count {
+        value: None,
+        self_value: None,
+        running_ns: 0,
+        status: Status::NotCounted,
+        ..counted(5, 5)
+    };
+    prop_oneof![
+        (any::<u64>(), 0..64u32).prop_map(|(value, shift)| counted(value, value >> shift)),
+        any::<u64>().prop_map(|value| Count { status: Status::Scaled, ..counted(value, 0) }),
+        prop::sample::select(vec![missed, Count::ZERO, Count::NOT_SUPPORTED]),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, ..crate::seeded() })]
+
+    #[test]
+    fn any_report_reads_back_from_every_format(
+        cgroups in prop::collection::btree_map(prop::collection::vec(any::<u8>(), 1..9).prop_map(|name| format!("/{}", escape(&name))), [any_count(), any_count()], 1..6),
+        cpu in prop::option::of(0..9u32),
+    ) {
+        let plain = report(0, &Vec::from_iter(cgroups.iter().map(|(path, counts)| (&**path, *counts))));
+        let rows = plain.rows().map(|row| (Whose { cpu: cpu.map(Cpu), ..row.whose() }, row.counts().to_vec()));
+        let mut events = plain.events().clone();
+        prop_assert!(events.recall_metric("ipc"));
+        let interval = Interval { end: plain.time(), duration: plain.duration(), skew: Duration::ZERO, cpus: Vec::new() };
+        let reports = [Report::of_rows(interval, events.into(), plain.label_names().into(), rows.collect())];
+        let folder = tempfile::tempdir().unwrap();
+        for path in in_every_format(folder.path(), &reports) {
+            assert_same(&read(&path).unwrap().0, &reports);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A text file as lines of UTF-8. No row of ours has a line break within it.
+
+use std::{
+    fs::File,
+    io::{self, BufRead as _, BufReader, Read, Seek as _, SeekFrom},
+};
+
+use anyhow::{Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::table::Position;
+
+/// Far more than a row with the longest paths takes.
+const MAX_LINE: usize = 1 << 20;
+
+pub struct Lines {
+    file: File,
+    is_utf16: bool,
+    /// The length of a mark that says UTF-8, which is in no position.
+    mark: u64,
+    input: BufReader<Box<dyn Read + Send>>,
+    pub line: Vec<u8>,
+    /// Whether a line break follows it.
+    pub is_whole: bool,
+    pub position: Position,
+    next: Position,
+}
+
+fn decoded(input: impl Read + Send + 'static) -> Box<dyn Read + Send> {
+    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input))
+}
+
+impl Lines {
+    /// `start` has been read from the file, which may be a pipe.
+    pub fn new(file: File, start: Vec<u8>) -> Result<Self> {
+        Ok(Self {
+            is_utf16: matches!(start[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
+            mark: if start.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 },
+            input: BufReader::with_capacity(
+                1 << 16,
+                decoded(io::Cursor::new(start).chain(file.try_clone()?)),
+            ),
+            file,
+            line: Vec::new(),
+            is_whole: true,
+            position: Position(0, 1),
+            next: Position(0, 1),
+        })
+    }
+
+    /// Goes to the next line that is not blank. One ends with LF, CRLF or CR.
+    pub fn advance(&mut self) -> Result<bool> {
+        loop {
+            self.line.clear();
+            (self.position, self.is_whole) = (self.next, false);
+            while !self.is_whole {
+                let buffer = self.input.fill_buf()?;
+                if buffer.is_empty() {
+                    break;
+                }
+                let end = memchr::memchr2(b'\n', b'\r', buffer);
+                let ending = end.map(|end| buffer[end]);
+                self.line.extend_from_slice(&buffer[..end.unwrap_or(buffer.len())]);
+                let taken = end.map_or(buffer.len(), |end| end + 1);
+                self.pass(taken);
+                if ending == Some(b'\r') && self.input.fill_buf()?.starts_with(b"\n") {
+                    self.pass(1);
+                }
+                self.is_whole = end.is_some();
+                ensure!(
+                    self.line.len() <= MAX_LINE,
+                    "it is longer than any row; give a file that collector wrote"
+                );
+            }
+            self.next.1 += 1;
+            // DOS ends a file with Ctrl-Z.
+            let is_blank = matches!(self.line.trim_ascii(), b"" | b"\x1a");
+            if !is_blank || !self.is_whole {
+                return Ok(!is_blank);
+            }
+        }
+    }
+
+    fn pass(&mut self, bytes: usize) {
+        self.input.consume(bytes);
+        self.next.0 += bytes as u64;
+    }
+
+    pub fn seek(&mut self, position: Position) -> Result<()> {
+        let mut file = self.file.try_clone()?;
+        if self.is_utf16 {
+            file.rewind()?;
+            self.input = BufReader::new(decoded(file));
+            io::copy(&mut self.input.by_ref().take(position.0), &mut io::sink())?;
+        } else {
+            file.seek(SeekFrom::Start(self.mark + position.0))?;
+            self.input = BufReader::new(Box::new(file));
+        }
+        self.next = position;
+        Ok(())
+    }
+
+    pub fn place(&self) -> String {
+        format!("line {}", self.position.1)
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.next.0 << u8::from(self.is_utf16)
+    }
+}
