@@ -3,6 +3,7 @@
 
 pub mod cgroup;
 pub mod daemon;
+pub mod fleet;
 pub mod inspect;
 pub mod node;
 pub mod peers;

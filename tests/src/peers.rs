@@ -14,6 +14,8 @@ pub enum Peers {
     Debian,
     /// `kube-apiserver`, `etcd`, and a `prometheus` and `promtool` that know Kubernetes.
     Cluster,
+    /// `duckdb`.
+    Duckdb,
 }
 
 impl Peers {
@@ -21,6 +23,7 @@ impl Peers {
         program("peers").join(match self {
             Self::Debian => "debian",
             Self::Cluster => "cluster",
+            Self::Duckdb => "duckdb",
         })
     }
 
@@ -44,6 +47,14 @@ pub fn free_address() -> SocketAddr {
     static NEXT: std::sync::atomic::AtomicU8 = std::sync::atomic::AtomicU8::new(2);
     let host = [127, 0, 0, NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)];
     TcpListener::bind(SocketAddr::from((host, 0))).unwrap().local_addr().unwrap()
+}
+
+/// Runs SQL in a folder. The answer is CSV without a header.
+#[track_caller]
+pub fn duckdb(folder: &Path, sql: &str) -> String {
+    let mut call = Peers::Duckdb.call("duckdb").words("-init /dev/null -csv -noheader -c").arg(sql);
+    call.0.current_dir(folder).env("TZ", "UTC");
+    call.output().success().stdout
 }
 
 /// Its output is the body, and it fails on an error status.

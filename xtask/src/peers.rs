@@ -15,6 +15,7 @@ use crate::{
 };
 
 const KUBERNETES: &str = "1.34";
+const DUCKDB: &str = "1.5";
 
 /// Gets what can be had. The servers are unpacked, so that no service starts, and the tests find
 /// them in `peers` beside their own `programs`.
@@ -30,6 +31,10 @@ pub fn get(programs: &Path) {
     for (what, outcome) in [
         ("perf and libpfm4", install_perf()),
         ("Prometheus", link("debian", prometheus())),
+        (
+            "DuckDB",
+            link("duckdb", conda(&format!("duckdb-{DUCKDB}"), &[&format!("duckdb-cli={DUCKDB}")])),
+        ),
         ("kube-apiserver", link("cluster", cluster)),
     ] {
         if let Err(error) = outcome {
@@ -64,18 +69,20 @@ fn prometheus() -> Result<PathBuf> {
 
 /// The folder of the programs in one part of Kubernetes, and in the `others` packages.
 fn from_conda(part: &str, others: &[&str]) -> Result<PathBuf> {
-    let prefix = tools().join(format!("kubernetes-{KUBERNETES}-{part}"));
+    let package = format!("kubernetes-{part}={KUBERNETES}");
+    conda(&format!("kubernetes-{KUBERNETES}-{part}"), &[&["--no-deps", &package], others].concat())
+}
+
+/// The folder of the programs in an environment of this name, which `words` describe.
+fn conda(name: &str, words: &[&str]) -> Result<PathBuf> {
+    let prefix = tools().join(name);
     if !prefix.join("bin").exists() {
-        ensure!(
-            is_installed("micromamba"),
-            "Kubernetes comes from conda-forge: install micromamba"
-        );
+        ensure!(is_installed("micromamba"), "it comes from conda-forge: install micromamba");
         Command::new("micromamba")
-            .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--no-deps"])
+            .args(["create", "--quiet", "--yes", "--channel", "conda-forge"])
             .arg("--prefix")
             .arg(&prefix)
-            .arg(format!("kubernetes-{part}={KUBERNETES}"))
-            .args(others)
+            .args(words)
             .run()?;
     }
     Ok(prefix.join("bin"))

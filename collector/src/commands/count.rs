@@ -83,7 +83,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
     let format = Format::choose(args.format, args.output.as_deref())?.as_text();
     // A stored run is read when its containers have gone, and nobody can be asked their names.
-    args.cgroups.names.names |= format.is_none() && args.pid.is_empty();
+    args.cgroups.names.chosen.names |= format.is_none() && args.pid.is_empty();
     let recipe = Recipe::new(std::mem::take(&mut args.workload));
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let builder =

@@ -12,6 +12,7 @@ mod options;
 mod pause;
 #[cfg(feature = "parquet")]
 mod recorder;
+mod report;
 mod run;
 #[cfg(feature = "serve")]
 mod serve;
@@ -69,6 +70,8 @@ enum Command {
     /// See the cgroups live, or a stored run played back
     #[cfg(feature = "top")]
     Top(Box<top::Args>),
+    /// Totals, comparisons and charts from stored runs
+    Report(Box<report::Args>),
 }
 
 /// A wrong call, which exits with 2 like those that clap finds.
@@ -120,6 +123,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         (Some(Command::Pause(args)), _) => pause::run(args),
         #[cfg(feature = "top")]
         (Some(Command::Top(args)), _) => top::run(&args),
+        (Some(Command::Report(args)), _) => report::run(&args),
         _ => count::run(cli.count),
     }
 }

@@ -7,7 +7,9 @@ use clap::CommandFactory as _;
 use rustix::process::Pid;
 
 use super::{Cli, Usage};
-use crate::{Builder, Collector, CpuSet, DEFAULT_MAX_CGROUPS, Depth, Error, text::escape_os};
+use crate::{
+    Builder, Collector, CpuSet, DEFAULT_MAX_CGROUPS, Depth, Error, labels::By, text::escape_os,
+};
 
 #[derive(clap::Args)]
 #[group(args = ["cgroups", "cgroups_from", "cgroup_of", "depth", "exclude", "max_cgroups", "pod", "container", "unit", "job"])]
@@ -36,9 +38,9 @@ pub struct Cgroups {
     pub names: Names,
 }
 
+/// The names that need no runtime or kubelet at hand.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Names")]
-pub struct Names {
+pub struct Chosen {
     /// Report the pods of this name; this and the next three take globs
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = names)]
     pod: Vec<List>,
@@ -54,6 +56,25 @@ pub struct Names {
     /// Add each cgroup's pod, container, unit and other names to its rows
     #[arg(long)]
     pub names: bool,
+}
+
+impl Chosen {
+    pub fn wanted(&self) -> impl Iterator<Item = (By, &String)> {
+        let all = [
+            (By::Pod, &self.pod),
+            (By::Container, &self.container),
+            (By::Unit, &self.unit),
+            (By::Job, &self.job),
+        ];
+        all.into_iter().flat_map(|(by, names)| names.iter().flatten().map(move |name| (by, name)))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Names")]
+pub struct Names {
+    #[command(flatten)]
+    pub chosen: Chosen,
     /// The folder that holds the kubelet's pods and containers [default: /var/log]
     #[arg(long, value_name = "DIR")]
     kubelet_logs: Option<PathBuf>,
@@ -70,14 +91,14 @@ pub struct Names {
 
 impl Names {
     pub fn chooses(&self) -> bool {
-        [&self.pod, &self.container, &self.unit, &self.job].iter().any(|names| !names.is_empty())
+        self.chosen.wanted().next().is_some()
     }
 
     pub fn apply(&self, mut builder: Builder) -> Builder {
-        builder = self.pod.iter().flatten().fold(builder, Builder::pod);
-        builder = self.container.iter().flatten().fold(builder, Builder::container);
-        builder = self.unit.iter().flatten().fold(builder, Builder::unit);
-        builder = self.job.iter().flatten().fold(builder, Builder::job);
+        builder = self.chosen.pod.iter().flatten().fold(builder, Builder::pod);
+        builder = self.chosen.container.iter().flatten().fold(builder, Builder::container);
+        builder = self.chosen.unit.iter().flatten().fold(builder, Builder::unit);
+        builder = self.chosen.job.iter().flatten().fold(builder, Builder::job);
         builder = self.kubelet_logs.iter().fold(builder, Builder::kubelet_logs);
         builder = self.cri.iter().fold(builder, Builder::cri);
         builder = self.docker.iter().fold(builder, Builder::docker);
@@ -85,7 +106,7 @@ impl Names {
             .iter()
             .map(|key| key.trim())
             .fold(builder, Builder::pod_label)
-            .names(self.names)
+            .names(self.chosen.names)
     }
 }
 

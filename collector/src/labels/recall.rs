@@ -21,27 +21,24 @@ impl Labels {
         fields: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Self {
         let mut labels = labels_of(path);
-        for (index, (name, value)) in fields.into_iter().enumerate() {
-            if index == 0 {
-                labels.pairs.clear();
-            }
-            match name {
-                KIND => {
-                    labels.kind = Kind::ALL
-                        .into_iter()
-                        .find(|kind| kind.as_str() == value)
-                        .unwrap_or(labels.kind)
-                }
-                _ => labels.set(name.to_owned(), unescape(value.as_bytes())),
-            }
+        let mut fields = fields.into_iter().peekable();
+        if fields.peek().is_some() {
+            labels.pairs.clear();
         }
+        let mut labels = fields.fold(labels, |labels, (name, value)| labels.with(name, value));
         labels.pairs.sort();
         labels
     }
 
-    /// The same, with one label more. `value` is safe to print.
+    /// The same, with one label more. `value` is as a row spells it.
     pub(crate) fn with(mut self, name: &str, value: &str) -> Self {
-        self.set(name.to_owned(), unescape(value.as_bytes()));
+        match name {
+            KIND => {
+                self.kind =
+                    Kind::ALL.into_iter().find(|kind| kind.as_str() == value).unwrap_or(self.kind)
+            }
+            _ => self.set(name.to_owned(), unescape(value.as_bytes())),
+        }
         self
     }
 }

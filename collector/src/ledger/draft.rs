@@ -91,6 +91,22 @@ impl Report {
         Self { interval, events, lines, counts, fields, takings: None }
     }
 
+    pub(crate) fn without_rows(events: Arc<EventSet>) -> Self {
+        let (duration, skew, cpus) = Default::default();
+        let interval = Interval { end: std::time::UNIX_EPOCH, duration, skew, cpus };
+        Self::of_rows(interval, events, Arc::default(), Vec::new())
+    }
+
+    /// With these labels as its fields, and one more label in every row.
+    pub(crate) fn relabelled(mut self, fields: Arc<[String]>, (name, value): (&str, &str)) -> Self {
+        for Line { labels, .. } in &mut self.lines {
+            *labels = Some(
+                Arc::unwrap_or_clone(labels.take().unwrap_or_default()).with(name, value).into(),
+            );
+        }
+        Self { fields, ..self }
+    }
+
     /// Keeps the rows that `is_shown` accepts, as [`Self::sift`] does.
     pub(crate) fn keep(&mut self, is_shown: impl FnMut(Row<'_>) -> bool) {
         let shown: Vec<_> = self.rows().map(is_shown).collect();

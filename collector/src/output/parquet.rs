@@ -153,6 +153,9 @@ impl<W: Write + Send> Encoder<W> {
         let (events, metrics) = (report.events().events(), report.events().metrics());
         let (end, rows) =
             (super::nanoseconds(report.time()).cast_unsigned(), events.len() + metrics.len());
+        let names = Vec::from_iter(
+            self.labels.iter().map(|name| report.label_names().iter().find(|own| *own == name)),
+        );
         for row in report.rows() {
             let [
                 time,
@@ -177,8 +180,8 @@ impl<W: Write + Send> Encoder<W> {
             };
             hosts.text(Some(host).filter(|host| !host.is_empty()), rows);
             cgroup.text(Some(row.cgroup()).filter(|path| !path.is_empty()), rows);
-            for (column, name) in labels.iter_mut().zip(&self.labels) {
-                column.text(row.labels().and_then(|labels| labels.get(name)), rows);
+            for (column, name) in labels.iter_mut().zip(&names) {
+                column.text(row.labels().and_then(|labels| labels.get((*name)?)), rows);
             }
             let counted = events.iter().zip(row.counts()).map(|(event, count)| {
                 (&*event.name, &*event.unit, Some(count), super::scaled(event, count))

@@ -26,7 +26,14 @@ pub enum Column<'a> {
     Name,
 }
 
-impl Column<'_> {
+pub const ESTIMATE: &str = "~ marks an estimate: the counter took turns with others";
+
+impl<'a> Column<'a> {
+    pub fn of_numbers(events: &'a [Event], figures: &'a [Metric]) -> impl Iterator<Item = Self> {
+        let counted = events.iter().enumerate().map(|(index, event)| Self::Event(index, event));
+        counted.chain(figures.iter().map(Self::Figure))
+    }
+
     pub fn heading(&self) -> String {
         match self {
             Self::Cpu => "cpu".into(),
@@ -76,7 +83,7 @@ impl Column<'_> {
     }
 }
 
-pub fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Result<()> {
+pub(super) fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Result<()> {
     let (events, figures) = (report.events().events(), report.events().figures());
     let mut rows: Vec<_> = report.rows().collect();
     let first_counted =
@@ -87,9 +94,7 @@ pub fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Resu
 
     let cpu = rows.iter().any(|row| row.cpu().is_some()).then_some(Column::Cpu);
     let name = (!report.label_names().is_empty()).then_some(Column::Name);
-    let counted = events.iter().enumerate().map(|(index, event)| Column::Event(index, event));
-    let columns: Vec<_> =
-        counted.chain(figures.iter().map(Column::Figure)).chain(cpu).chain(name).collect();
+    let columns: Vec<_> = Column::of_numbers(events, &figures).chain(cpu).chain(name).collect();
     let mut cell = String::new();
     let width = |column: &Column<'_>| {
         let least =
@@ -131,7 +136,7 @@ pub fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Resu
         writeln!(lines.buffer, "(no cgroup is chosen that exists and is not excluded)")?;
     }
     if rows.iter().flat_map(|row| row.counts()).any(|count| count.status == Status::Scaled) {
-        writeln!(lines.buffer, "~ marks an estimate: the counter took turns with others")?;
+        writeln!(lines.buffer, "{ESTIMATE}")?;
     }
     Ok(())
 }

@@ -193,7 +193,7 @@ mod tests {
         let args = read(text.as_bytes(), &["-I", "2s"]).unwrap().args;
         assert_eq!((args.max_series, args.interval), (16, Duration::from_secs(2)));
         assert_eq!(args.state.unwrap().parent(), args.config.unwrap().parent());
-        assert!(args.cgroups.names.names);
+        assert!(args.cgroups.names.chosen.names);
     }
 
     #[test]

@@ -46,7 +46,7 @@ impl Setup {
             namer,
             limits: Limits { max_series: args.max_series, keep_dead: args.keep_dead },
             style: Style {
-                names: args.cgroups.names.names,
+                names: args.cgroups.names.chosen.names,
                 cadvisor: args.cadvisor_metrics,
                 pod_labels: builder.sources.pod_labels,
             },

@@ -123,7 +123,7 @@ impl Lines {
                 .as_ref()
                 .map(|names| finder.each(names, separator))
                 .transpose()?;
-            let mut namer = (args.names.chooses() || args.names.names)
+            let mut namer = (args.names.chooses() || args.names.chosen.names)
                 .then(|| finder.namer(args))
                 .transpose()?;
             if let Some((namer, paths)) = namer.as_mut().filter(|_| args.names.chooses()) {
@@ -136,7 +136,7 @@ impl Lines {
             if let Some(each) = each {
                 lines = each.into_iter().flat_map(in_cgroup).collect();
             }
-            if let Some((mut namer, _)) = namer.filter(|_| args.names.names) {
+            if let Some((mut namer, _)) = namer.filter(|_| args.names.chosen.names) {
                 for line in &mut lines {
                     line.labels = line
                         .cgroup

@@ -7,6 +7,7 @@ mod reports;
 mod serve;
 mod sheet;
 mod stat;
+mod stored;
 mod switches;
 mod tools;
 
@@ -27,6 +28,8 @@ enum Part {
     Flat,
     /// Reports, memory and start-up
     Reports,
+    /// `report` on ten times the rows
+    Report,
     /// Redis and its benchmark client
     Redis,
     /// `stat -- true`
@@ -100,6 +103,9 @@ fn main() -> Result<()> {
     if is_wanted(Part::Reports) {
         reports::beside_perf(&bench, &mut sheet);
         reports::growth(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Report) {
+        stored::measure(&bench, &mut sheet);
     }
     if is_wanted(Part::Redis) {
         redis::measure(&bench, &mut sheet)?;

@@ -30,12 +30,14 @@ mod otlp;
 mod processes;
 mod prometheus;
 mod refusals;
+mod report;
 mod restarts;
 mod scale;
 mod selection;
 mod serve;
 mod stat;
 mod stopping;
+mod stored;
 mod storm;
 mod supervision;
 mod systemd_unit;
@@ -63,6 +65,8 @@ const MODULES: &[&[Test]] = &[
     serve::TESTS,
     http::TESTS,
     restarts::TESTS,
+    stored::TESTS,
+    report::TESTS,
     #[cfg(feature = "decoders")]
     otlp::TESTS,
     stat::TESTS,

@@ -17,6 +17,8 @@ pub enum Need {
     Tmux,
     Perf,
     Libpfm,
+    Duckdb,
+    Chromium,
     Prometheus,
     Cluster,
     V2,
@@ -57,6 +59,8 @@ impl Need {
             Self::Libpfm => Command::new("/sbin/ldconfig").arg("-p").output().is_ok_and(|output| {
                 String::from_utf8_lossy(&output.stdout).contains("libpfm.so.4")
             }),
+            Self::Duckdb => Peers::Duckdb.are_there(),
+            Self::Chromium => Command::new("chromium").arg("--version").output().is_ok(),
             Self::Prometheus => Peers::Debian.are_there(),
             Self::Cluster => Peers::Cluster.are_there(),
             Self::V2 => cgroup::mount(None).is_some(),
@@ -102,6 +106,8 @@ impl Need {
                 | Self::Tmux
                 | Self::Perf
                 | Self::Libpfm
+                | Self::Duckdb
+                | Self::Chromium
                 | Self::Prometheus
                 | Self::Cluster
         );
@@ -118,6 +124,8 @@ impl Need {
             Self::Curl => "curl and openssl",
             Self::Perf => "perf (apt install linux-perf)",
             Self::Libpfm => "libpfm4 (apt install libpfm4)",
+            Self::Duckdb => "DuckDB, which cargo xtask test fetches with micromamba",
+            Self::Chromium => "Chromium (apt install chromium)",
             Self::Prometheus => "curl, and the Prometheus that `cargo xtask test` unpacks",
             Self::Cluster => {
                 "curl, and the kube-apiserver that `cargo xtask test` gets by micromamba"

@@ -1,0 +1,157 @@
+//! Reading many files as one stream of reports, in which nothing comes twice.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    io::{self, IsTerminal as _, Write as _},
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+
+use super::coverage::Stretch;
+use crate::{
+    Report, Row,
+    commands::diagnostics::say,
+    labels::ancestors,
+    output::Origin,
+    stored::{Period, Reader},
+};
+
+/// Standard error, on which a line of progress may stand.
+pub struct Console {
+    pub said: BTreeSet<String>,
+    is_terminal: bool,
+    next_progress: Instant,
+    has_line: bool,
+}
+
+impl Console {
+    pub fn new() -> Self {
+        let is_terminal = io::stderr().is_terminal();
+        let next_progress = Instant::now() + Self::pause(is_terminal);
+        Self { said: BTreeSet::new(), is_terminal, next_progress, has_line: false }
+    }
+
+    /// A log wants fewer lines than a person.
+    fn pause(is_terminal: bool) -> Duration {
+        Duration::from_millis(if is_terminal { 300 } else { 5000 })
+    }
+
+    /// Each text once.
+    pub fn warn(&mut self, warning: String) {
+        if self.said.insert(warning.clone()) {
+            self.clear();
+            say(format_args!("warning: {warning}"));
+        }
+    }
+
+    fn progress(&mut self, done: u64, total: u64) {
+        if Instant::now() < self.next_progress {
+            return;
+        }
+        self.next_progress = Instant::now() + Self::pause(self.is_terminal);
+        let share = (100 * done).checked_div(total).map(|share| format!(", {}%", share.min(99)));
+        let text = format!("reading: {} MB{}", done / 1_000_000, share.unwrap_or_default());
+        if self.is_terminal {
+            self.has_line = write!(io::stderr(), "\rcollector: {text}\x1b[K").is_ok();
+        } else {
+            say(text);
+        }
+    }
+
+    fn clear(&mut self) {
+        if std::mem::take(&mut self.has_line) {
+            let _ = write!(io::stderr(), "\r\x1b[K");
+        }
+    }
+}
+
+/// What one file holds of one host.
+struct Extent {
+    file: String,
+    /// The end of its first interval, by which a copy of the same run is known.
+    first: i64,
+    start: i64,
+    end: i64,
+    events: BTreeSet<String>,
+    tops: HashSet<Arc<str>>,
+}
+
+/// The cgroups and processes under which all of a report's counts lie.
+fn tops(report: &Report) -> impl Iterator<Item = Arc<str>> {
+    let has_root = report.rows().next().is_some_and(|row| row.cgroup() == "/");
+    let name = |row: Row<'_>| {
+        row.pid().map_or_else(|| row.shared().0.clone(), |pid| pid.to_string().into())
+    };
+    report
+        .rows()
+        .take(if has_root { 1 } else { usize::MAX })
+        .map(name)
+        .filter(|name| !name.starts_with('('))
+}
+
+impl Extent {
+    fn add(&mut self, report: &Report, interval: Stretch) {
+        (self.start, self.end) = (self.start.min(interval.start), self.end.max(interval.end));
+        self.events.extend(report.events().events().iter().map(|event| event.name.clone()));
+        self.tops.extend(tops(report));
+    }
+
+    fn holds_some_of(&self, report: &Report, interval: Stretch) -> bool {
+        let is_under = |lower: &HashSet<Arc<str>>, upper: &HashSet<Arc<str>>| {
+            lower.iter().any(|path| ancestors(path).any(|above| upper.contains(above)))
+        };
+        (self.start..self.end).contains(&interval.start.midpoint(interval.end))
+            && report.events().events().iter().any(|event| self.events.contains(&event.name))
+            && Some(tops(report).collect())
+                .is_some_and(|tops| is_under(&tops, &self.tops) || is_under(&self.tops, &tops))
+    }
+}
+
+/// Gives each report of the period to `take`, with its host. Returns the stored figures whose
+/// formulas are not known.
+pub fn read(
+    files: &[PathBuf],
+    period: Period,
+    console: &mut Console,
+    mut take: impl FnMut(Report, &Arc<str>, &Origin) -> Result<()>,
+) -> Result<BTreeSet<String>> {
+    /// Other programs keep times to the microsecond or the millisecond.
+    const SAME_TIME: i64 = 1_000_000;
+    let size = |file: &PathBuf| file.metadata().map_or(0, |file| file.len());
+    let (total, mut done) = (files.iter().map(size).sum(), 0);
+    let (mut earlier, mut underived) = (HashMap::<_, Vec<Extent>>::new(), BTreeSet::new());
+    let outcome = files.iter().try_for_each(|file| {
+        let (mut reader, mut extents) = (Reader::open(file, period)?, HashMap::new());
+        while let Some((report, host)) = reader.next()? {
+            console.progress(done + reader.bytes_read(), total);
+            let (interval, name) = (Stretch::of(&report), &reader.name);
+            let extent = extents.entry(host.clone()).or_insert_with(|| {
+                let (events, tops) = Default::default();
+                Extent { file: name.clone(), first: interval.end, start: i64::MAX, end: 0, events, tops }
+            });
+            match earlier.get(&host).into_iter().flatten().find(|other| other.holds_some_of(&report, interval)) {
+                Some(Extent { file, first, .. }) if (first - extent.first).abs() < SAME_TIME => {
+                    console.warn(format!("{name} repeats the run in {file}; what is in both is counted once"));
+                }
+                Some(Extent { file, .. }) => bail!(
+                    "{file} and {name} both hold counts of {host} at {}, which would be added twice; give only one, or use --compare",
+                    super::sheet::moment(interval.end)
+                ),
+                None => {
+                    extent.add(&report, interval);
+                    take(report, &host, &reader.origin)?;
+                }
+            }
+        }
+        extents.into_iter().for_each(|(host, extent)| earlier.entry(host).or_default().push(extent));
+        reader.take_warnings().into_iter().for_each(|warning| console.warn(warning));
+        underived.extend(reader.underived().iter().cloned());
+        done += size(file);
+        Ok(())
+    });
+    console.clear();
+    outcome.map(|()| underived)
+}

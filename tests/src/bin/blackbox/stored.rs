@@ -1,0 +1,219 @@
+//! Runs that are stored as Parquet, through a stop, a crash and a full disk.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use collector_tests::{
+    cgroup::Sandbox,
+    daemon::Daemon,
+    peers::duckdb,
+    rows::Rows,
+    run::{Call, collector},
+    wait_until,
+    worker::Worker,
+};
+use rustix::{
+    mount::{MountFlags, UnmountFlags, mount, unmount},
+    process::Signal,
+};
+use tempfile::TempDir;
+
+use crate::assert_touches;
+
+tests! {
+    duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same needs Host Duckdb,
+    a_killed_run_keeps_its_intervals_and_is_recovered_for_duckdb needs Host Duckdb,
+    a_full_disk_ends_a_run_and_keeps_its_intervals needs Host Duckdb,
+    scrapes_do_not_cut_stored_intervals_which_have_only_exported_rows needs Host,
+    a_daemon_outlives_a_full_disk_and_the_next_recovers_its_store needs Host Duckdb,
+}
+
+const EVENT: &str = "page-faults";
+
+fn report(path: &Path) -> Call {
+    collector("report --format json").arg(path)
+}
+
+fn totals(path: &Path) -> Rows {
+    report(path).output().success().rows()
+}
+
+/// The faults of a cgroup that can be read by now.
+fn stored(path: &Path, cgroup: &str) -> u64 {
+    report(path).output().rows().of(cgroup, EVENT).filter_map(|row| row.value).sum()
+}
+
+fn in_duckdb(folder: &Path, cgroup: &str) -> u64 {
+    let query = format!(
+        "SELECT sum(value) FROM '*.parquet' WHERE cgroup = '{cgroup}' AND event = '{EVENT}'"
+    );
+    duckdb(folder, &query).trim().parse().unwrap()
+}
+
+/// A file system that holds minutes of intervals.
+struct Disk(TempDir);
+
+impl Disk {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        mount("tmpfs", folder.path(), "tmpfs", MountFlags::empty(), c"size=32m").unwrap();
+        Self(folder)
+    }
+
+    /// Returns the file that fills it.
+    fn fill(&self) -> PathBuf {
+        let ballast = self.0.path().join("ballast");
+        fs::write(&ballast, vec![0; 33 << 20]).unwrap_err();
+        ballast
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        unmount(self.0.path(), UnmountFlags::DETACH).unwrap();
+    }
+}
+
+fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
+    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (service, file) = (sandbox.make("db.service"), folder.path().join("run.parquet"));
+    let mut worker = Worker::inside(&service);
+    let options = format!(
+        "-e {EVENT} -M cpus-used,mine={EVENT}*2 -I 50ms --per-cpu --depth 1 --cgroups {} -o",
+        sandbox.path
+    );
+    let run = collector(options).arg(&file).start_as_it_is(None);
+    worker.ask("touch 1000");
+    wait_until("it is stored", || stored(&file, &service.path) >= 1000);
+    worker.ask("touch 500");
+    run.interrupt();
+
+    let (ours, ask) = (totals(&file), |query: &str| duckdb(folder.path(), query));
+    assert_touches(ours.total(&service.path, EVENT), 1500);
+    let counted = ours.0.iter().filter(|row| row.status != "derived");
+    let mut lines = Vec::from_iter(counted.map(|row| {
+        format!("{},{},{},{}", row.cgroup, row.event, row.value.unwrap(), row.self_value.unwrap())
+    }));
+    lines.sort();
+    let sums = ask(
+        "SELECT cgroup, event, sum(value), sum(self_value) FROM 'run.parquet' WHERE status != 'derived' GROUP BY ALL ORDER BY ALL",
+    );
+    assert_eq!(Vec::from_iter(sums.lines()), lines);
+    let own_figure = ask(
+        "SELECT sum(metric)::BIGINT FROM 'run.parquet' WHERE event = 'mine' AND unit_name = 'db.service'",
+    );
+    assert_eq!(own_figure.trim(), (2 * ours.total(&service.path, EVENT)).to_string());
+    let keys = ask("SELECT key FROM parquet_kv_metadata('run.parquet') ORDER BY ALL")
+        .replace("collector.", "");
+    assert_eq!(keys, "cpu_model\nevents\nformat_version\nkernel\n");
+
+    // DuckDB keeps a time to the microsecond.
+    let timeless = |rows: Rows| {
+        Vec::from_iter(
+            rows.0.into_iter().map(|row| collector_tests::rows::Row { time: String::new(), ..row }),
+        )
+    };
+    for name in ["again.parquet", "again.csv", "again.json"] {
+        ask(&format!(
+            "COPY (SELECT 1 AS extra, * FROM 'run.parquet' ORDER BY time DESC, event = 'cpu-clock') TO '{name}'"
+        ));
+        assert_eq!(timeless(totals(&folder.path().join(name))), timeless(ours.clone()), "{name}");
+    }
+    let all = report(folder.path()).output().success().says("counted once").rows();
+    assert_eq!(all.total(&service.path, EVENT), ours.total(&service.path, EVENT));
+}
+
+fn a_killed_run_keeps_its_intervals_and_is_recovered_for_duckdb() {
+    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (mut worker, file) = (Worker::inside(&sandbox), folder.path().join("run.parquet"));
+    let run = collector(format!("-e {EVENT} -I 20ms --cgroups {} -o", sandbox.path))
+        .arg(&file)
+        .start_as_it_is(None);
+    worker.ask("touch 1000");
+    wait_until("it is stored", || stored(&file, &sandbox.path) >= 1000);
+    collector("report --recover").arg(&file).output().fails(1, "still being written");
+    run.signal(Signal::KILL);
+    run.wait();
+
+    let before = report(&file).output().success().says("--recover").rows();
+    assert_touches(before.total(&sandbox.path, EVENT), 1000);
+    collector("report --recover").arg(&file).output().success();
+    assert_eq!(totals(&file), before);
+    assert_eq!(in_duckdb(folder.path(), &sandbox.path), before.total(&sandbox.path, EVENT));
+}
+
+fn a_full_disk_ends_a_run_and_keeps_its_intervals() {
+    let (sandbox, disk) = (Sandbox::new(), Disk::new());
+    let (mut worker, file) = (Worker::inside(&sandbox), disk.0.path().join("run.parquet"));
+    let run = collector(format!("-e {EVENT} -I 1h --cgroups {} -o", sandbox.path))
+        .arg(&file)
+        .start_as_it_is(None);
+    worker.ask("touch 1000");
+    run.signal(Signal::USR1);
+    wait_until("it is stored", || stored(&file, &sandbox.path) >= 1000);
+    let ballast = disk.fill();
+    run.signal(Signal::INT);
+    run.wait().fails(1, "No space left").says("--recover");
+
+    let before = stored(&file, &sandbox.path);
+    assert_touches(before, 1000);
+    collector("report --recover").arg(&file).output().fails(1, "No space left");
+    fs::remove_file(ballast).unwrap();
+    collector("report --recover").arg(&file).output().success();
+    assert_eq!(in_duckdb(disk.0.path(), &sandbox.path), before);
+}
+
+fn scrapes_do_not_cut_stored_intervals_which_have_only_exported_rows() {
+    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let mut worker = Worker::inside(&sandbox.make("below"));
+    let daemon = Daemon::start(format!(
+        "-e {EVENT} -I 1h --cgroups {} --store {}",
+        sandbox.path,
+        folder.path().display()
+    ));
+    for _ in 0..5 {
+        worker.ask("touch 200");
+        daemon.scrape();
+    }
+    daemon.run.interrupt();
+
+    let rows = totals(folder.path());
+    assert_eq!(rows.cgroups(), [&sandbox.path]);
+    let row = rows.one(&sandbox.path, EVENT);
+    assert_touches(row.self_value.unwrap(), 1000);
+    let just_before =
+        row.time.parse::<jiff::Timestamp>().unwrap() - std::time::Duration::from_nanos(1);
+    report(folder.path()).words(format!("--to {just_before}")).output().fails(1, "no interval");
+}
+
+fn a_daemon_outlives_a_full_disk_and_the_next_recovers_its_store() {
+    let (sandbox, disk) = (Sandbox::new(), Disk::new());
+    let (mut worker, store) = (Worker::inside(&sandbox), disk.0.path().join("store"));
+    let options =
+        format!("-e {EVENT} -I 100ms --cgroups {} --store {}", sandbox.path, store.display());
+    let daemon = Daemon::start(&options);
+    worker.ask("touch 1000");
+    wait_until("it is stored", || stored(&store, &sandbox.path) >= 1000);
+    let ballast = disk.fill();
+    wait_until("it has failed", || {
+        daemon.scrape().find("collector_errors_total", &[("part", "store")]).unwrap().value > 0.0
+    });
+    assert_touches(stored(&store, &sandbox.path), 1000);
+
+    fs::remove_file(ballast).unwrap();
+    let length = || totals(&store).one(&sandbox.path, EVENT).duration_ns;
+    let when_full = length();
+    wait_until("it stores again", || length() > when_full);
+    worker.ask("touch 500");
+    wait_until("it is stored", || stored(&store, &sandbox.path) >= 1500);
+    daemon.kill();
+    Daemon::start(&options).run.interrupt();
+    assert_touches(in_duckdb(&store, &sandbox.path), 1500);
+    assert!(
+        fs::read_dir(store)
+            .unwrap()
+            .all(|entry| entry.unwrap().path().extension().unwrap() == "parquet")
+    );
+}
