@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 
 use super::record::{Field, Record};
 use crate::{
+    cgroups::{IDLE, UNATTRIBUTED},
     events::{Event, EventSet},
     host::cpus::Cpu,
     labels::Labels,
@@ -96,8 +97,12 @@ impl Assembly {
         let is_same = |(whose, _): &(Whose, _)| (whose.pid, whose.cpu) == (pid, cpu);
         if self.last.0 != cgroup || !self.rows.get(self.last.1).is_some_and(is_same) {
             ensure!(
-                !cgroup.is_empty() || pid.is_some(),
-                "cgroup is empty, as in a sum by --group-by; give the rows that it was made from"
+                !record.text(Field::Host)?.is_empty() && (!cgroup.is_empty() || pid.is_some()),
+                "host or cgroup is empty, as in a sum by --group-by; give the rows that it was made from"
+            );
+            ensure!(
+                cgroup.starts_with('/') || ["", IDLE, UNATTRIBUTED].contains(&&*cgroup),
+                "cgroup is no path from the root; mend the line, or use the original file"
             );
             ensure!(
                 self.durations.keys().next().is_none_or(|other| other.is_some() == cpu.is_some()),
@@ -132,7 +137,7 @@ impl Assembly {
         let cells = cells.collect::<Result<Vec<_>>>()?;
         let kept = now.remove_entry(cgroup).or_else(|| before.remove_entry(cgroup));
         let (key, names) = kept.filter(|(_, names)| names.cells == cells).unwrap_or_else(|| {
-            let path = respell(cgroup.trim_start());
+            let path = respell(cgroup);
             let pairs = self.fields.iter().zip(&cells).filter(|(_, cell)| !cell.is_empty());
             let labels = Labels::recalled(&path, pairs.map(|(name, cell)| (&**name, &**cell)));
             let cells = cells.iter().map(ToString::to_string).collect();

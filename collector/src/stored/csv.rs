@@ -137,7 +137,9 @@ impl Table for Csv {
 
     fn cell(&self, field: usize) -> Cell<'_> {
         let text = self.layout.columns[field].and_then(|column| self.cells.get(column));
-        text.filter(|text| !text.is_empty()).map_or(Cell::Null, Cell::Text)
+        text.map(<[u8]>::trim_ascii_start)
+            .filter(|text| !text.is_empty())
+            .map_or(Cell::Null, Cell::Text)
     }
 
     fn labels(&self) -> &[String] {

@@ -30,8 +30,7 @@ pub enum Field {
     Status,
 }
 
-const AS_TEXT: &str =
-    "if a spreadsheet has changed it, use the original file, or import every column as text";
+const AS_TEXT: &str = "if a spreadsheet or another program has changed it, use the original file, or import every column as text";
 
 /// RFC 3339 or close to it, as nanoseconds since 1970. Without an offset, it is a time in `zone`.
 pub fn parse_time(text: &str, zone: &TimeZone) -> Option<i64> {

@@ -192,7 +192,8 @@ fn a_csv_that_a_spreadsheet_saved_reads_the_same() {
         .replace('\n', ",x\r")
         .replacen("time,", " Time ,", 1)
         .replace(",1000000000,", ",\"1000000000.00\",");
-    for saved in [utf16, titled.into_bytes(), wider.into_bytes(), csv.trim_end().into()] {
+    let spaced = csv.replace(',', ", ").into_bytes();
+    for saved in [utf16, spaced, titled.into_bytes(), wider.into_bytes(), csv.trim_end().into()] {
         let (reports, warnings) = read_bytes(saved).unwrap();
         assert_same(&reports, &run(2));
         assert_eq!(warnings, [""; 0]);

@@ -90,7 +90,7 @@ impl Grouping {
         let depth =
             args.depth.or((!fields.iter().any(|field| field == CGROUP)).then_some(Depth::ALL));
         let request =
-            Request { values, processes: Vec::new(), excluded: args.exclude.clone(), depth };
+            Request { values, excluded: args.exclude.clone(), depth, ..Request::default() };
         let (selection, plain) = request.among_stored()?;
         let wanted = args.chosen.wanted().map(|(by, text)| Wanted::new(by, text));
         Ok(Self {

@@ -71,8 +71,9 @@ impl Console {
 /// What one file holds of one host.
 struct Extent {
     file: String,
-    /// The end of its first interval, by which a copy of the same run is known.
+    /// The ends of its first and last intervals, by which a copy of the same run is known.
     first: i64,
+    last: i64,
     start: i64,
     end: i64,
     events: BTreeSet<String>,
@@ -97,6 +98,7 @@ impl Extent {
         (self.start, self.end) = (self.start.min(interval.start), self.end.max(interval.end));
         self.events.extend(report.events().events().iter().map(|event| event.name.clone()));
         self.tops.extend(tops(report));
+        self.last = interval.end;
     }
 
     fn holds_some_of(&self, report: &Report, interval: Stretch) -> bool {
@@ -130,10 +132,10 @@ pub fn read(
             let (interval, name) = (Stretch::of(&report), &reader.name);
             let extent = extents.entry(host.clone()).or_insert_with(|| {
                 let (events, tops) = Default::default();
-                Extent { file: name.clone(), first: interval.end, start: i64::MAX, end: 0, events, tops }
+                Extent { file: name.clone(), first: interval.end, last: 0, start: i64::MAX, end: 0, events, tops }
             });
             match earlier.get(&host).into_iter().flatten().find(|other| other.holds_some_of(&report, interval)) {
-                Some(Extent { file, first, .. }) if (first - extent.first).abs() < SAME_TIME => {
+                Some(Extent { file, first, last, .. }) if [first, last].iter().any(|&time| (time - extent.first).abs() < SAME_TIME) => {
                     console.warn(format!("{name} repeats the run in {file}; what is in both is counted once"));
                 }
                 Some(Extent { file, .. }) => bail!(

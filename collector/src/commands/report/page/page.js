@@ -12,7 +12,10 @@ const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(se
 const [sheet, charts] = JSON.parse(find("#data").textContent ?? "");
 const COLOURS = "#4269d0 #e69f00 #009e73 #e4572e #a463f2 #56b4e9 #cc79a7 #9c6b4e".split(" ");
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [420, 170, 46, 10, 148];
-const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+/** With the table's prefixes. */
+const short = (/** @type {number} */ value) =>
+  compact.format(value).replace("K", "k").replace("B", "G");
 const series = new Map(charts.series);
 const points = charts.series[0]?.[1][0]?.length ?? 0;
 /** The lines that are drawn, with their colours. */
@@ -84,7 +87,7 @@ function chart(/** @type {string} */ title, /** @type {number} */ index) {
     const at = y(step * tick);
     picture.append(
       svg("line", { x1: LEFT, x2: WIDTH, y1: at, y2: at }),
-      svg("text", { x: LEFT - 6, y: at + 4, "text-anchor": "end" }, short.format(step * tick)),
+      svg("text", { x: LEFT - 6, y: at + 4, "text-anchor": "end" }, short(step * tick)),
     );
   }
   for (const [half, anchor] of ["start", "middle", "end"].entries()) {
@@ -110,7 +113,7 @@ function chart(/** @type {string} */ title, /** @type {number} */ index) {
     const share = (((clientX - left) / width) * WIDTH - LEFT) / (WIDTH - LEFT);
     const at = Math.max(0, Math.min(points - 1, Math.floor(share * points)));
     const keys = lines.map(({ line, values }) =>
-      key(line, `${values[at] === null ? "-" : short.format(values[at])}  `),
+      key(line, `${values[at] === null ? "-" : short(values[at])}  `),
     );
     tip.replaceChildren(`${clock(at)} to ${clock(at + 1)}`, ...keys);
     tip.hidden = false;
@@ -140,6 +143,13 @@ function checkbox(/** @type {number} */ line) {
   return box;
 }
 
+/** Cells of names, then of figures. A path that is not the only name comes last, as it is long. */
+function arranged(/** @type {Node[]} */ cells) {
+  const last = sheet.names.length - 1;
+  if (last > 0 && sheet.names[last] === "cgroup") cells.push(...cells.splice(last, 1));
+  return cells;
+}
+
 const rows = sheet.lines.map(({ names, figures }, line) => ({
   keys: [...names, ...figures.map(([, value]) => value)],
   text: names.join(" ").toLowerCase(),
@@ -147,8 +157,16 @@ const rows = sheet.lines.map(({ names, figures }, line) => ({
     "tr",
     {},
     html("td", {}, series.has(line) ? checkbox(line) : ""),
-    ...names.map((name) => html("td", { class: "name" }, html("div", {}, name))),
-    ...figures.map(([text, value]) => html("td", { title: value ?? "" }, text)),
+    ...arranged([
+      ...names.map((name) =>
+        html(
+          "td",
+          { class: "name", title: name },
+          html("div", {}, html("bdi", { dir: "ltr" }, name)),
+        ),
+      ),
+      ...figures.map(([text, value]) => html("td", { title: value ?? "" }, text)),
+    ]),
   ),
 }));
 
@@ -179,7 +197,7 @@ find("thead").append(
     "tr",
     {},
     html("th", {}, series.size ? "draw" : ""),
-    ...[...sheet.names, ...sheet.figures].map(heading),
+    ...arranged([...sheet.names, ...sheet.figures].map(heading)),
   ),
 );
 find("tbody").append(...rows.map(({ element }) => element));
