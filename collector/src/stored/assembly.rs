@@ -20,6 +20,9 @@ use crate::{
     text::{respell, respell_cell},
 };
 
+/// A row's cgroup, process and CPU.
+type Key = (Arc<str>, Option<u32>, Option<Cpu>);
+
 /// A cgroup's cells as they were stored, and what has been made of them.
 struct Names {
     cells: Vec<String>,
@@ -41,7 +44,7 @@ pub struct Assembly {
     events: Vec<usize>,
     figures: Vec<usize>,
     rows: Vec<(Whose, Vec<Option<Count>>)>,
-    places: HashMap<(Arc<str>, Option<u32>, Option<Cpu>), usize>,
+    places: HashMap<Key, usize>,
     /// The last row's cell for its cgroup, and its place.
     last: (String, usize),
     durations: BTreeMap<Option<Cpu>, Duration>,

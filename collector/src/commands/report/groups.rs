@@ -36,6 +36,9 @@ pub struct Group {
     pub cpu: Option<Cpu>,
 }
 
+/// Whether each cgroup is shown, while it has these labels.
+type Verdicts = HashMap<Arc<str>, (Arc<Labels>, bool)>;
+
 #[derive(Clone)]
 pub struct Grouping {
     fields: Vec<String>,
@@ -44,8 +47,8 @@ pub struct Grouping {
     sieve: Sieve,
     /// The plain names that have not turned up, with their likeliest meaning.
     missing: Vec<([String; 2], Option<String>)>,
-    /// Whether a cgroup with these labels is shown: in this report, and in the last.
-    shown: [HashMap<Arc<str>, (Arc<Labels>, bool)>; 2],
+    /// In this report, and in the last.
+    shown: [Verdicts; 2],
 }
 
 fn field(text: &str) -> Result<Option<String>, Usage> {

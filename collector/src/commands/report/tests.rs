@@ -149,9 +149,12 @@ fn totals_are_exact_past_2_to_the_53_and_refused_past_2_to_the_64() {
 
 #[test]
 fn a_run_that_is_given_twice_counts_once_and_two_at_one_time_are_refused() {
-    let runs =
-        Runs::new(&[("n", &[tree(1, 1)]), ("n", &[tree(1, 1), tree(2, 1)]), ("n", &[tree(2, 5)])]);
-    assert_eq!(runs.values("@/0.csv @/0.csv @/1.csv --cgroups b", "cgroup"), ["/b=200"]);
+    let runs = Runs::new(&[
+        ("n", &[tree(1, 1)]),
+        ("n", &[tree(1, 1), tree(2, 1), tree(3, 1)]),
+        ("n", &[tree(2, 5)]),
+    ]);
+    assert_eq!(runs.values("@/0.csv @/0.csv @/1.csv --cgroups b", "cgroup"), ["/b=300"]);
     assert!(runs.error("@/1.csv @/2.csv").contains("would be added twice"));
 }
 
