@@ -76,9 +76,13 @@ fn read<T: DataType, V>(
     convert: impl Fn(T::T) -> V,
 ) -> Result<Vec<Option<V>>> {
     let (mut levels, mut values) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
-    reader.skip_records(skip)?;
-    let (count, ..) = reader.read_records(rows, Some(&mut levels), None, &mut values)?;
-    ensure!(count == rows, "a column ends early, so the file is damaged; copy it again");
+    // The library panics at some kinds of damage, and its message names no file.
+    let read = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        reader.skip_records(skip)?;
+        reader.read_records(rows, Some(&mut levels), None, &mut values)
+    }));
+    let count = read.ok().transpose()?.map(|(count, ..)| count);
+    ensure!(count == Some(rows), "a column is damaged; copy the file again");
     let mut values = values.into_iter().map(convert);
     Ok((0..rows)
         .map(|row| if is_optional && levels[row] == 0 { None } else { values.next() })
