@@ -20,7 +20,7 @@
 
 #![warn(missing_docs)]
 #![cfg_attr(
-    not(all(feature = "otlp", feature = "serve")),
+    not(all(feature = "otlp", feature = "top")),
     allow(dead_code, unused_imports, reason = "some parts are there for one command only")
 )]
 

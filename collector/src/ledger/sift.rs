@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Report;
 use crate::{
     cgroups::UNATTRIBUTED,
-    labels::{Namer, ancestors},
+    labels::{Labels, Namer, ancestors},
 };
 
 impl Report {
@@ -19,6 +19,15 @@ impl Report {
         if as_fields {
             self.fields = namer.fields.clone();
         }
+    }
+
+    /// The same as [`Self::sift`], for a report that has its labels from elsewhere.
+    pub(crate) fn sift_by(&mut self, mut is_shown: impl FnMut(&str, &Labels) -> bool) {
+        for line in &mut self.lines {
+            line.is_shown =
+                is_shown(&line.cgroup, line.labels.as_deref().unwrap_or(&Labels::default()));
+        }
+        self.sift();
     }
 
     /// Keeps the rows that are shown. What was a dropped row's own becomes the next row's above it.

@@ -24,7 +24,6 @@ pub mod tests;
 mod text;
 
 pub use files::expand;
-#[allow(unused_imports, reason = "it is there for top")]
 pub use playback::Playback;
 pub use reader::Reader;
 pub use record::parse_time;

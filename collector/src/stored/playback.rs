@@ -1,7 +1,5 @@
 //! A stored run's reports by their number.
 
-#![allow(dead_code, reason = "it is there for top")]
-
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},

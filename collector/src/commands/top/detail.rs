@@ -24,12 +24,13 @@ const NAME: usize = 21;
 const SIDE: u16 = 30;
 /// The frames over which the takers are summed.
 const RECENT: usize = 10;
-const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+/// Without the full block, which would touch the line above.
+const BARS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
 
 pub fn draw(view: &View, entry: &Entry, paint: Paint, area: Rect, screen: &mut Buffer) {
     let Some(frame) = view.frames.last() else { return };
-    let path = fit(&entry.node.path, usize::from(area.width).saturating_sub(2));
-    let block = Block::new().borders(Borders::TOP).title(format!(" {} ", path.trim_end()).bold());
+    let path = fit(&entry.node.path, usize::from(area.width).saturating_sub(8));
+    let block = Block::new().borders(Borders::TOP).title(format!("── {} ", path.trim_end()).bold());
     let [names, rest] =
         Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(block.inner(area));
     block.render(area, screen);
@@ -68,7 +69,7 @@ fn history(view: &View, id: Id, column: usize, paint: Paint, width: usize) -> Li
         .collect();
     let peak = cells.iter().filter_map(|cell| cell.known()).fold(f32::MIN_POSITIVE, f32::max);
     let bar =
-        |cell: &Cell| cell.known().map_or(' ', |value| BARS[(value / peak * 7.0).round() as usize]);
+        |cell: &Cell| cell.known().map_or(' ', |value| BARS[(value / peak * 6.0).round() as usize]);
     let name = frames.last().map_or("", |frame| &frame.columns.all[column].name);
     let now = cells.last().map(|cell| cell.text()).unwrap_or_default();
     let bars = Span::styled(String::from_iter(cells.iter().map(bar)), paint.color(Color::Cyan));
@@ -95,7 +96,7 @@ fn by_cpu(frame: &Frame, id: Id, column: usize, width: usize, height: usize) -> 
         [format!("{:<6}", format!("cpu{cpu}")).dim(), format!("{:>6}  ", cell.text()).into()]
     };
     let lines = cpus.chunks(across).map(|some| Line::from_iter(some.iter().flat_map(item)));
-    [format!("{} by CPU{part}", frame.columns.all[column].heading).bold().into()]
+    [format!("{}, on each CPU{part}", frame.columns.all[column].heading).bold().into()]
         .into_iter()
         .chain(lines)
         .collect()

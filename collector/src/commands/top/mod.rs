@@ -23,6 +23,7 @@ use std::{
 };
 
 use anyhow::Result;
+use playback::Archive;
 use terminal::{Input, Terminal};
 use timeline::Timeline;
 use view::View;
@@ -45,7 +46,7 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(250);
 )]
 pub struct Args {
     /// Play this stored run back: Parquet, CSV, JSON Lines, or a folder of `serve --store`
-    #[arg(value_name = "FILE|DIR", conflicts_with_all = ["events", "metrics", "cadvisor_events", "cpus"])]
+    #[arg(value_name = "FILE|DIR", conflicts_with_all = ["events", "metrics", "cadvisor_events", "cpus", "cgroup_of"])]
     stored: Option<PathBuf>,
     /// Refresh every TIME
     #[arg(short = 'I', long, value_name = "TIME", value_parser = options::time, default_value = "1s")]
@@ -74,11 +75,10 @@ pub fn run(args: &Args) -> Result<u8> {
         );
     }
     let builder = args.events.apply(args.cgroups.apply(Collector::builder())?)?;
-    let stored =
-        args.stored.as_deref().map(|run| playback::open(run, &args.cgroups)).transpose()?;
+    let stored = args.stored.as_deref().map(|run| Archive::open(run, &builder)).transpose()?;
     let signals = Signals::take_over()?;
     let (collector, mut view) = match stored {
-        Some((host, archive)) => (None, View::new(host, Timeline::of(archive))),
+        Some(archive) => (None, View::new(archive.run.host().into(), Timeline::of(archive))),
         None => {
             let builder =
                 builder.names(true).per_cpu(true).also_by_default(WAITS.join(",")).takings(true);

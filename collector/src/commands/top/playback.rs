@@ -2,9 +2,24 @@
 
 use std::path::Path;
 
-use super::timeline::Archive;
-use crate::commands::options;
+use anyhow::Result;
 
-pub fn open(_: &Path, _: &options::Cgroups) -> anyhow::Result<(String, Box<dyn Archive>)> {
-    anyhow::bail!("this version cannot play a stored run back")
+use crate::{Builder, Report, labels::Sieve, stored::Playback};
+
+pub struct Archive {
+    pub run: Playback,
+    sieve: Sieve,
+}
+
+impl Archive {
+    pub fn open(path: &Path, builder: &Builder) -> Result<Self> {
+        let (selection, _) = builder.cgroups.among_stored()?;
+        Ok(Self { sieve: builder.sieve(selection)?, run: Playback::open(path)? })
+    }
+
+    pub fn report(&mut self, index: usize) -> Result<Report> {
+        let mut report = self.run.report(index)?;
+        report.sift_by(|path, labels| self.sieve.shows_stored(path, labels));
+        Ok(report)
+    }
 }

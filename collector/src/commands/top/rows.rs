@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::frame::{Frame, Id, Node};
 use crate::Kind;
 
-/// A figure is held against its mean in these of the frames before. A cgroup that ran in one of
+/// A figure is held against its median in these of the frames before. A cgroup that ran in one of
 /// them keeps its line, so that lines do not flicker.
 const EARLIER: [usize; 8] = [1, 2, 5, 10, 15, 20, 25, 29];
 /// A change is shown from this factor on, and no factor above the other.
@@ -83,16 +83,13 @@ pub fn change(frames: &[Rc<Frame>], id: Id) -> Option<Change> {
     let (now, before) =
         (last.cells(id), Vec::from_iter(earlier(frames).map(|frame| frame.cells(id))));
     let of = |column: usize| {
-        let known = || before.iter().filter_map(|cells| cells[column].known());
-        let (now, mean) = (now[column].known()?, known().sum::<f32>() / known().count() as f32);
+        let mut known: Vec<_> = before.iter().filter_map(|cells| cells[column].known()).collect();
+        known.sort_unstable_by(f32::total_cmp);
+        let (now, usual) = (now[column].known()?, *known.get(known.len() / 2)?);
         let noise =
             if last.columns.all[column].name.ends_with("/s") { FEW_EVENTS } else { FEW_CPUS };
-        let factor = (now.max(mean) / now.min(mean).max(noise)).min(LARGEST);
-        (!mean.is_nan() && factor >= NOTABLE).then_some(Change {
-            column,
-            factor,
-            is_rise: now > mean,
-        })
+        let factor = (now.max(usual) / now.min(usual).max(noise)).min(LARGEST);
+        (factor >= NOTABLE).then_some(Change { column, factor, is_rise: now > usual })
     };
     // Of equals, the first column.
     (0..now.len()).rev().filter_map(of).max_by(|a, b| a.factor.total_cmp(&b.factor))

@@ -75,7 +75,7 @@ fn title(view: &View, paint: Paint) -> Line<'static> {
     let filter = Some(&view.outline.filter).filter(|text| !text.is_empty());
     Line::from(vec![
         fit(&view.host, view.host.width().min(24)).bold(),
-        format!("  {}  {:.1}s  ", time.strftime("%F %T %Z"), frame.duration.as_secs_f64()).into(),
+        format!("  {}  {:.2}s  ", time.strftime("%F %T %Z"), frame.duration.as_secs_f64()).into(),
         Span::styled(state, paint.color(color).bold()),
         filter.map(|text| format!("  filter: {text}")).unwrap_or_default().into(),
     ])

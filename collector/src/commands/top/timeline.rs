@@ -2,27 +2,22 @@
 
 use std::{collections::BTreeMap, ops::Range, rc::Rc, time::SystemTime};
 
+use anyhow::Result;
+
 use super::{
     columns::Columns,
     frame::{Frame, Nodes},
+    playback::Archive,
 };
-use crate::{Report, Result};
+use crate::Report;
 
 /// A live view forgets what does not fit, and a stored run reads it again.
 const MAX_BYTES: usize = 64 << 20;
 const MAX_FRAMES: usize = 3600;
 
-/// Reports that can be read in any order.
-pub trait Archive {
-    fn len(&self) -> usize;
-    fn time(&self, index: usize) -> SystemTime;
-    fn report(&mut self, index: usize) -> Result<Report>;
-    fn take_warnings(&mut self) -> Vec<String>;
-}
-
 #[derive(Default)]
 pub struct Timeline {
-    pub archive: Option<Box<dyn Archive>>,
+    pub archive: Option<Archive>,
     frames: BTreeMap<usize, Rc<Frame>>,
     bytes: usize,
     nodes: Nodes,
@@ -30,14 +25,14 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn of(archive: Box<dyn Archive>) -> Self {
+    pub fn of(archive: Archive) -> Self {
         Self { archive: Some(archive), ..Self::default() }
     }
 
     pub fn range(&self) -> Range<usize> {
         let kept = self.frames.first_key_value().zip(self.frames.last_key_value());
         let kept = kept.map_or(0..0, |((&first, _), (&last, _))| first..last + 1);
-        self.archive.as_ref().map_or(kept, |archive| 0..archive.len())
+        self.archive.as_ref().map_or(kept, |archive| 0..archive.run.len())
     }
 
     /// Adds a live report.
@@ -68,7 +63,7 @@ impl Timeline {
         if let Some(frame) = self.frames.get(&index) {
             return Ok(Some(frame.clone()));
         }
-        let archive = self.archive.as_mut().filter(|archive| index < archive.len());
+        let archive = self.archive.as_mut().filter(|archive| index < archive.run.len());
         let report = archive.map(|archive| archive.report(index)).transpose()?;
         Ok(report.map(|report| self.keep(index, &report)))
     }
@@ -85,7 +80,7 @@ impl Timeline {
     /// The first frame that ends at or after `time`, or else the last.
     pub fn at(&self, time: SystemTime) -> usize {
         let time_of = |index: &usize| match &self.archive {
-            Some(archive) => archive.time(*index),
+            Some(archive) => archive.run.time(*index),
             None => self.frames[index].time,
         };
         let all = self.range();

@@ -66,10 +66,10 @@ impl View {
         self.position = self.position.min(range.end.saturating_sub(1)).max(range.start);
         match self.timeline.up_to(self.position, HISTORY) {
             Ok(frames) => self.frames = frames,
-            Err(error) => (self.message, self.frames) = (Some(error.to_string()), Vec::new()),
+            Err(error) => (self.message, self.frames) = (Some(format!("{error:#}")), Vec::new()),
         }
         let warning =
-            self.timeline.archive.as_mut().and_then(|archive| archive.take_warnings().pop());
+            self.timeline.archive.as_mut().and_then(|archive| archive.run.take_warnings().pop());
         self.message = warning.or(self.message.take());
         if matches!(self.outline.order, Order::Column(column) if column >= self.columns().max(1)) {
             self.outline.order = Order::Column(0);

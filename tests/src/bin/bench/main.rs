@@ -10,6 +10,7 @@ mod stat;
 mod stored;
 mod switches;
 mod tools;
+mod top;
 
 use std::{fs, path::PathBuf};
 
@@ -38,6 +39,8 @@ enum Part {
     Serve,
     /// The daemon's memory and descriptors through 20 minutes of churn; only if it is named
     Churn,
+    /// The live view's CPU
+    Top,
     /// Cost against the number of cgroups, as a chart
     Chart,
 }
@@ -118,6 +121,9 @@ fn main() -> Result<()> {
     }
     if args.parts.contains(&Part::Churn) {
         serve::churn(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Top) {
+        top::measure(&bench, &mut sheet);
     }
     if is_wanted(Part::Chart) {
         fs::write(args.output.join("cost.svg"), chart::measure_and_draw(&bench, &mut sheet)?)?;

@@ -52,9 +52,11 @@ pub fn between(bench: &Bench, sheet: &mut Sheet, title: &str) {
     sheet.section(title);
     let sandbox = Sandbox::new();
     let [a, b] = two_cgroups(&sandbox, 5);
-    let (tools, mut pair) =
-        ([Open, Ours, OursDefault, Baseline, Classic, PerfBpf], pair_in(bench, [&a, &b]));
-    let [_, [open, ours, _, baseline, classic, perf]] =
+    let (tools, mut pair) = (
+        [Open, Ours, OursDefault, OursWaits, Baseline, Classic, PerfBpf],
+        pair_in(bench, [&a, &b]),
+    );
+    let [_, [open, ours, _, _, baseline, classic, perf]] =
         compare(bench, sheet, tools, &[&a, &b], || hop(&mut pair));
     sheet.figure("collector above the open counters", &ours.minus(&open), "ns");
     sheet.target("collector / perf's BPF mode", &ours.over(&perf), "", 0.45);

@@ -26,6 +26,7 @@ pub enum Tool {
     Open,
     Ours,
     OursDefault,
+    OursWaits,
     Baseline,
     Classic,
     PerfBpf,
@@ -38,6 +39,7 @@ impl Tool {
             Self::Open => "counters that are merely open",
             Self::Ours => "collector",
             Self::OursDefault => "collector, default events",
+            Self::OursWaits => "collector, with the events about waiting too",
             Self::Baseline => "the baseline",
             Self::Classic => "classic perf",
             Self::PerfBpf => "perf's BPF mode",
@@ -68,7 +70,8 @@ impl Bench {
             Command::new(path).arg("--version").output().is_ok_and(|output| output.status.success())
         };
         let mut programs = BTreeMap::from(
-            [Tool::Ours, Tool::OursDefault].map(|tool| (tool, program("collector"))),
+            [Tool::Ours, Tool::OursDefault, Tool::OursWaits]
+                .map(|tool| (tool, program("collector"))),
         );
         programs.extend(Some((Tool::Classic, "perf".into())).filter(|(_, path)| runs(path)));
         for (tool, path) in [(Tool::PerfBpf, perf_bpf), (Tool::Baseline, baseline)] {
@@ -115,6 +118,7 @@ impl Bench {
         if tool != Tool::OursDefault {
             command.args(["-e", &self.events]);
         }
+        command.args((tool == Tool::OursWaits).then_some("--events=runqueue-wait"));
         command.arg("-o").arg(output);
         command
     }

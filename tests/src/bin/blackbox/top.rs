@@ -57,9 +57,9 @@ fn the_tree_has_names_and_follows_the_keys_and_the_window() {
     });
     terminal.press("f / N G I N X Enter");
     terminal
-        .await_screen(|screen| screen.contains("\nshop/web-1/nginx ") && !screen.contains("%1B"));
+        .await_screen(|screen| screen.contains("\nshop/web-1/nginx ") && !screen.contains("%07"));
     terminal.press("Escape");
-    terminal.await_screen(|screen| screen.contains("%1B"));
+    terminal.await_screen(|screen| screen.contains("%07"));
     terminal.press("Space");
     terminal.await_screen(|screen| screen.contains("paused, ") && !screen.contains("paused, 0"));
     terminal.press("?");
@@ -85,7 +85,7 @@ fn the_detail_pane_names_the_cpu_and_who_took_it() {
         let after = screen.split_once("lost its CPU to").map_or("", |(_, after)| after);
         after.contains("bully.service")
             && screen.contains(&format!("cpu{cpu} "))
-            && screen.contains('█')
+            && screen.contains('▇')
     });
     assert!(terminal.with_styles().contains("[38;"), "it has no colours");
 }
