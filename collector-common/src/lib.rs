@@ -17,6 +17,8 @@ macro_rules! plain {
     };
 }
 
+pub mod sched;
+
 plain! {
     /// Whom a CPU is counting for: a cgroup's id, or one of the constants, which no cgroup has.
     #[derive(Hash)]

@@ -2,6 +2,7 @@
 //! `cargo xtask build-ebpf` writes to `collector/src/kernel/NAME.o`.
 
 #![no_std]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
 use aya_ebpf::helpers::bpf_probe_read_kernel;
 
@@ -40,6 +41,23 @@ macro_rules! setting {
         // SAFETY: the pointer is to a field of a static, for which all-zero is valid.
         unsafe { (&raw const (*crate::SETTINGS.as_ptr()).$($field).+).read_volatile() }
     };
+}
+
+/// Adds to a word that other CPUs add to as well.
+///
+/// # Safety
+///
+/// `word` must be an aligned word of a map.
+#[inline(always)]
+pub unsafe fn add_shared(word: *mut u64, value: u64) {
+    // SAFETY: the caller's promise. Rust has no atomic add for this target, and this form, which
+    // returns nothing, is the only one that kernels before 5.12 accept.
+    unsafe {
+        #[cfg(target_arch = "bpf")]
+        core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) word, in(reg) value);
+        #[cfg(not(target_arch = "bpf"))]
+        word.write(word.read().wrapping_add(value));
+    }
 }
 
 /// The address of a struct in the kernel.

@@ -6,7 +6,7 @@
 //!
 //! The crate also compiles for the host, where it does nothing, so that the linters see it.
 
-#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
+#![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
 mod cgroup;
 mod changes;

@@ -140,13 +140,7 @@ impl Words {
     /// Adds to a word that other CPUs add to as well.
     #[inline(always)]
     pub fn add_shared(self, word: u64, value: u64) {
-        // SAFETY: as in `get`. Rust has no atomic add for this target, and this form, which
-        // returns nothing, is the only one that kernels before 5.12 accept.
-        #[cfg(target_arch = "bpf")]
-        unsafe {
-            core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) self.0.add(word as usize), in(reg) value);
-        }
-        #[cfg(not(target_arch = "bpf"))]
-        self.add(word, value);
+        // SAFETY: as in `get`.
+        unsafe { collector_ebpf::add_shared(self.0.add(word as usize), value) }
     }
 }

@@ -20,7 +20,7 @@
 
 #![warn(missing_docs)]
 #![cfg_attr(
-    not(all(feature = "otlp", feature = "top")),
+    not(all(feature = "otlp", feature = "sched", feature = "top")),
     allow(dead_code, unused_imports, reason = "some parts are there for one command only")
 )]
 
@@ -50,6 +50,9 @@ pub mod output;
 #[cfg(feature = "cli")]
 mod stored;
 
+#[cfg(feature = "sched")]
+mod sched;
+
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod commands;
@@ -60,6 +63,9 @@ pub use error::{Error, Result};
 pub use host::cpus::{Cpu, CpuSet};
 pub use labels::{Kind, Labels};
 pub use ledger::{Count, Report, Row, Status};
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use sched::read_anything as read_any_recording_or_script;
 pub use warning::Warning;
 
 /// The settings of every property test: the same cases at each run.

@@ -21,7 +21,11 @@ fn field(path: &str, key: &str) -> Option<u64> {
 
 /// `VmRSS`, `VmHWM` or the like, in bytes.
 pub fn memory(pid: u32, key: &str) -> u64 {
-    field(&format!("/proc/{pid}/status"), key).unwrap() * 1024
+    memory_if_alive(pid, key).unwrap()
+}
+
+pub fn memory_if_alive(pid: u32, key: &str) -> Option<u64> {
+    Some(field(&format!("/proc/{pid}/status"), key)? * 1024)
 }
 
 pub fn descriptors(pid: u32) -> usize {

@@ -11,6 +11,7 @@ pub mod perf;
 pub mod prometheus;
 pub mod rows;
 pub mod run;
+pub mod sched;
 pub mod statistics;
 pub mod tmux;
 pub mod worker;

@@ -9,7 +9,7 @@ use crate::{
     toolchain::rustc_says,
 };
 
-pub fn run(seconds: u32) -> Result<()> {
+pub fn run(target: &str, seconds: u32) -> Result<()> {
     // What cargo-fuzz would pass for coverage, all of which stable Rust accepts.
     let coverage = ["level=4", "inline-8bit-counters", "pc-table", "trace-compares"]
         .map(|option| format!("-Cllvm-args=-sanitizer-coverage-{option}"));
@@ -24,11 +24,12 @@ pub fn run(seconds: u32) -> Result<()> {
         .current_dir(&folder)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .run()?;
-    ["corpus", "artifacts"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
-    Command::new(folder.join(format!("target/{host}/release/events")))
+    let corpus = format!("corpus/{target}");
+    [&corpus, "artifacts"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
+    Command::new(folder.join(format!("target/{host}/release/{target}")))
         .args([
-            "corpus",
-            "-dict=events.dict",
+            &corpus,
+            &format!("-dict={target}.dict"),
             "-artifact_prefix=artifacts/",
             "-timeout=5",
             "-max_len=512",

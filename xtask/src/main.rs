@@ -41,8 +41,10 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Fuzz the parser of events and metrics
+    /// Fuzz the parser of events and metrics, or the readers of recordings and scripts
     Fuzz {
+        #[arg(value_parser = ["events", "sched"])]
+        target: String,
         #[arg(long, default_value_t = 600)]
         seconds: u32,
     },
@@ -57,7 +59,7 @@ fn main() -> ExitCode {
         Task::Vm(args) => vm::run(&args),
         Task::Storm { seed, steps } => suites::storm(seed, steps),
         Task::Bench { arguments } => suites::run_in_release("bench", &arguments),
-        Task::Fuzz { seconds } => fuzz::run(seconds),
+        Task::Fuzz { target, seconds } => fuzz::run(&target, seconds),
         Task::BuildEbpf(args) => ebpf::run(&args),
     };
     outcome

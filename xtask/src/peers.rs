@@ -35,6 +35,7 @@ pub fn get(programs: &Path) {
             "DuckDB",
             link("duckdb", conda(&format!("duckdb-{DUCKDB}"), &[&format!("duckdb-cli={DUCKDB}")])),
         ),
+        ("Perfetto", link("perfetto", perfetto())),
         ("kube-apiserver", link("cluster", cluster)),
     ] {
         if let Err(error) = outcome {
@@ -56,6 +57,18 @@ fn install_perf() -> Result<()> {
     println!("installing {}, which some tests need", PACKAGES.join(" and "));
     as_root("apt-get")?.args(["update", "--quiet"]).run()?;
     as_root("apt-get")?.args(["install", "--yes", "--no-install-recommends"]).args(PACKAGES).run()
+}
+
+/// Its makers' Python package, for the protobuf definitions in it.
+fn perfetto() -> Result<PathBuf> {
+    let folder = tools().join("perfetto");
+    if !folder.join("perfetto").exists() {
+        Command::new("python3")
+            .args(["-m", "pip", "install", "--quiet", "perfetto", "protobuf", "--target"])
+            .arg(&folder)
+            .run()?;
+    }
+    Ok(folder)
 }
 
 fn prometheus() -> Result<PathBuf> {

@@ -47,7 +47,7 @@ pub fn storm(seed: u64, steps: u64) -> Result<()> {
 /// Becomes the program, so that Ctrl-C and the exit code are its own.
 pub fn run_in_release(program: &str, arguments: &[OsString]) -> Result<()> {
     let packages = if program == "collector" { &PACKAGES[..2] } else { &PACKAGES };
-    let bins = ["collector", "workload", program]
+    let bins = ["collector", "workload", "confine", program]
         .into_iter()
         .filter(|&bin| program != "collector" || bin == program);
     cargo()

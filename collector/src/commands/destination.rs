@@ -33,6 +33,14 @@ impl Destination {
         Ok(Self { file: file.into(), name: name.into(), pending: Pending::Nothing })
     }
 
+    /// The value of `-o`.
+    pub fn chosen(output: Option<&Path>) -> Result<Self> {
+        match output.filter(|&path| path != "-") {
+            Some(path) => Self::file(path, false),
+            None => Self::stream(io::stdout(), "standard output"),
+        }
+    }
+
     /// It keeps what it holds until [`Self::commit`], so a run that cannot start loses nothing.
     pub fn file(path: &Path, append: bool) -> Result<Self> {
         let (name, mut options) = (escape_os(path), File::options());

@@ -14,6 +14,8 @@ mod pause;
 mod recorder;
 mod report;
 mod run;
+#[cfg(feature = "sched")]
+mod sched;
 #[cfg(feature = "serve")]
 mod serve;
 mod stat;
@@ -72,6 +74,9 @@ enum Command {
     Top(Box<top::Args>),
     /// Totals, comparisons and charts from stored runs
     Report(Box<report::Args>),
+    /// Record a workload's scheduling, and play it back
+    #[cfg(feature = "sched")]
+    Sched(sched::Args),
 }
 
 /// A wrong call, which exits with 2 like those that clap finds.
@@ -124,6 +129,8 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         #[cfg(feature = "top")]
         (Some(Command::Top(args)), _) => top::run(&args),
         (Some(Command::Report(args)), _) => report::run(&args),
+        #[cfg(feature = "sched")]
+        (Some(Command::Sched(args)), _) => sched::run(args),
         _ => count::run(cli.count),
     }
 }

@@ -28,6 +28,17 @@ pub fn descendants(ancestor: Pid, except: &[Pid]) -> Vec<Pid> {
     found
 }
 
+/// Without a look at any other process, where the kernel lists them.
+pub fn children(process: Pid) -> Vec<Pid> {
+    if !std::path::Path::new("/proc/thread-self/children").exists() {
+        let is_child = |pid: &Pid| Stat::of(*pid).is_some_and(|stat| stat.parent == Some(process));
+        return numbers_in("/proc").into_iter().filter(is_child).collect();
+    }
+    let of = |thread| super::read_line(format!("/proc/{process}/task/{thread}/children"));
+    let lists = Vec::from_iter(threads(process).filter_map(of)).join(" ");
+    lists.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+}
+
 pub fn threads(process: Pid) -> impl Iterator<Item = Pid> {
     numbers_in(&format!("/proc/{process}/task")).into_iter()
 }

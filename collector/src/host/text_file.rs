@@ -2,18 +2,27 @@
 
 use std::{
     fs::File,
-    io::{self, Read as _},
+    io::{self, Read},
     path::Path,
 };
 
-/// The content as UTF-8 without a BOM, or why not. `-` is standard input.
+/// `-` is standard input.
+fn open(file: &Path) -> Result<Box<dyn Read>, String> {
+    match file.to_str() {
+        Some("-") => Ok(Box::new(io::stdin())),
+        _ => Ok(Box::new(File::open(file).map_err(|error| error.to_string())?)),
+    }
+}
+
+/// The content as UTF-8 without a BOM, or why not.
 pub fn read(file: &Path, max_mib: u64) -> Result<Vec<u8>, String> {
+    read_from(open(file)?, max_mib)
+}
+
+fn read_from(input: impl Read, max_mib: u64) -> Result<Vec<u8>, String> {
     let (max, mut bytes) = (max_mib << 20, Vec::new());
-    let read = match file.to_str() {
-        Some("-") => io::stdin().take(max + 1).read_to_end(&mut bytes),
-        _ => File::open(file).and_then(|file| file.take(max + 1).read_to_end(&mut bytes)),
-    };
-    if read.map_err(|error| error.to_string())? as u64 > max {
+    if input.take(max + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())? as u64 > max
+    {
         return Err(format!("it is larger than {max_mib} MiB"));
     }
     Ok(decode(&bytes)?)
@@ -21,7 +30,11 @@ pub fn read(file: &Path, max_mib: u64) -> Result<Vec<u8>, String> {
 
 /// The same, for a format that is all text.
 pub fn read_text(file: &Path, max_mib: u64) -> Result<String, String> {
-    let text = String::from_utf8(read(file, max_mib)?).map_err(|error| {
+    text_from(open(file)?, max_mib)
+}
+
+pub fn text_from(input: impl Read, max_mib: u64) -> Result<String, String> {
+    let text = String::from_utf8(read_from(input, max_mib)?).map_err(|error| {
         let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         format!("line {} is not UTF-8; save it as UTF-8", before.split(|&b| b == b'\n').count())
     })?;

@@ -291,6 +291,14 @@ impl Program {
         }
     }
 
+    /// Runs a raw tracepoint program once, with the caller as its current task.
+    pub fn run_here(&self) -> io::Result<()> {
+        let mut attr = blank();
+        attr.test.prog_fd = self.0.as_raw_fd() as u32;
+        // SAFETY: no pointers.
+        unsafe { call(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr) }.map(drop)
+    }
+
     /// The number by which `bpftool` knows the program.
     pub fn id(&self) -> Option<u32> {
         fact(self, "prog_id")?.try_into().ok()

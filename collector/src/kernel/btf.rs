@@ -138,6 +138,11 @@ impl Btf {
             .map(|bits| bits / 8)
     }
 
+    /// It was a `long` before Linux 5.14, whose low half comes first on both architectures.
+    pub fn task_state(&self) -> Option<u64> {
+        self.offset("task_struct", "__state").or(self.offset("task_struct", "state"))
+    }
+
     fn bit_offset(&self, id: u32, member: &str, depth: usize) -> Option<u64> {
         let start =
             *self.starts.get(id.checked_sub(1)? as usize).filter(|_| depth < MAX_NESTING)?;

@@ -17,6 +17,8 @@ pub mod perf;
 mod pins;
 mod plan;
 mod programs;
+#[cfg(feature = "sched")]
+pub mod recorder;
 mod shared;
 mod sizes;
 mod source;

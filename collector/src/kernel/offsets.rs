@@ -42,7 +42,11 @@ impl Offsets {
         }
     }
 
-    fn typed(btf: &Btf, hierarchy: &Hierarchy, with_waits: bool) -> Result<Self, String> {
+    pub(super) fn typed(
+        btf: &Btf,
+        hierarchy: &Hierarchy,
+        with_waits: bool,
+    ) -> Result<Self, String> {
         let lacks = |what: &dyn std::fmt::Display| format!("{VMLINUX} does not describe {what}");
         let offset = |name, member| {
             btf.offset(name, member).ok_or_else(|| lacks(&format_args!("{name}.{member}")))
@@ -98,8 +102,7 @@ impl Offsets {
 }
 
 fn wait_offsets(btf: &Btf) -> Option<WaitOffsets> {
-    // It was a `long` before Linux 5.14, whose low half comes first on both architectures.
-    let task_state = btf.offset("task_struct", "__state").or(btf.offset("task_struct", "state"))?;
+    let task_state = btf.task_state()?;
     let Some(throttle_count) = btf.offset("cfs_rq", "throttle_count") else {
         return Some(WaitOffsets { task_state, ..WaitOffsets::default() });
     };

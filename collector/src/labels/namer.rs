@@ -73,12 +73,14 @@ impl Namer {
     }
 
     /// Called once for each report. Forgets the paths that the last one did not have.
-    pub fn begin_round(&mut self) {
+    /// Returns whether a name may have changed.
+    pub fn begin_round(&mut self) -> bool {
         self.known.retain(|_, known| known.round == self.round);
         self.round += 1;
         if self.directory.turn_page() {
             self.stale_before = self.round;
         }
+        self.stale_before == self.round
     }
 
     pub fn look_up(&mut self, path: &str) -> &Known {

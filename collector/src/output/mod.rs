@@ -10,7 +10,7 @@ mod tests;
 
 use std::io::{self, Write};
 
-pub(crate) use records::{FIELDS, quote};
+pub(crate) use records::{FIELDS, csv_text, quote};
 
 use crate::{
     events::Event,

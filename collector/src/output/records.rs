@@ -90,6 +90,13 @@ impl Dialect for Json {
     }
 }
 
+/// One cell, for text that holds no control character.
+pub fn csv_text(text: &str) -> String {
+    let mut cell = Vec::new();
+    Csv::text(&mut cell, text);
+    String::from_utf8_lossy(&cell).into()
+}
+
 /// As JSON and Prometheus want it, for text that holds no control character.
 pub fn quote(out: &mut Vec<u8>, text: &str) {
     quoted(out, text, |byte| matches!(byte, b'"' | b'\\').then_some(b'\\'));

@@ -4,6 +4,7 @@
 use std::{
     io,
     os::fd::{AsFd as _, BorrowedFd},
+    time::Duration,
 };
 
 use nix::sys::{
@@ -86,13 +87,24 @@ impl Signals {
 
     /// The same, after waiting for one.
     pub fn wait(&self) -> Arrived {
-        let _ = poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], None);
+        self.wait_for(Duration::MAX)
+    }
+
+    pub fn wait_for(&self, patience: Duration) -> Arrived {
+        let _ =
+            poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], patience.try_into().ok().as_ref());
         self.take()
     }
 
     /// Becomes readable when a signal is waiting.
     pub fn doorbell(&self) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
         doorbell(self.fd.as_fd())
+    }
+}
+
+impl std::os::fd::AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
     }
 }
 

@@ -4,6 +4,7 @@
 mod chart;
 mod redis;
 mod reports;
+mod sched;
 mod serve;
 mod sheet;
 mod stat;
@@ -41,6 +42,8 @@ enum Part {
     Churn,
     /// The live view's CPU
     Top,
+    /// Recording beside `perf sched`, and how true a replay is
+    Sched,
     /// Cost against the number of cgroups, as a chart
     Chart,
 }
@@ -124,6 +127,9 @@ fn main() -> Result<()> {
     }
     if is_wanted(Part::Top) {
         top::measure(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Sched) {
+        sched::measure(&bench, &mut sheet);
     }
     if is_wanted(Part::Chart) {
         fs::write(args.output.join("cost.svg"), chart::measure_and_draw(&bench, &mut sheet)?)?;

@@ -33,6 +33,7 @@ mod refusals;
 mod report;
 mod restarts;
 mod scale;
+mod sched;
 mod selection;
 mod serve;
 mod stat;
@@ -61,6 +62,8 @@ const MODULES: &[&[Test]] = &[
     hook::TESTS,
     waits::TESTS,
     top::TESTS,
+    sched::record::TESTS,
+    sched::replay::TESTS,
     names::TESTS,
     serve::TESTS,
     http::TESTS,

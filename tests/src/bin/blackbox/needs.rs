@@ -15,6 +15,7 @@ pub enum Need {
     Cgroups,
     Curl,
     Tmux,
+    Perfetto,
     Perf,
     Libpfm,
     Duckdb,
@@ -48,6 +49,7 @@ impl Need {
         match self {
             Self::Root => rustix::process::geteuid().is_root(),
             Self::Cgroups => cgroup::usual_mount().is_some(),
+            Self::Perfetto => collector_tests::program("peers/perfetto").exists(),
             Self::Tmux => Command::new("tmux").arg("-V").output().is_ok(),
             Self::Curl => ["curl", "openssl"]
                 .iter()
@@ -104,6 +106,7 @@ impl Need {
                 | Self::Cgroups
                 | Self::Curl
                 | Self::Tmux
+                | Self::Perfetto
                 | Self::Perf
                 | Self::Libpfm
                 | Self::Duckdb
@@ -120,6 +123,7 @@ impl Need {
         match self {
             Self::Root => "root",
             Self::Cgroups => "a cgroup mount",
+            Self::Perfetto => "Perfetto's Python package, which `cargo xtask test` gets by pip",
             Self::Tmux => "tmux",
             Self::Curl => "curl and openssl",
             Self::Perf => "perf (apt install linux-perf)",

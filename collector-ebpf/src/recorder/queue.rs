@@ -1,0 +1,55 @@
+//! The queue to the loader, and the words that both sides write.
+
+use aya_ebpf::{
+    bindings::BPF_RB_NO_WAKEUP,
+    helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns},
+    macros::map,
+    maps::RingBuf,
+};
+use collector_common::sched::{Glimpse, Moment, Shared};
+
+#[map]
+static QUEUE: RingBuf = RingBuf::with_byte_size(1, 0);
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.shared")]
+static mut SHARED: Shared = Shared { is_on: 0, loader: u64::MAX, lost: 0 };
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    // SAFETY: an aligned word of a static; the loader may write it at any time, hence volatile.
+    unsafe { (&raw const SHARED.is_on).read_volatile() != 0 }
+}
+
+#[inline(always)]
+pub fn loader() -> u64 {
+    // SAFETY: as above.
+    unsafe { (&raw const SHARED.loader).read_volatile() }
+}
+
+#[inline(always)]
+pub fn set_loader(process: u64) {
+    // SAFETY: as above.
+    unsafe { (&raw mut SHARED.loader).write_volatile(process) }
+}
+
+#[inline(always)]
+pub fn lose() {
+    // SAFETY: as above.
+    unsafe { collector_ebpf::add_shared(&raw mut SHARED.lost, 1) }
+}
+
+/// Returns whether there was room.
+#[inline(always)]
+pub fn send<T>(record: &T) -> bool {
+    QUEUE.output::<T>(record, BPF_RB_NO_WAKEUP.into()).inspect_err(|_| lose()).is_ok()
+}
+
+#[inline(always)]
+pub fn moment(kind: u16, status: u16, first: Glimpse, second: Glimpse) {
+    // SAFETY: the helpers have no arguments, and the word is as above.
+    let (cpu, time, lost) = unsafe {
+        (bpf_get_smp_processor_id(), bpf_ktime_get_ns(), (&raw const SHARED.lost).read_volatile())
+    };
+    send(&Moment { kind, status, cpu, time, lost, first, second });
+}

@@ -1,0 +1,103 @@
+//! Which tasks are chosen, and telling the loader who they are. Nobody has to list the tasks that
+//! exist: each is introduced when it first does something.
+
+use aya_ebpf::{helpers::bpf_get_current_pid_tgid, macros::map, maps::HashMap};
+use collector_common::sched::{Glimpse, Introduction};
+use collector_ebpf::{Address, Probed, Read, setting};
+
+use crate::{cgroup::Cgroup, queue};
+
+/// In place of a cgroup's id: the loader has not been told of the task, or of its new name.
+const STRANGER: u64 = 0;
+const RENAMED: u64 = u64::MAX;
+
+/// Each chosen task, with the cgroup that the loader knows it to be in.
+#[map]
+static TASKS: HashMap<u64, u64> = HashMap::with_max_entries(1, 0);
+
+/// Written by the loader: the processes that are followed, or else the cgroups that are not chosen.
+#[map]
+static LISTED: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn glimpse<R: Read>(task: Address) -> Glimpse {
+    let none = Glimpse { task: 0, runtime: 0, sleeps: 0 };
+    let process = u64::from(R::field::<u32>(task, setting!(offsets.task_tgid)));
+    if process == 0 || process == queue::loader() || !queue::is_on() {
+        return none;
+    }
+    let cgroup = Cgroup::of::<R>(task).id::<R>();
+    // SAFETY: the word is copied at once.
+    let told = unsafe { TASKS.get(task as u64) }.copied();
+    if told != Some(cgroup) {
+        let follows = setting!(follows) != 0;
+        let is_chosen = told.is_some()
+            || LISTED.get_ptr(if follows { process } else { cgroup }).is_some() == follows;
+        if !is_chosen || !introduce(task, cgroup, told.unwrap_or(STRANGER) == STRANGER) {
+            return none;
+        }
+    }
+    Glimpse {
+        task: task as u64,
+        runtime: R::field(task, setting!(task.runtime)),
+        sleeps: R::field(task, setting!(task.sleeps)),
+    }
+}
+
+/// Returns whether the loader has been told.
+#[inline(never)]
+fn introduce(task: Address, cgroup: u64, is_new: bool) -> bool {
+    let process = |task| Probed::field(task, setting!(offsets.task_tgid));
+    let introduction = Introduction {
+        task: task as u64,
+        cgroup,
+        name: Probed::field(task, setting!(task.name)),
+        thread: Probed::field(task, setting!(task.thread)),
+        process: process(task),
+        parent: process(Probed::pointer(task, setting!(task.parent))),
+        is_new: is_new.into(),
+    };
+    remember(task, if is_new { STRANGER } else { RENAMED })
+        && queue::send(&introduction)
+        && remember(task, cgroup)
+}
+
+#[inline(always)]
+fn remember(task: Address, told: u64) -> bool {
+    TASKS.insert(task as u64, told, 0).inspect_err(|_| queue::lose()).is_ok()
+}
+
+#[inline(always)]
+pub fn if_known(task: Address) -> u64 {
+    TASKS.get_ptr(task as u64).map_or(0, |_| task as u64)
+}
+
+/// Called for each new task, by the one that forks it.
+#[inline(always)]
+pub fn inherit(child: Address, parent_is_chosen: bool) {
+    let is_ours = setting!(follows_our_children) != 0
+        && bpf_get_current_pid_tgid() >> 32 == queue::loader()
+        && u64::from(Probed::field::<u32>(child, setting!(offsets.task_tgid))) != queue::loader();
+    if setting!(follows) != 0 && (parent_is_chosen || is_ours) {
+        remember(child, STRANGER);
+    } else {
+        let _ = TASKS.remove(child as u64);
+    }
+}
+
+#[inline(always)]
+pub fn introduce_again(task: Address) {
+    // SAFETY: the word is copied at once.
+    if unsafe { TASKS.get(task as u64) }.is_some_and(|&told| told != STRANGER) {
+        remember(task, RENAMED);
+    }
+}
+
+#[inline(always)]
+pub fn forget(task: Address) {
+    let _ = TASKS.remove(task as u64);
+    // Another process may get its number.
+    if setting!(follows) != 0 {
+        let _ = LISTED.remove(u64::from(Probed::field::<u32>(task, setting!(task.thread))));
+    }
+}

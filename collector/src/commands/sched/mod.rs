@@ -1,0 +1,194 @@
+//! `collector sched`: record a workload's scheduling, and play it back.
+
+mod list;
+mod record;
+mod replay;
+
+use std::{
+    fs::File,
+    io::{self, BufReader, BufWriter, IsTerminal as _, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result};
+
+use super::{
+    Usage,
+    destination::Destination,
+    diagnostics::{Warner, say},
+};
+use crate::{
+    host::text_file,
+    sched::{
+        recording::{MAGIC_STEM, Reader},
+        script::{Mistake, Script},
+        timeline,
+    },
+    text::escape_os,
+};
+
+/// Some fifty million statements.
+const MAX_SCRIPT_MIB: u64 = 1024;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Record what tasks do: burn, sleep, wait for each other, fork and exit
+    Record(Box<record::Args>),
+    /// Each task's time on a CPU, asleep and waiting for a CPU, as a tree
+    List(list::Args),
+    /// The readable, editable program of the tasks
+    Script {
+        #[command(flatten)]
+        part: Part,
+        /// Write to FILE [default: standard output]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Play a recording or a script, with real threads and processes
+    Replay(replay::Args),
+    /// A recording as a trace that Perfetto opens
+    Timeline {
+        /// A recording
+        file: PathBuf,
+        /// Write to FILE, such as run.pftrace
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
+}
+
+/// A recording or a script, and which of its tasks are meant.
+#[derive(clap::Args)]
+struct Part {
+    /// A recording or a script; - is standard input
+    file: PathBuf,
+    /// Only the tasks with this id or name, or in this cgroup; it takes globs
+    #[arg(short, long, value_name = "TASK")]
+    select: Vec<String>,
+    /// Keep the waits for other tasks, as sleeps of their recorded length
+    #[arg(short, long)]
+    preserve_timing: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    match args.command {
+        Command::Record(args) => record::run(*args),
+        Command::List(args) => list::run(&args),
+        Command::Script { part, output } => print_script(&part, output.as_deref()),
+        Command::Replay(args) => replay::run(&args),
+        Command::Timeline { file, output } => {
+            refuse_a_terminal(&output)?;
+            let (mut reader, name) = (recording(&file)?, escape_os(&file));
+            write_to(Some(&output), &file, |mut out| timeline::write(&mut reader, &mut out))?;
+            Warner::new()
+                .warn(reader.warnings().iter().map(|warning| format!("{name}: {warning}")));
+            Ok(0)
+        }
+    }
+}
+
+fn refuse_a_terminal(output: &Path) -> Result<(), Usage> {
+    let is_one = output == "-" && io::stdout().is_terminal();
+    if is_one {
+        Err(Usage("this is not text; give -o a file, or use a pipe".into()))
+    } else {
+        Ok(())
+    }
+}
+
+/// A reader that has had enough is no failure.
+fn write_to(
+    output: Option<&Path>,
+    input: &Path,
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    if output
+        .and_then(|output| output.canonicalize().ok())
+        .is_some_and(|output| input.canonicalize().is_ok_and(|input| input == output))
+    {
+        return Err(Usage(format!(
+            "-o would write over {}, which is being read; name another file",
+            escape_os(input)
+        ))
+        .into());
+    }
+    let mut out = Destination::chosen(output)?;
+    out.commit()?;
+    let mut out = BufWriter::with_capacity(64 << 10, out);
+    match write(&mut out).and_then(|()| Ok(out.flush()?)) {
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+fn cannot_read(file: &Path) -> String {
+    format!("cannot read {}", escape_os(file))
+}
+
+fn open(file: &Path) -> Result<Box<dyn Read>> {
+    if file == "-" {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    let opened =
+        File::open(file).map_err(|error| Usage(format!("{}: {error}", cannot_read(file))))?;
+    Ok(Box::new(BufReader::with_capacity(64 << 10, opened)))
+}
+
+fn recording(file: &Path) -> Result<Reader<Box<dyn Read>>> {
+    Reader::new(open(file)?).with_context(|| cannot_read(file))
+}
+
+impl Part {
+    fn refuse(&self, Mistake { line, message }: Mistake) -> Usage {
+        let line = if line > 0 { format!(":{line}") } else { String::new() };
+        Usage(format!("{}{line}: {message}", escape_os(&self.file)))
+    }
+
+    fn whole(&self) -> Result<Script> {
+        let (mut input, mut start) = (open(&self.file)?, Vec::new());
+        input
+            .by_ref()
+            .take(MAGIC_STEM.len() as u64)
+            .read_to_end(&mut start)
+            .with_context(|| cannot_read(&self.file))?;
+        let input = start.chain(input);
+        if start == MAGIC_STEM {
+            let mut reader = Reader::new(input).with_context(|| cannot_read(&self.file))?;
+            let script = Script::of(&mut reader).with_context(|| cannot_read(&self.file))?;
+            Warner::new().warn(reader.warnings());
+            return Ok(script);
+        }
+        let text = text_file::text_from(input, MAX_SCRIPT_MIB).map_err(|why| {
+            Usage(format!("{} as a recording or a script: {why}", cannot_read(&self.file)))
+        })?;
+        Ok(Script::parse(&text).map_err(|mistake| self.refuse(mistake))?)
+    }
+
+    fn read(&self) -> Result<Script> {
+        let mut script = self.whole()?;
+        let cut = script.keep(&script.find(&self.select)?, self.preserve_timing);
+        if cut > 0 && !self.preserve_timing {
+            let waits = if cut == 1 { "1 wait was".into() } else { format!("{cut} waits were") };
+            say(format_args!(
+                "{waits} dropped, for tasks that are not chosen; --preserve-timing keeps them as sleeps of the recorded length"
+            ));
+        }
+        Ok(script)
+    }
+}
+
+fn print_script(part: &Part, output: Option<&Path>) -> Result<u8> {
+    let script = part.read()?;
+    write_to(output, &part.file, |out| Ok(write!(out, "{script}")?)).map(|()| 0)
+}

@@ -1,0 +1,202 @@
+//! `collector sched record`.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::fd::RawFd,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use rustix::process::Pid;
+
+use super::refuse_a_terminal;
+use crate::{
+    Collector,
+    cgroups::CgroupId,
+    commands::{
+        Usage,
+        destination::Destination,
+        diagnostics::{Warner, say},
+        options,
+        supervision::{Ready, Recipe, Signals, Workload},
+    },
+    host::{
+        monotonic_ns,
+        processes::{self, Life},
+    },
+    kernel::recorder::{Chosen, MAX_TASKS, Record, Recorder},
+    sched::{choice::Choice, scribe::Scribe},
+    text::escape_os,
+};
+
+/// How often the queue is emptied and the file written.
+const PERIOD: Duration = Duration::from_millis(20);
+/// The most records between two looks at the signals, so that a storm cannot keep us from them.
+const BATCH: usize = 1 << 16;
+/// A task's last switch comes after its parent has heard of its end.
+const LAST_SWITCH: Duration = Duration::from_millis(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write the recording to FILE
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Record these processes and their descendants, until the named ones end
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = options::pid, conflicts_with = "Cgroups")]
+    pid: Vec<Pid>,
+    /// Stop after TIME [default: at Ctrl-C]
+    #[arg(short, long, value_name = "TIME", value_parser = options::time)]
+    duration: Option<Duration>,
+    /// The kernel's queue, rounded up to a power of two; 1024 holds about 6,500 switches
+    #[arg(long, value_name = "KIB", default_value_t = 32 << 10, value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
+    buffer_kib: u32,
+    /// Write a newline to descriptor N, and close it, once recording has begun
+    #[arg(long, value_name = "N")]
+    ready_fd: Option<RawFd>,
+    /// Run this, and stop when it ends; unless others are chosen, record it and its descendants
+    #[arg(last = true, id = "COMMAND")]
+    workload: Vec<OsString>,
+    #[command(flatten)]
+    cgroups: options::Cgroups,
+}
+
+struct Session {
+    recorder: Recorder,
+    chosen: Chosen,
+    choice: Choice,
+    scribe: Scribe<Destination>,
+}
+
+pub fn run(mut args: Args) -> Result<u8> {
+    let ready = args.ready_fd.map(Ready::adopt).transpose()?;
+    refuse_a_terminal(&args.output)?;
+    let recipe = Recipe::new(std::mem::take(&mut args.workload));
+    let builder = args.cgroups.apply(Collector::builder())?;
+    let (hierarchy, selection) = builder.resolve().map_err(|error| args.cgroups.explain(error))?;
+    let targets = args
+        .pid
+        .iter()
+        .map(|&pid| Life::of(pid, false))
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Usage)?;
+    let chosen = match (&recipe, &targets[..]) {
+        (_, [_, ..]) => Chosen::ByDescent,
+        (Some(_), _) if args.cgroups.is_empty() => Chosen::OurChildren,
+        _ => Chosen::ByCgroup,
+    };
+    let mut out = Destination::chosen(Some(&args.output))?;
+
+    let signals = Signals::take_over()?;
+    let mut recorder =
+        Recorder::open(&hierarchy, chosen, (args.buffer_kib << 10).next_power_of_two())?;
+    ensure!(
+        targets.is_empty() || recorder.shares_our_pids(),
+        "-p needs the host's PID namespace (--pid=host); or choose the process's cgroup with --cgroup-of"
+    );
+    let (mut choice, warnings) =
+        Choice::new(&builder, hierarchy.open()?, selection, !args.cgroups.is_empty())?;
+    Warner::new().warn(warnings);
+    tell_of_cgroups(&mut recorder, &mut choice, chosen);
+    let start = (monotonic_ns(), Instant::now());
+    recorder.switch(true);
+    // From when a process is listed its children follow it, so it is listed before they are sought.
+    let mut to_list = args.pid.clone();
+    while let Some(pid) = to_list.pop() {
+        ensure!(
+            recorder.list(pid.as_raw_pid() as u64, true),
+            "there are too many processes to follow; choose their cgroup"
+        );
+        to_list.extend(processes::children(pid));
+    }
+    recorder.begin()?;
+
+    let mut workload = recipe.map(|recipe| recipe.start(signals.inherited)).transpose()?;
+    out.commit()?;
+    let mut session = Session { recorder, chosen, choice, scribe: Scribe::new(out, start.0)? };
+    ready.map(Ready::signal);
+    if workload.is_none() && args.duration.is_none() {
+        say("recording; press Ctrl-C to stop");
+    }
+    let is_over = || {
+        args.duration.is_some_and(|time| start.1.elapsed() >= time)
+            || (!targets.is_empty() && targets.iter().all(Life::has_ended))
+    };
+    let code = match session.record(&signals, &mut workload, is_over) {
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            return Ok(0);
+        }
+        code => code?,
+    };
+
+    let Scribe { count, lost, .. } = session.scribe;
+    if lost > 0 {
+        say(format_args!(
+            "warning: {lost} events were lost, and the recording marks where; raise --buffer-kib, or choose fewer tasks (at most {MAX_TASKS} alive at once)"
+        ));
+    }
+    say(format_args!(
+        "recorded {count} tasks for {:.3} s in {}",
+        start.1.elapsed().as_secs_f64(),
+        escape_os(&args.output)
+    ));
+    Ok(code)
+}
+
+/// A cgroup for which there is no room is left out here, not in the kernel.
+fn tell_of_cgroups(recorder: &mut Recorder, choice: &mut Choice, chosen: Chosen) {
+    for (id, is_ignored) in choice.ignore.drain(..).filter(|_| chosen == Chosen::ByCgroup) {
+        recorder.list(id.0, is_ignored);
+    }
+}
+
+impl Session {
+    /// Returns the exit code.
+    fn record(
+        &mut self,
+        signals: &Signals,
+        workload: &mut Option<Workload>,
+        is_over: impl Fn() -> bool,
+    ) -> Result<u8> {
+        let mut code = None;
+        while code.is_none() && !is_over() {
+            let is_empty = self.drain()?;
+            self.choice.reconsider();
+            if signals.wait_for(if is_empty { PERIOD } else { Duration::ZERO }).stop {
+                break;
+            }
+            code = workload.as_mut().and_then(Workload::exit_code);
+        }
+        if let Some(ended) = workload.take_if(|_| code.is_some()) {
+            ended.let_go();
+            std::thread::sleep(LAST_SWITCH);
+        }
+        self.recorder.end()?;
+        let end = monotonic_ns();
+        while !self.drain()? {}
+        self.scribe.finish(end, self.recorder.lost())?;
+        Ok(code.unwrap_or(0))
+    }
+
+    /// Returns whether the queue is empty.
+    fn drain(&mut self) -> io::Result<bool> {
+        let mut taken = 0;
+        for record in std::iter::from_fn(|| self.recorder.next()).take(BATCH) {
+            taken += 1;
+            match record {
+                Record::Moment(moment) => self.scribe.take(&moment)?,
+                Record::Introduction(who) => {
+                    self.scribe.meet(&who, self.choice.path(CgroupId(who.cgroup)).as_deref())?
+                }
+                Record::Made(made) => self.choice.made(&made),
+            }
+        }
+        tell_of_cgroups(&mut self.recorder, &mut self.choice, self.chosen);
+        self.scribe.flush().map(|()| taken < BATCH)
+    }
+}

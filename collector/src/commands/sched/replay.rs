@@ -1,0 +1,140 @@
+//! `collector sched replay`.
+
+use std::{
+    cmp::Reverse,
+    fmt::Write as _,
+    io::{self, IsTerminal as _, Write as _},
+    os::fd::AsFd as _,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::{
+    Part,
+    list::{self, time},
+    print_script,
+};
+use crate::{
+    commands::{destination::print, diagnostics::say, supervision::Signals},
+    sched::{
+        replay::{Played, Rebuilt, Replay},
+        script::{Script, Task},
+    },
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Where a line cannot be written over.
+const SAY_EVERY: Duration = Duration::from_secs(5);
+/// The tasks that get a line of their own in the end.
+const BUSIEST: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    part: Part,
+    /// Check it, and run nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Build the tasks' cgroups again under this cgroup, and run them there
+    #[arg(long, value_name = "DIR")]
+    under: Option<PathBuf>,
+    /// Do as `sched list` instead
+    #[arg(short, long, conflicts_with_all = ["script", "select", "preserve_timing", "under"])]
+    list: bool,
+    /// Do as `sched script` instead
+    #[arg(short = 'g', long, conflicts_with = "under")]
+    script: bool,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    if args.list {
+        return list::run(&list::Args { file: args.part.file.clone(), format: None, output: None });
+    }
+    if args.script {
+        return print_script(&args.part, None);
+    }
+    args.under.as_deref().map(Rebuilt::check).transpose()?;
+    let script = args.part.read()?;
+    let plan = script.plan().map_err(|mistake| args.part.refuse(mistake))?;
+    if args.dry_run {
+        let burn = time(script.tasks.iter().map(Task::burn).fold(0, u64::saturating_add));
+        let (tasks, processes) = (script.tasks.len(), plan.processes.len());
+        return print(&format!(
+            "{tasks} tasks in {processes} processes would burn {burn}, and all would end\n"
+        ))
+        .map(|()| 0);
+    }
+
+    let signals = Signals::take_over()?;
+    let replay = Replay::start(script, plan, args.under.as_deref())?;
+    let has_ended = watch(&replay, &signals);
+    if io::stderr().is_terminal() {
+        let _ = io::stderr().write_all(b"\r\x1b[K");
+    }
+    if !has_ended? {
+        say(format_args!("stopped after {:.0}% of the statements", 100.0 * replay.progress()));
+        return Ok(0);
+    }
+    print(&comparison(replay.script(), &Vec::from_iter(replay.played().flatten()))).map(|()| 0)
+}
+
+/// Returns false if we are told to stop.
+fn watch(replay: &Replay, signals: &Signals) -> Result<bool> {
+    let (began, mut said, mut looked) = (Instant::now(), Duration::ZERO, Duration::ZERO);
+    while !replay.await_end(signals.as_fd(), LOOK_EVERY)? {
+        if signals.take().stop {
+            return Ok(false);
+        }
+        let elapsed = began.elapsed();
+        // Each worker that ends is a signal, and a look at all of them takes time from them.
+        std::thread::sleep(
+            (LOOK_EVERY / 10).saturating_sub(elapsed - std::mem::replace(&mut looked, elapsed)),
+        );
+        let progress = format!(
+            "replaying: {:.0}% after {:.1} s",
+            100.0 * replay.progress(),
+            elapsed.as_secs_f64()
+        );
+        if io::stderr().is_terminal() {
+            let _ = write!(io::stderr(), "\r{progress}\x1b[K");
+        } else if elapsed >= said + SAY_EVERY {
+            say(progress);
+            said = elapsed;
+        }
+    }
+    Ok(true)
+}
+
+/// A script that was read from text has its burns, and no other recorded figure.
+fn comparison(script: &Script, played: &[Played]) -> String {
+    let mut text = format!("{:>10}{:>10}{:>9}\n", "recorded", "replayed", "change");
+    let mut line = |recorded: Option<u64>, replayed: Option<u64>, what: &str| {
+        let change = recorded
+            .filter(|&time| time > 0)
+            .zip(replayed)
+            .map(|(before, now)| format!("{:+.1}%", 100.0 * (now as f64 / before as f64 - 1.0)));
+        let [recorded, replayed] =
+            [recorded, replayed].map(|figure| figure.map_or("-".into(), time));
+        // Writing to a `String` cannot fail.
+        let _ =
+            writeln!(text, "{recorded:>10}{replayed:>10}{:>9}  {what}", change.unwrap_or_default());
+    };
+    let recorded =
+        |figure: usize| script.tasks.iter().map(move |task| task.recorded.map(|both| both[figure]));
+    line(
+        Some(script.tasks.iter().map(Task::burn).sum()),
+        Some(played.iter().map(|one| one.burn).sum()),
+        "burn",
+    );
+    line(recorded(0).sum(), played.iter().map(|one| one.runqueue).sum(), "run-queue wait");
+    line(recorded(1).max().flatten(), played.iter().map(|one| one.end).max(), "total time");
+    let mut tasks: Vec<_> =
+        script.tasks.iter().zip(played).map(|(task, played)| (task.burn(), task, played)).collect();
+    tasks.sort_by_key(|&(burn, ..)| Reverse(burn));
+    for (burn, task, played) in tasks.into_iter().take(BUSIEST) {
+        line(Some(burn), Some(played.burn), &format!("burn of [{}/{}]", task.name, task.id));
+    }
+    text
+}

@@ -1,0 +1,71 @@
+//! `--under DIR`: the recorded cgroups, built again.
+
+use std::{
+    ffi::OsStr,
+    fs, io,
+    os::unix::ffi::OsStrExt as _,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result};
+
+use crate::{
+    Error,
+    sched::script::{Plan, Script},
+    text::{escape_os, unescape},
+};
+
+const PROCS: &str = "cgroup.procs";
+
+/// Those that had to be made. Dropping it removes them.
+#[derive(Default)]
+pub struct Rebuilt(Vec<PathBuf>);
+
+impl Rebuilt {
+    /// `top` must be a cgroup, or be able to become one.
+    pub fn check(top: &Path) -> Result<()> {
+        let top = std::path::absolute(top)?;
+        if top
+            .ancestors()
+            .find(|folder| folder.exists())
+            .is_some_and(|folder| folder.join(PROCS).exists())
+        {
+            return Ok(());
+        }
+        Err(Error::Cgroup(format!(
+            "{} is no cgroup; give --under a folder under a cgroup mount",
+            escape_os(top)
+        ))
+        .into())
+    }
+
+    /// Returns, by process, the file through which it enters its cgroup: that of its first task.
+    pub fn make(&mut self, top: &Path, script: &Script, plan: &Plan) -> Result<Vec<PathBuf>> {
+        let mut homes = vec![PathBuf::new(); plan.processes.len()];
+        for (task, &process) in script.tasks.iter().zip(&plan.process_of).rev() {
+            // A script's paths have no `..`.
+            homes[process] = top
+                .join(OsStr::from_bytes(&unescape(task.cgroup.trim_start_matches('/').as_bytes())));
+        }
+        for home in &mut homes {
+            let missing: Vec<_> =
+                home.ancestors().take_while(|folder| !folder.exists() && *folder != "").collect();
+            let make = |folder: &Path| fs::create_dir(folder).map(|()| self.0.push(folder.into()));
+            let made: io::Result<()> = missing.into_iter().rev().try_for_each(make);
+            made.with_context(|| {
+                format!(
+                    "cannot make {}; give --under a cgroup that you own, or use sudo",
+                    escape_os(&home)
+                )
+            })?;
+            home.push(PROCS);
+        }
+        Ok(homes)
+    }
+}
+
+impl Drop for Rebuilt {
+    fn drop(&mut self) {
+        self.0.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
+    }
+}
