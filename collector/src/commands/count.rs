@@ -89,10 +89,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let builder =
         args.events.apply(args.cgroups.apply(Collector::builder())?)?.disabled(args.disabled);
     let file = args.output.as_deref().filter(|&path| path != "-");
-    let mut destination = match file {
-        Some(path) => Destination::file(path, false)?,
-        None => Destination::stream(io::stdout(), "standard output")?,
-    };
+    let mut destination = Destination::chosen(file)?;
 
     let signals = Signals::take_over()?;
     let mut meter = if args.pid.is_empty() {

@@ -50,7 +50,6 @@ pub enum Chosen {
 }
 
 #[derive(Clone, Copy, Debug)]
-#[expect(clippy::large_enum_variant, reason = "each is looked at and dropped")]
 pub enum Record {
     Moment(Moment),
     Introduction(Introduction),

@@ -125,8 +125,8 @@ impl Directory {
     }
 
     pub fn start(&mut self) -> Result<()> {
-        for shelf in self.shelves.iter().cloned() {
-            let (bell, rung) = sync_channel(1);
+        for shelf in &self.shelves {
+            let (shelf, (bell, rung)) = (shelf.clone(), sync_channel(1));
             let thread = thread::Builder::new().name("names".into());
             thread.spawn(move || shelf.keep_fresh(&rung)).during("start looking names up")?;
             self.doorbell.0.push(bell);

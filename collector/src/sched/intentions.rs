@@ -182,7 +182,7 @@ impl<F: FnMut(u64, TaskNumber, Step)> Interpreter<F> {
         let (before, elapsed) = self.turn(task, State::Gone);
         match before.state {
             State::Gone | State::New => {}
-            _ if self.last_loss >= Some(before.since) => self.step(task, Step::Unknown(elapsed)),
+            _ if self.last_loss > Some(before.since) => self.step(task, Step::Unknown(elapsed)),
             State::Asleep => self.step(task, Step::Rest(elapsed)),
             State::Runnable => self.step(task, Step::Runqueue(elapsed)),
             State::Running | State::Found => {}

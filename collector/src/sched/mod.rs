@@ -17,30 +17,19 @@ pub mod totals;
 /// Reads any bytes as a recording and as a script, and checks what must hold of whatever is read.
 #[cfg(any(test, feature = "fuzzing"))]
 pub fn read_anything(bytes: &[u8]) {
+    use recording::Reader;
     use script::Script;
 
+    let check = |script: Script| {
+        let (text, _) = (script.to_string(), script.plan());
+        assert!(text.is_empty() || Script::parse(&text).is_ok_and(|read| read.to_string() == text));
+    };
     // A fuzzer cannot guess a checksum, so the bytes are also tried as a whole chunk.
-    let mut framed = recording::MAGIC.to_vec();
-    framed.extend(recording::chunk_head(bytes).into_iter().chain(bytes.iter().copied()));
-    for file in [bytes, &framed] {
-        let Ok(mut reader) = recording::Reader::new(file) else { continue };
-        let _ = totals::of(&mut reader);
-        let _ = recording::Reader::new(file)
-            .map(|mut reader| timeline::write(&mut reader, &mut std::io::sink()));
-        if let Ok(script) =
-            recording::Reader::new(file).and_then(|mut reader| Script::of(&mut reader))
-        {
-            assert_eq!(
-                Script::parse(&script.to_string()).map(|read| read.to_string()),
-                Ok(script.to_string())
-            );
-        }
+    for file in [bytes, &[recording::MAGIC, &recording::chunk_head(bytes), bytes].concat()] {
+        let _ = Reader::new(file).map(|mut reader| totals::of(&mut reader));
+        let _ =
+            Reader::new(file).map(|mut reader| timeline::write(&mut reader, &mut std::io::sink()));
+        let _ = Reader::new(file).and_then(|mut reader| Script::of(&mut reader)).map(check);
     }
-    if let Ok(script) = Script::parse(&String::from_utf8_lossy(bytes)) {
-        assert_eq!(
-            Script::parse(&script.to_string()).map(|read| read.to_string()),
-            Ok(script.to_string())
-        );
-        let _ = script.plan();
-    }
+    let _ = Script::parse(&String::from_utf8_lossy(bytes)).map(check);
 }

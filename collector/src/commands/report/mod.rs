@@ -69,10 +69,7 @@ pub fn run(args: &Args) -> Result<u8> {
             Usage(format!("{name} would have to be read twice; save it as a file"))
         );
     }
-    let mut destination = match file {
-        Some(path) => Destination::file(path, false)?,
-        None => Destination::stream(io::stdout(), "standard output")?,
-    };
+    let mut destination = Destination::chosen(file)?;
 
     let (mut console, mut all, mut models) = (Console::new(), Vec::new(), BTreeSet::new());
     for (side, files) in sides.iter().zip(&files) {

@@ -57,12 +57,15 @@ struct Line {
     first_cell: u32,
 }
 
+/// Who lost a CPU, to whom, and how often.
+type Taken = (Rc<Node>, Rc<Node>, u64);
+
 pub struct Frame {
     pub time: SystemTime,
     pub duration: Duration,
     pub columns: Rc<Columns>,
-    /// Who lost a CPU, to whom, and how often. `None` if that is not known.
-    pub takings: Option<Vec<(Rc<Node>, Rc<Node>, u64)>>,
+    /// `None` if that is not known.
+    pub takings: Option<Vec<Taken>>,
     /// By node and CPU.
     lines: Vec<Line>,
     /// They start with those of a cgroup that did not run.

@@ -21,9 +21,11 @@ struct Builder {
     tasks: Vec<Task>,
     /// For each task, the last wake-up that it was offered and has not taken: whose, and where.
     offers: Vec<Option<(Index, usize)>>,
+    /// For each task: its tid and pid, and whether it was the first of its process to appear.
+    numbers: Vec<(u32, u32, bool)>,
     /// How many tasks have had each id.
     uses: FxHashMap<u32, u32>,
-    /// By pid, what the last process to have it is called, if that is not the first.
+    /// By pid, what the last process to have it is called.
     processes: FxHashMap<u32, String>,
 }
 
@@ -53,8 +55,10 @@ impl Builder {
         if identity.tid == identity.pid && uses > 1 {
             self.processes.insert(identity.pid, id.clone());
         }
+        let is_first = !self.processes.contains_key(&identity.pid) || uses > 1;
         let process =
-            self.processes.get(&identity.pid).cloned().unwrap_or(identity.pid.to_string());
+            self.processes.entry(identity.pid).or_insert(identity.pid.to_string()).clone();
+        self.numbers.push((identity.tid, identity.pid, is_first));
         self.tasks.push(Task {
             id,
             process,
@@ -64,6 +68,18 @@ impl Builder {
             ..Task::default()
         });
         self.offers.push(None);
+    }
+
+    /// A new thread is in its maker's process, and a new process has no task but its first, whatever
+    /// earlier ones had the same number.
+    fn adopt(&mut self, parent: usize, child: usize) {
+        let (tid, pid, is_first) = self.numbers[child];
+        if tid != pid {
+            self.tasks[child].process = self.tasks[parent].process.clone();
+        } else if !is_first {
+            self.tasks[child].process = format!("{pid}.0");
+            self.processes.insert(pid, format!("{pid}.0"));
+        }
     }
 
     fn withdraw(&mut self, task: Index) {
@@ -77,6 +93,9 @@ impl Builder {
             Step::Appear(identity) => return self.appear(*identity),
             step => step,
         };
+        if let Step::Fork(child) = step {
+            self.adopt(index as usize, child as usize);
+        }
         if let Step::Offer(other) = step {
             self.withdraw(other);
             self.offers[other as usize] =

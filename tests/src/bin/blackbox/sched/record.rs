@@ -71,7 +71,10 @@ fn a_timer_ends_a_sleep_whichever_task_it_interrupts() {
     sleeper.ask("repeat 30 burn 2; nap 1 10000");
     sleeper.rest();
     run.interrupt();
-    assert_eq!([file.numbers(sleeper.pid(), "wait"), file.numbers(spinner.pid(), "wake")], [[0u64; 0]; 2]);
+    assert_eq!(
+        [file.numbers(sleeper.pid(), "wait"), file.numbers(spinner.pid(), "wake")],
+        [[0u64; 0]; 2]
+    );
     let [sleep, burn] = ["sleep", "burn"].map(|word| {
         let mut times = file.numbers(sleeper.pid(), word);
         // The first sleep is the one before it was told to begin.
