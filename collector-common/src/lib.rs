@@ -17,6 +17,7 @@ macro_rules! plain {
     };
 }
 
+pub mod profile;
 pub mod sched;
 
 plain! {

@@ -77,6 +77,7 @@ pub trait Read {
 pub struct Direct;
 
 impl Read for Direct {
+    #[expect(clippy::not_unsafe_ptr_arg_deref, reason = "the verifier refuses a wrong pointer")]
     #[inline(always)]
     fn field<T: Copy + Default>(of: Address, offset: u64) -> T {
         // SAFETY: the verifier checks the offset against the struct's BTF, and guards the load.

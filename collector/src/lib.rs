@@ -47,6 +47,9 @@ mod counter;
 
 pub mod output;
 
+#[cfg(feature = "profile")]
+mod profile;
+
 #[cfg(feature = "cli")]
 mod stored;
 

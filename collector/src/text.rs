@@ -43,6 +43,11 @@ fn push_bytes(text: &mut String, bytes: &[u8]) {
     }
 }
 
+#[cfg(feature = "profile")]
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// The C0 and C1 controls, and Unicode's controls of direction and of line breaks.
 fn is_control(character: char) -> bool {
     character.is_control()

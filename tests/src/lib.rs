@@ -2,8 +2,10 @@
 //! workloads with known counts, and runs of `collector` and of perf.
 
 pub mod cgroup;
+pub mod code;
 pub mod daemon;
 pub mod fleet;
+pub mod folded;
 pub mod inspect;
 pub mod node;
 pub mod peers;

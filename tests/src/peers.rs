@@ -14,6 +14,8 @@ pub enum Peers {
     Debian,
     /// `kube-apiserver`, `etcd`, and a `prometheus` and `promtool` that know Kubernetes.
     Cluster,
+    /// Go's `pprof`.
+    Pprof,
     /// `duckdb`.
     Duckdb,
 }
@@ -23,6 +25,7 @@ impl Peers {
         program("peers").join(match self {
             Self::Debian => "debian",
             Self::Cluster => "cluster",
+            Self::Pprof => "pprof",
             Self::Duckdb => "duckdb",
         })
     }

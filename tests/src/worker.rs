@@ -20,11 +20,12 @@ pub struct Worker {
 impl Worker {
     /// Asleep in our own cgroup, with its start-up behind it.
     pub fn start() -> Self {
-        let mut child = Command::new(program("workload"))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        Self::of(Command::new(program("workload")))
+    }
+
+    /// The same, for a command that runs the program in some other way.
+    pub fn of(mut command: Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let answers = BufReader::new(child.stdout.take().unwrap());
         let mut worker = Self { child, answers, unanswered: 0 };
         worker.ask("touch 1; burn 0; call 0; loop 2");

@@ -36,6 +36,7 @@ pub fn get(programs: &Path) {
             link("duckdb", conda(&format!("duckdb-{DUCKDB}"), &[&format!("duckdb-cli={DUCKDB}")])),
         ),
         ("Perfetto", link("perfetto", perfetto())),
+        ("pprof", link("pprof", pprof())),
         ("kube-apiserver", link("cluster", cluster)),
     ] {
         if let Err(error) = outcome {
@@ -76,6 +77,15 @@ fn prometheus() -> Result<PathBuf> {
     if !folder.join("promtool").exists() {
         fs::create_dir_all(&folder)?;
         packages::programs("prometheus", &["prometheus", "promtool"], &folder)?;
+    }
+    Ok(folder)
+}
+
+fn pprof() -> Result<PathBuf> {
+    let folder = tools().join("pprof");
+    if !folder.join("pprof").exists() {
+        fs::create_dir_all(&folder)?;
+        packages::programs("golang-1.19-go", &["pprof"], &folder)?;
     }
     Ok(folder)
 }

@@ -10,6 +10,8 @@ mod meter;
 mod options;
 #[cfg(feature = "serve")]
 mod pause;
+#[cfg(feature = "profile")]
+mod profile;
 #[cfg(feature = "parquet")]
 mod recorder;
 mod report;
@@ -69,6 +71,9 @@ enum Command {
     /// Make the daemons lend their counters to someone else
     #[cfg(feature = "serve")]
     Pause(pause::Args),
+    /// Which code causes an event
+    #[cfg(feature = "profile")]
+    Profile(Box<profile::Args>),
     /// See the cgroups live, or a stored run played back
     #[cfg(feature = "top")]
     Top(Box<top::Args>),
@@ -131,6 +136,8 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         (Some(Command::Report(args)), _) => report::run(&args),
         #[cfg(feature = "sched")]
         (Some(Command::Sched(args)), _) => sched::run(args),
+        #[cfg(feature = "profile")]
+        (Some(Command::Profile(args)), _) => profile::run(*args),
         _ => count::run(cli.count),
     }
 }

@@ -215,6 +215,9 @@ impl Map {
 pub enum ProgramKind {
     RawTracepoint,
     TraceEvent,
+    /// Runs when a sampling event overflows.
+    #[cfg(feature = "profile")]
+    Overflow,
     /// A tracepoint with typed arguments, by the BTF id of its `btf_trace_*` type.
     TypedTracepoint(u32),
 }
@@ -247,6 +250,8 @@ impl Program {
         attr.__bindgen_anon_3.prog_type = match kind {
             ProgramKind::RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
             ProgramKind::TraceEvent => bpf_prog_type::BPF_PROG_TYPE_TRACEPOINT,
+            #[cfg(feature = "profile")]
+            ProgramKind::Overflow => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
             ProgramKind::TypedTracepoint(id) => {
                 attr.__bindgen_anon_3.expected_attach_type =
                     bpf_attach_type::BPF_TRACE_RAW_TP as u32;

@@ -19,6 +19,8 @@ mod plan;
 mod programs;
 #[cfg(feature = "sched")]
 pub mod recorder;
+#[cfg(feature = "profile")]
+pub mod sampler;
 mod shared;
 mod sizes;
 mod source;

@@ -38,7 +38,7 @@ impl Attr {
     }
 
     /// A leader starts disabled, and only it may be pinned or exclusive.
-    fn raw(&self, is_leader: bool) -> perf_event_attr {
+    pub(super) fn raw(&self, is_leader: bool) -> perf_event_attr {
         let modifiers = self.modifiers;
         let mut attr = perf_event_attr {
             type_: self.kind,
@@ -136,7 +136,7 @@ impl Counter {
         )
     }
 
-    fn open(
+    pub(super) fn open(
         mut raw: perf_event_attr,
         thread: i32,
         cpu: i32,
@@ -175,6 +175,13 @@ impl Counter {
     pub fn set_program(&self, program: impl AsFd) -> io::Result<()> {
         // SAFETY: the request takes a descriptor.
         checked(unsafe { ioctls::SET_BPF(self.fd.as_raw_fd(), program.as_fd().as_raw_fd() as u32) })
+    }
+
+    /// Sends this event's records to the ring buffer of another on its CPU.
+    #[cfg(feature = "profile")]
+    pub fn set_output(&self, to: &Self) -> io::Result<()> {
+        // SAFETY: the request takes a descriptor.
+        checked(unsafe { ioctls::SET_OUTPUT(self.fd.as_raw_fd(), to.fd.as_raw_fd()) })
     }
 
     /// Reads a leader's group. A pinned group that has lost the PMU reads as nothing.

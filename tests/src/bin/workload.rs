@@ -10,6 +10,8 @@
 //! | `loop N` | runs N instructions in user mode |
 //! | `burn MS` | runs for that much CPU time |
 //! | `spin` | runs for ever, with no system call |
+//! | `split N`, `frameless N`, `fault PLACE N` | run the functions of `collector_tests::code` |
+//! | `name NAME` | names its thread; `%XX` is a byte |
 //! | `nap N US` | sleeps N times |
 //! | `pin CPU` | stays on that CPU |
 //! | `write FILE` | writes `0` to a file, such as a `cgroup.procs` |
@@ -29,6 +31,7 @@ use std::{
     time::Duration,
 };
 
+use collector_tests::code;
 use rustix::{
     process::{WaitOptions, getppid, wait},
     thread::{CpuSet, gettid, sched_setaffinity},
@@ -85,6 +88,10 @@ fn simple(step: &str, words: &[&str]) -> u64 {
         "spin" => loop {
             instructions(1 << 30);
         },
+        "split" => code::split(number(0)),
+        "frameless" => code::spin_without_a_frame(number(0)),
+        "fault" => code::fault(words[0], number(1)),
+        "name" => name(words[0]),
         "nap" => (0..number(0)).for_each(|_| thread::sleep(Duration::from_micros(number(1)))),
         "pin" => {
             let mut cpus = CpuSet::new();
@@ -132,6 +139,16 @@ fn touch(pages: u64) {
         memory.iter_mut().step_by(page).for_each(|byte| *byte = 1);
         std::hint::black_box(&memory);
     }
+}
+
+fn name(text: &str) {
+    let mut parts = text.split('%');
+    let mut bytes = parts.next().unwrap().as_bytes().to_vec();
+    for (hex, rest) in parts.map(|part| part.split_at(2)) {
+        bytes.push(u8::from_str_radix(hex, 16).unwrap());
+        bytes.extend(rest.bytes());
+    }
+    fs::write("/proc/thread-self/comm", bytes).unwrap();
 }
 
 fn call(times: u64) {

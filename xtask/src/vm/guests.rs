@@ -63,7 +63,7 @@ const ARM: Guest = Guest {
     arch: Arch::Arm,
     cpus: 1,
     promises: "V2,Pmu,ExactPmu",
-    tests: "hardware:: | counts:: | events:: | machines:: | stat:: | only_exported_metrics",
+    tests: "hardware:: | counts:: | events:: | machines:: | stat:: | profile:: | only_exported_metrics",
     ..X86
 };
 

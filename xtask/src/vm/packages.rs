@@ -149,6 +149,8 @@ pub fn programs(package: &str, names: &[&str], folder: &Path) -> Result<()> {
     let arch = if cfg!(target_arch = "aarch64") { Arch::Arm } else { Arch::X86 };
     let apt = Apt::for_suite("bookworm", arch)?;
     names.iter().try_for_each(|name| {
-        apt.extract(package, |file| file.ends_with(&format!("bin/{name}")), &folder.join(name))
+        // Go keeps its tools in a folder of their own.
+        let ends = [format!("bin/{name}"), format!("tool/linux_{}/{name}", arch.debian())];
+        apt.extract(package, |file| ends.iter().any(|end| file.ends_with(end)), &folder.join(name))
     })
 }

@@ -2,6 +2,7 @@
 //! a difference or a ratio within one round. `docs/performance.md` has the method.
 
 mod chart;
+mod profile;
 mod redis;
 mod reports;
 mod sched;
@@ -36,6 +37,8 @@ enum Part {
     Redis,
     /// `stat -- true`
     Stat,
+    /// A profile's start, stop and memory
+    Profile,
     /// The daemon's CPU and memory, and a scrape's growth
     Serve,
     /// The daemon's memory and descriptors through 20 minutes of churn; only if it is named
@@ -118,6 +121,9 @@ fn main() -> Result<()> {
     }
     if is_wanted(Part::Stat) {
         stat::measure(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Profile) {
+        profile::measure(&bench, &mut sheet);
     }
     if is_wanted(Part::Serve) {
         serve::cost(&bench, &mut sheet);

@@ -28,6 +28,7 @@ mod needs;
 #[cfg(feature = "decoders")]
 mod otlp;
 mod processes;
+mod profile;
 mod prometheus;
 mod refusals;
 mod report;
@@ -75,6 +76,9 @@ const MODULES: &[&[Test]] = &[
     stat::TESTS,
     processes::TESTS,
     supervision::TESTS,
+    profile::TESTS,
+    profile::names::TESTS,
+    profile::formats::TESTS,
     prometheus::TESTS,
     cluster::TESTS,
     systemd_unit::TESTS,

@@ -22,6 +22,7 @@ pub enum Need {
     Chromium,
     Prometheus,
     Cluster,
+    Pprof,
     V2,
     V1,
     PerfEventV1,
@@ -65,6 +66,7 @@ impl Need {
             Self::Chromium => Command::new("chromium").arg("--version").output().is_ok(),
             Self::Prometheus => Peers::Debian.are_there(),
             Self::Cluster => Peers::Cluster.are_there(),
+            Self::Pprof => Peers::Pprof.are_there(),
             Self::V2 => cgroup::mount(None).is_some(),
             Self::V1 => cgroup::mount(Some("pids")).is_some(),
             Self::PerfEventV1 => cgroup::mount(Some("perf_event")).is_some(),
@@ -113,6 +115,7 @@ impl Need {
                 | Self::Chromium
                 | Self::Prometheus
                 | Self::Cluster
+                | Self::Pprof
         );
         let promised = env::var("COLLECTOR_REQUIRE").unwrap_or_default();
         (can_be_installed && env::var_os("CI").is_some())
@@ -134,6 +137,7 @@ impl Need {
             Self::Cluster => {
                 "curl, and the kube-apiserver that `cargo xtask test` gets by micromamba"
             }
+            Self::Pprof => "curl, and the pprof that `cargo xtask test` unpacks",
             Self::V2 => "cgroup v2",
             Self::V1 => "the pids controller on cgroup v1",
             Self::PerfEventV1 => "the perf_event controller on cgroup v1",

@@ -1,0 +1,179 @@
+//! The layouts of the sampling object.
+//!
+//! Each CPU has two **tables**, and writes to one while the other is read. A table is a [`Table`]
+//! followed by records, each a [`Stack`] with its frames or a [`Sum`]. Places and lengths are in
+//! words, from the first record.
+
+use crate::Offsets;
+
+/// The most events in one profile. Each has an entry point of its own.
+pub const EVENTS: usize = 8;
+/// The most frames of a kernel stack, and of a user stack: the kernel's default limit.
+pub const FRAMES: u64 = 127;
+/// The entries in a table's index. It is a cache: a record that falls out is written again.
+pub const INDEX: usize = 8192;
+/// The entries in a CPU's cache of the processes that it has rung for.
+pub const KNOWN: usize = 256;
+/// The entries in the cache of cgroups that nobody chose.
+pub const UNCHOSEN: u64 = 1 << 14;
+/// One more than the highest process id that Linux can give.
+pub const PIDS: u32 = 1 << 22;
+/// The process ids in one element of the map of [`kin`].
+pub const PIDS_IN_A_ROW: usize = 4096;
+/// How many ancestors of an older process are searched for the one that is followed.
+pub const ANCESTORS: u32 = 64;
+
+/// What is known of a process id: one byte, where 0 is nothing.
+pub mod kin {
+    /// It is the process that is followed, or descends from it.
+    pub const FOLLOWED: u8 = 1;
+    /// It is neither.
+    pub const STRANGER: u8 = 2;
+    /// It is followed once it has called `exec`.
+    pub const FROM_EXEC: u8 = 3;
+}
+
+plain! {
+    /// Byte offsets into the running kernel's structs, from its BTF.
+    pub struct TaskOffsets {
+        /// `task_struct.comm`
+        pub name: u64,
+        /// `task_struct.group_leader`
+        pub leader: u64,
+        /// `task_struct.real_parent`
+        pub parent: u64,
+        /// `task_struct.start_time`
+        pub started: u64,
+        /// `task_struct.self_exec_id`
+        pub execs: u64,
+        /// `task_struct.mm`
+        pub memory: u64,
+        /// `mm_struct.start_brk`
+        pub heap_start: u64,
+        /// `mm_struct.brk`
+        pub heap_end: u64,
+        /// `task_struct.thread_pid`
+        pub pid: u64,
+        /// `pid.level`
+        pub pid_level: u64,
+        /// `pid.numbers`, an array of a number and a namespace, in two words.
+        pub pid_numbers: u64,
+    }
+}
+
+plain! {
+    /// The load-time constants.
+    pub struct Settings {
+        /// The id of the hierarchy; 0 is cgroup v2.
+        pub hierarchy: u64,
+        /// The way from a task to its cgroup.
+        pub offsets: Offsets,
+        /// The rest of what is read of a task.
+        pub task: TaskOffsets,
+        /// 1 on arm64, whose registers put the sample's other fields further back.
+        pub is_arm64: u64,
+        /// The words that a table's records may take: a power of two, less one. [`SLACK`] follows.
+        pub room: u64,
+        /// Clears the bits of a data address that lie within a page; 0 if addresses are not wanted.
+        pub page_mask: u64,
+        /// 1 if only one process and its descendants are sampled.
+        pub follows: u64,
+        /// A trace event is sampled once in this many hits.
+        pub trace_period: u64,
+    }
+}
+
+plain! {
+    /// One CPU's state. The loader writes the first two fields, and the kernel side the rest.
+    pub struct CpuState {
+        /// 1 while samples are wanted. A trace event runs its program even when it is disabled.
+        pub sampling: u64,
+        /// The table that is written: 0 or 1.
+        pub half: u64,
+        /// 1 while a sample is being taken.
+        pub busy: u64,
+        /// By event: how often its program has run, whoever's sample it was.
+        pub seen: [u64; EVENTS],
+        /// By event: the samples that found no room.
+        pub lost: [u64; EVENTS],
+    }
+}
+
+/// A [`CpuState`] and what follows it in the map.
+#[repr(C)]
+pub struct Cpu {
+    /// What the loader uses too.
+    pub state: CpuState,
+    /// The hashes of processes whose first sample has rung the doorbell.
+    pub known: [u64; KNOWN],
+}
+
+/// The start of a table.
+#[repr(C)]
+pub struct Table {
+    /// The words that its records take.
+    pub used: u64,
+    /// By hash: where a record with that hash may be.
+    pub index: [u32; INDEX],
+}
+
+plain! {
+    /// Who was running. Its kernel frames follow, then its user frames, innermost first.
+    pub struct Stack {
+        /// Of all that tells two stacks apart. It is even.
+        pub hash: u64,
+        /// The cgroup's id, or `Owner::IDLE`.
+        pub cgroup: u64,
+        /// In the loader's PID namespace, as the next two are; 0 outside it.
+        pub process: u32,
+        /// The thread.
+        pub thread: u32,
+        /// The process's parent.
+        pub parent: u32,
+        /// The event's number.
+        pub event: u32,
+        /// How many kernel frames follow.
+        pub kernel_frames: u32,
+        /// How many user frames follow those.
+        pub user_frames: u32,
+        /// The name of the process's first thread.
+        pub process_name: [u8; 16],
+        /// The name of this one.
+        pub thread_name: [u8; 16],
+    }
+}
+
+plain! {
+    /// The samples of one stack and one page of data.
+    pub struct Sum {
+        /// Of the two. It is odd.
+        pub hash: u64,
+        /// The place of its [`Stack`].
+        pub stack: u64,
+        /// The page's address, [`Sum::HEAP`], or 0 for none.
+        pub page: u64,
+        /// How many there were.
+        pub samples: u64,
+        /// The sum of their periods.
+        pub weight: u64,
+        /// When the first was taken, on the monotonic clock.
+        pub first: u64,
+        /// When the last was.
+        pub last: u64,
+    }
+}
+
+impl Stack {
+    /// Its length, without the frames.
+    pub const WORDS: u64 = size_of::<Self>() as u64 / 8;
+}
+
+impl Sum {
+    /// Its length.
+    pub const WORDS: u64 = size_of::<Self>() as u64 / 8;
+    /// Any page of the heap. The kernel's own records call a young heap anonymous.
+    pub const HEAP: u64 = 1;
+}
+
+/// The words after a table's room, in which a sample is drafted even if the table is full.
+pub const SLACK: u64 = Stack::WORDS + 2 * FRAMES + Sum::WORDS;

@@ -1,0 +1,260 @@
+//! `collector profile`: which code causes an event.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::fd::AsFd as _,
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use clap::value_parser;
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    process::Pid,
+};
+
+use super::{
+    Usage,
+    destination::Destination,
+    diagnostics::{Warner, say},
+    options,
+    supervision::{self, Recipe, Request as Command, Signals, Supervision, Workload},
+};
+use crate::{
+    Collector, CpuSet,
+    host::processes::Life,
+    kernel::sampler::Rate,
+    profile::{Format, Profiler, Request},
+};
+
+/// The longest time between two drains, and between two looks for the processes of `--pid`.
+const TICK: Duration = Duration::from_millis(100);
+/// The size of a table, without and with data addresses.
+const TABLE_KB: [u64; 2] = [512, 2048];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    cgroups: options::Cgroups,
+    /// Profile these processes and their descendants instead, until the named ones end
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = options::pid, conflicts_with = "Cgroups", help_heading = "Cgroups")]
+    pid: Vec<Pid>,
+
+    /// Events in perf's syntax [default: cycles, or without a PMU cpu-clock]
+    #[arg(short, long, value_name = "LIST", help_heading = "Events")]
+    events: Vec<String>,
+    /// Take this many samples a second on each CPU [default: 997; a tracepoint's every hit]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..), help_heading = "Events")]
+    frequency: Option<u64>,
+    /// Take a sample after this many events instead; nanoseconds for a clock
+    #[arg(short = 'c', long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 40), conflicts_with = "frequency", help_heading = "Events")]
+    period: Option<u64>,
+    /// Also sum by the mapping that the data address lies in, for page faults and memory events
+    #[arg(long, help_heading = "Events")]
+    data: bool,
+    /// Sample on these CPUs only, such as 0-3,8
+    #[arg(short = 'C', long, value_name = "LIST", help_heading = "Events")]
+    cpus: Option<CpuSet>,
+    /// The size of each of a CPU's two tables of samples [default: 512, with --data 2048]
+    #[arg(long, value_name = "KB", value_parser = table_kb, help_heading = "Events")]
+    table_kb: Option<u64>,
+
+    /// Stop after TIME [default: at Ctrl-C]
+    #[arg(short, long, value_name = "TIME", value_parser = options::time, help_heading = "Time")]
+    duration: Option<Duration>,
+    /// Run this, and stop when it ends; with no selection, profile it and its descendants
+    #[arg(last = true, id = "COMMAND", help_heading = "Time")]
+    workload: Vec<OsString>,
+
+    /// [default: by the extension of -o (.folded, .pprof, .pb.gz, .svg), else table]
+    #[arg(long, ignore_case = true, help_heading = "Output")]
+    format: Option<Format>,
+    /// Write to FILE [default: standard output]
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    output: Option<PathBuf>,
+    /// The functions that the table shows for each cgroup
+    #[arg(long, value_name = "N", default_value_t = 15, help_heading = "Output")]
+    top: usize,
+
+    #[command(flatten)]
+    supervision: supervision::Args,
+    /// Sample nothing until --control says enable
+    #[arg(long, requires = "control")]
+    disabled: bool,
+}
+
+/// Older kernels take no larger value in a map.
+fn table_kb(text: &str) -> Result<u64, &'static str> {
+    let fits = |kb: &u64| kb.is_power_of_two() && (4..=2048).contains(kb);
+    text.parse().ok().filter(fits).ok_or("write a power of two from 4 to 2048")
+}
+
+impl Args {
+    fn format(&self) -> Result<Format, Usage> {
+        let name = self.output.as_ref().map(|path| path.to_string_lossy().to_lowercase());
+        let name = name.unwrap_or_default();
+        let is = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+        match self.format {
+            Some(Format::Pprof) if name.is_empty() && io::IsTerminal::is_terminal(&io::stdout()) => {
+                Err(Usage("pprof's format is not text; give -o FILE".into()))
+            }
+            Some(format) => Ok(format),
+            None if is(&[".folded", ".collapsed"]) => Ok(Format::Folded),
+            None if is(&[".pprof", ".prof", ".pb", ".pb.gz", ".pprof.gz"]) => Ok(Format::Pprof),
+            None if is(&[".svg"]) => Ok(Format::Svg),
+            None if is(&[".csv", ".json", ".jsonl", ".parquet", ".gz", ".html", ".png"]) => Err(Usage(
+                "a profile has no such format; name a .folded, .pprof or .svg file, or give --format".into(),
+            )),
+            None => Ok(Format::Table),
+        }
+    }
+
+    fn check(&self) -> Result<(), Usage> {
+        if self.supervision.ready_fd == Some(1) && self.output.is_none() {
+            return Err(Usage(
+                "--ready-fd 1 would close the output; use another descriptor, or -o".into(),
+            ));
+        }
+        let terms = self.events.iter().flat_map(|list| list.split([',', '/']));
+        let mut names = terms.filter_map(|term| Some(term.split_once('=')?.0.trim()));
+        match names.find(|name| ["period", "freq"].contains(name)) {
+            Some(name) => {
+                Err(Usage(format!("an event cannot have a {name}= of its own; give -c or -F")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub fn run(mut args: Args) -> Result<u8> {
+    let mut supervision = args.supervision.adopt()?;
+    let format = args.check().and_then(|()| args.format())?;
+    let recipe = Recipe::new(std::mem::take(&mut args.workload));
+    let lives = args.pid.iter().map(|&pid| Life::of(pid, false).map_err(Usage));
+    let lives = lives.collect::<Result<Vec<_>, _>>()?;
+    // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
+    let mut builder = args.cgroups.apply(Collector::builder())?;
+    let mut destination = match args.output.as_deref().filter(|&path| path != "-") {
+        Some(path) => Destination::file(path, false)?,
+        None => Destination::stream(io::stdout(), "standard output")?,
+    };
+    builder = args.events.iter().fold(builder, crate::Builder::events);
+    builder = args.cpus.iter().cloned().fold(builder, crate::Builder::cpus);
+
+    let signals = Signals::take_over()?;
+    let follows_workload = recipe.is_some() && args.cgroups.is_empty() && args.pid.is_empty();
+    let request = Request {
+        builder: &builder,
+        chooses_by_name: args.cgroups.names.chooses(),
+        with_labels: args.cgroups.names.chosen.names,
+        rate: args.frequency.map(Rate::Frequency).or(args.period.map(Rate::Period)),
+        with_data: args.data,
+        followed: (follows_workload || !args.pid.is_empty()).then_some(&args.pid),
+        by_thread: format == Format::Pprof,
+        table_bytes: args.table_kb.unwrap_or(TABLE_KB[usize::from(args.data)]) << 10,
+    };
+    let mut profiler = Profiler::open(&request).map_err(|error| args.cgroups.explain(error))?;
+    let mut warner = Warner::default();
+    warner.warn(profiler.take_warnings());
+    if recipe.is_none() && args.duration.is_none() {
+        let names: Vec<_> = profiler.events.iter().map(|one| one.event.name.as_str()).collect();
+        say(format_args!(
+            "sampling {}; press Ctrl-C to stop and see the profile",
+            names.join(", ")
+        ));
+    }
+
+    profiler.set_enabled(!args.disabled)?;
+    let end = args.duration.map(|duration| Instant::now() + duration);
+    let workload = match recipe.filter(|_| !supervision.is_orphaned()) {
+        Some(recipe) if follows_workload => {
+            let follow = profiler.follower();
+            let attach = |pid| {
+                follow(pid);
+                Ok(())
+            };
+            Some(recipe.start_after(signals.inherited, attach)?.0)
+        }
+        recipe => recipe.map(|recipe| recipe.start(signals.inherited)).transpose()?,
+    };
+    destination.commit()?;
+    supervision.signal_ready();
+    let mut watch = Watch { signals: &signals, supervision: &supervision, workload, lives, end };
+    let code = watch.until_stopped(&mut profiler)?;
+
+    let progress = |done, all| say(format_args!("reading symbols: {done} of {all} files"));
+    let (profile, caveats, _remains) = profiler.stop(progress)?;
+    let written = format.write(&profile, args.top, destination);
+    if args.data
+        && !profile.stacks.is_empty()
+        && profile.stacks.iter().all(|one| one.data.is_none())
+    {
+        warner.warn(["no sample has a data address; --data needs an event such as page-faults or cpu/mem-loads/pp"]);
+    }
+    warner.warn(caveats);
+    match written {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(code),
+    }
+}
+
+/// All that can stop a profile. Dropping it ends a workload that still runs.
+struct Watch<'a> {
+    signals: &'a Signals,
+    supervision: &'a Supervision,
+    workload: Option<Workload>,
+    lives: Vec<Life>,
+    end: Option<Instant>,
+}
+
+impl Watch<'_> {
+    /// Returns the exit code.
+    fn until_stopped(&mut self, profiler: &mut Profiler) -> Result<u8> {
+        let mut control = self.supervision.control.as_ref();
+        loop {
+            let left = self.end.map_or(TICK, |end| end.saturating_duration_since(Instant::now()));
+            let ours =
+                control.map(|control| control.as_fd()).into_iter().chain([self.signals.as_fd()]);
+            let all = ours.chain(profiler.doorbells());
+            let mut all: Vec<_> =
+                all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            let _ = poll(&mut all, Some(&left.min(TICK).try_into()?));
+            let is_closed = all[0].revents().contains(PollFlags::HUP);
+
+            if let Some(code) = self.ending() {
+                return Ok(code);
+            }
+            for command in std::iter::from_fn(|| control?.take()).flatten() {
+                if matches!(command, Command::Enable | Command::Disable | Command::Stop) {
+                    profiler.set_enabled(command == Command::Enable)?;
+                }
+                control.inspect(|control| control.acknowledge(command));
+                if command == Command::Stop {
+                    return Ok(0);
+                }
+            }
+            control = control.filter(|_| !is_closed);
+            let began = Instant::now();
+            profiler.drain()?;
+            // A storm of new processes rings all the time, and must not get a whole CPU for it.
+            thread::sleep((3 * began.elapsed()).min(Duration::from_millis(2)));
+        }
+    }
+
+    fn ending(&mut self) -> Option<u8> {
+        let is_told = self.signals.take().stop;
+        let code = self.workload.as_mut().and_then(Workload::exit_code);
+        // Ctrl-C reaches us before the workload can have died of it, but perhaps only just.
+        if is_told || (code.is_some() && self.signals.take().stop) {
+            return Some(0);
+        }
+        self.workload.take_if(|_| code.is_some()).into_iter().for_each(Workload::let_go);
+        let is_over = self.end.is_some_and(|end| end <= Instant::now())
+            || self.supervision.is_orphaned()
+            || (!self.lives.is_empty() && self.lives.iter().all(Life::has_ended));
+        code.or(is_over.then_some(0))
+    }
+}

@@ -1,0 +1,193 @@
+//! Opening an event for sampling, with the program on it.
+
+use std::io;
+
+use perf_event_open_sys::bindings::{
+    PERF_SAMPLE_ADDR, PERF_SAMPLE_CALLCHAIN, PERF_TYPE_TRACEPOINT,
+};
+
+use super::{Losses, records::Ring};
+use crate::{
+    error::{During as _, Error, Result},
+    events::{Catalog, Encoding, Event, EventSet},
+    host::{
+        cpus::{Cpu, CpuSet},
+        privilege::explain,
+        read_line,
+    },
+    kernel::{
+        bpf::ProgramKind,
+        object::Linked,
+        perf::{Attr, Counter},
+        trial::{is_unsupported, why_unsupported, with_fallbacks},
+    },
+};
+
+const MAX_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
+/// Not a round number, so that it does not keep step with a workload's own timers.
+const USUAL_HZ: u64 = 997;
+/// The kernel lengthens a clock's period to this, and does not say so.
+const SHORTEST_NS: u64 = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    Frequency(u64),
+    Period(u64),
+}
+
+/// An event, and how often it is sampled.
+#[derive(Clone, Debug)]
+pub struct Sampled {
+    pub event: Event,
+    pub rate: Rate,
+}
+
+impl Sampled {
+    /// As in perf, a tracepoint is sampled at every hit unless it is given a period.
+    pub fn new(event: Event, wanted: Option<Rate>) -> Result<Self> {
+        let name = &event.name;
+        let most = read_line(MAX_RATE).and_then(|most| most.parse().ok()).unwrap_or(u64::MAX);
+        let rate = match wanted {
+            _ if event.is_a_wait() => {
+                return Err(Error::Event(format!(
+                    "{name} is worked out by the counter, and cannot be sampled; try context-switches"
+                )));
+            }
+            Some(Rate::Period(period)) if event.is_time() && period < SHORTEST_NS => {
+                return Err(Error::Setting(format!(
+                    "the period of {name} is in nanoseconds; give -c at least {SHORTEST_NS}"
+                )));
+            }
+            Some(Rate::Period(period)) => Rate::Period(period),
+            Some(Rate::Frequency(_)) | None if is_tracepoint(&event) => Rate::Period(1),
+            Some(Rate::Frequency(hz)) if hz > most.min(1_000_000_000 / SHORTEST_NS) => {
+                return Err(Error::Setting(format!(
+                    "the kernel takes at most {} samples a second; lower -F, or see {MAX_RATE}",
+                    most.min(1_000_000_000 / SHORTEST_NS)
+                )));
+            }
+            Some(frequency) => frequency,
+            None => Rate::Frequency(USUAL_HZ.min(most)),
+        };
+        Ok(Self { event, rate })
+    }
+
+    pub(super) fn trace_period(&self) -> Option<u64> {
+        self.period().filter(|_| is_tracepoint(&self.event))
+    }
+
+    pub fn period(&self) -> Option<u64> {
+        if let Rate::Period(period) = self.rate { Some(period) } else { None }
+    }
+
+    fn open(&self, encoding: &Encoding, cpu: Cpu, with_data: bool) -> io::Result<Counter> {
+        let precise = self.event.modifiers.precise;
+        let open = |attr: &Attr| {
+            let mut raw = attr.raw(true);
+            // A count may do without the precision that was asked for. A sample may not.
+            raw.set_precise_ip(precise.into());
+            match self.rate {
+                Rate::Frequency(hz) => {
+                    raw.set_freq(1);
+                    raw.sample_freq = hz;
+                }
+                Rate::Period(period) => raw.sample_period = period,
+            }
+            // The kernel gives a program a precise event's stack only from the sample itself.
+            raw.sample_type = u64::from(if precise > 0 { PERF_SAMPLE_CALLCHAIN } else { 0 })
+                | u64::from(if with_data { PERF_SAMPLE_ADDR } else { 0 });
+            Counter::open(Ring::on_our_clock(raw), -1, cpu.0 as i32, None)
+        };
+        with_fallbacks(Attr::of(encoding, self.event.modifiers), open).map(|(counter, _)| counter)
+    }
+
+    fn encoding_on(&self, cpu: Cpu) -> Option<&Encoding> {
+        let is_on = |one: &&Encoding| one.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu));
+        self.event.encodings.iter().find(is_on)
+    }
+}
+
+fn is_tracepoint(event: &Event) -> bool {
+    event.encodings.iter().any(|encoding| encoding.kind == PERF_TYPE_TRACEPOINT)
+}
+
+/// Cycles if they can be sampled, else the clock.
+pub fn default_event(catalog: &Catalog, cpus: &CpuSet) -> Result<Event> {
+    let named = |name| EventSet::of(catalog, name).map(|set| set.events()[0].clone());
+    let cycles = Sampled::new(named("cycles")?, None)?;
+    let opens = |cpu| cycles.encoding_on(cpu).is_some_and(|on| cycles.open(on, cpu, false).is_ok());
+    if cpus.iter().next().is_some_and(opens) { Ok(cycles.event) } else { named("cpu-clock") }
+}
+
+pub(super) struct Opened {
+    counters: Vec<(Cpu, Counter)>,
+    /// If its count tells how many samples there must have been.
+    exact_period: Option<u64>,
+    /// It only holds the program. Enabled, it would write every hit to the ring buffer as well.
+    _traced: Vec<(Cpu, Counter)>,
+}
+
+impl Opened {
+    pub fn new(
+        sampled: &Sampled,
+        number: usize,
+        object: &Linked,
+        rings: &[Ring],
+        with_data: bool,
+    ) -> Result<Self> {
+        let (event, is_traced) = (&sampled.event, is_tracepoint(&sampled.event));
+        let program = match is_traced {
+            true => object.load(&format!("hit_{number}"), ProgramKind::TraceEvent)?,
+            false => object.load(&format!("overflow_{number}"), ProgramKind::Overflow)?,
+        };
+        let mut counters = Vec::new();
+        // A trace event's program runs on every CPU, whichever it was attached on.
+        for ring in rings.iter().take(if is_traced { 1 } else { usize::MAX }) {
+            let Some(encoding) = sampled.encoding_on(ring.cpu) else { continue };
+            let action = format_args!("sample {} on CPU {}", event.name, ring.cpu);
+            let counter = sampled.open(encoding, ring.cpu, with_data).map_err(|cause| {
+                if !is_unsupported(&cause) {
+                    return explain(action, cause);
+                }
+                Error::Unsupported(format!(
+                    "cannot sample {}: {}; try it with fewer modifiers, or -e cpu-clock",
+                    event.name,
+                    why_unsupported(event, encoding, &cause)
+                ))
+            })?;
+            // That is where the kernel says that it has throttled the event.
+            counter.set_output(&ring.event).during(action)?;
+            counter.set_program(&program).map_err(|cause| explain(action, cause))?;
+            counters.push((ring.cpu, counter));
+        }
+        if counters.is_empty() {
+            let name = &event.name;
+            return Err(Error::Setting(format!("none of the CPUs has {name}; change --cpus")));
+        }
+        if is_traced {
+            return Ok(Self { counters: Vec::new(), exact_period: None, _traced: counters });
+        }
+        let exact_period = sampled.period().filter(|_| !event.is_time());
+        Ok(Self { counters, exact_period, _traced: Vec::new() })
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> Result<()> {
+        let mut counters = self.counters.iter();
+        counters.try_for_each(|(_, one)| one.set_enabled(enabled)).during("start or stop sampling")
+    }
+
+    /// `seen` is how often the program has run on a CPU.
+    pub fn losses(&self, seen: impl Fn(Cpu) -> u64) -> Result<Losses> {
+        let mut losses = Losses::default();
+        for (cpu, counter) in &self.counters {
+            let Some(reading) = counter.read().during("read an event")? else { continue };
+            losses.enabled_ns += reading.enabled;
+            losses.running_ns += reading.running;
+            if let Some((period, count)) = self.exact_period.zip(reading.counts.first()) {
+                // The last overflow may have been on its way when the event was disabled.
+                losses.skipped += (count / period).saturating_sub(seen(*cpu) + 1);
+            }
+        }
+        Ok(losses)
+    }
+}

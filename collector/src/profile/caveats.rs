@@ -1,0 +1,82 @@
+//! What the reader of a profile must be told: the samples that it lacks, and the stacks that are
+//! not whole.
+
+use std::collections::{BTreeMap, HashMap};
+
+use collector_common::profile::FRAMES;
+
+use super::{
+    processes::Troubles,
+    tally::{Ending, Key},
+};
+use crate::{kernel::sampler::Losses, output::numbers};
+
+/// A process is named for its broken stacks if it has at least this many.
+const FEW: u64 = 10;
+
+pub fn of_event(name: &str, losses: Losses) -> impl Iterator<Item = String> {
+    let Losses { no_room, skipped, enabled_ns, running_ns } = losses;
+    let share = 100.0 * running_ns as f64 / enabled_ns as f64;
+    [
+        (no_room > 0).then(|| format!(
+            "{no_room} samples of {name} found a CPU's table full, and are lost; sample less often, or raise --table-kb (up to 2048)"
+        )),
+        (skipped > 0).then(|| format!(
+            "the kernel did not hand over {skipped} samples of {name}, of any cgroup: they came too fast, or during another use of BPF; sample less often"
+        )),
+        (share < 99.0).then(|| format!(
+            "{name} had a counter for {share:.0}% of the time, and its weights are not scaled; sample fewer events at once"
+        )),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+pub fn of_records(troubles: &Troubles) -> impl Iterator<Item = String> {
+    let Troubles { lost_records, throttlings, throttled_ns, .. } = *troubles;
+    let mut time = String::new();
+    let _ = numbers::time(&mut time, throttled_ns);
+    [
+        (throttlings > 0).then(|| format!(
+            "the kernel throttled sampling {throttlings} times, and took no samples for {time} over all CPUs; sample less often, or raise kernel.perf_event_max_sample_rate"
+        )),
+        (lost_records > 0).then(|| format!(
+            "{lost_records} records of forks and mappings came faster than they were read, so some frames have no name; profile without --data, or on fewer --cpus"
+        )),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+pub fn of_stacks(totals: &HashMap<Key, [u64; 2]>) -> impl Iterator<Item = String> {
+    let ending_so = |ending| -> u64 {
+        let such = totals.iter().filter(|(key, _)| key.meaning.ending == ending);
+        such.map(|(_, [samples, _])| samples).sum()
+    };
+    let mut processes = BTreeMap::<_, [u64; 2]>::new();
+    for (key, [samples, _]) in totals {
+        let is_broken = key.meaning.ending == Ending::Broken;
+        processes.entry(key.process.as_str()).or_default()[usize::from(is_broken)] += samples;
+    }
+    processes.retain(|_, &mut [whole, broken]| broken >= FEW && broken > whole);
+    let mut broken: Vec<_> = processes.into_iter().collect();
+    broken.sort_by_key(|&(_, [_, broken])| std::cmp::Reverse(broken));
+    let mut names: Vec<_> = broken.iter().take(5).map(|(name, _)| name.to_string()).collect();
+    names.extend((broken.len() > 5).then(|| format!("{} more", broken.len() - 5)));
+
+    let (unmapped, too_deep) = (ending_so(Ending::Unmapped), ending_so(Ending::TooDeep));
+    [
+        (!names.is_empty()).then(|| format!(
+            "most stacks of {} look broken; their innermost functions are right, and for the callers build with -fno-omit-frame-pointer or -C force-frame-pointers=yes",
+            names.join(", ")
+        )),
+        (unmapped >= FEW).then(|| format!(
+            "{unmapped} samples have [unknown] for their user stack: the process was in an exec, had gone, or may not be looked at; run as root, in the host's PID namespace"
+        )),
+        (too_deep > 0).then(|| format!(
+            "{too_deep} samples have only the innermost {FRAMES} frames of their user stack"
+        )),
+    ]
+    .into_iter()
+    .flatten()
+}

@@ -1,0 +1,51 @@
+//! A profile for people, and for other programs.
+
+mod folded;
+mod pprof;
+mod svg;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Write};
+
+use super::model::{Event, Profile};
+use crate::output::numbers;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Folded,
+    Pprof,
+    Svg,
+}
+
+impl Format {
+    /// A table has the first `top` functions of each cgroup.
+    pub fn write(self, profile: &Profile, top: usize, out: impl Write) -> io::Result<()> {
+        let mut out = io::BufWriter::new(out);
+        match self {
+            Self::Table => table::write(profile, top, &mut out),
+            Self::Folded => folded::write(profile, &mut out),
+            Self::Pprof => pprof::write(profile, &mut out),
+            Self::Svg => svg::write(profile, &mut out),
+        }?;
+        out.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
+    }
+}
+
+/// A weight, for people.
+fn amount(event: &Event, weight: u64) -> String {
+    let mut text = String::new();
+    // Writing to a `String` cannot fail.
+    let _ = if event.is_time {
+        numbers::time(&mut text, weight)
+    } else {
+        numbers::magnitude(&mut text, weight)
+    };
+    text
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole.max(1) as f64
+}

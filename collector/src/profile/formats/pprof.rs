@@ -1,0 +1,164 @@
+//! pprof's format: a compressed protocol buffer. The numbers are those of its `profile.proto`.
+
+use std::{
+    collections::HashMap,
+    io::{self, Write},
+};
+
+use flate2::{Compression, write::GzEncoder};
+use prost::Message;
+
+use crate::{kernel::sampler::Rate, profile::model};
+
+/// Declares a message from its fields' names, types and attributes.
+macro_rules! messages {
+    ($($name:ident { $($field:ident: $type:ty = ($($attribute:tt)+),)+ })+) => {$(
+        #[derive(Message)]
+        struct $name {
+            $(#[prost($($attribute)+)] $field: $type,)+
+        }
+    )+};
+}
+
+messages! {
+    Profile {
+        sample_types: Vec<ValueType> = (message, repeated, tag = "1"),
+        samples: Vec<Sample> = (message, repeated, tag = "2"),
+        mappings: Vec<Mapping> = (message, repeated, tag = "3"),
+        locations: Vec<Location> = (message, repeated, tag = "4"),
+        functions: Vec<Function> = (message, repeated, tag = "5"),
+        strings: Vec<String> = (string, repeated, tag = "6"),
+        time_ns: i64 = (int64, tag = "9"),
+        duration_ns: i64 = (int64, tag = "10"),
+        period_type: Option<ValueType> = (message, optional, tag = "11"),
+        period: i64 = (int64, tag = "12"),
+        default_sample_type: i64 = (int64, tag = "14"),
+    }
+    ValueType {
+        name: i64 = (int64, tag = "1"),
+        unit: i64 = (int64, tag = "2"),
+    }
+    Sample {
+        locations: Vec<u64> = (uint64, repeated, tag = "1"),
+        values: Vec<i64> = (int64, repeated, tag = "2"),
+        labels: Vec<Label> = (message, repeated, tag = "3"),
+    }
+    Label {
+        key: i64 = (int64, tag = "1"),
+        text: i64 = (int64, tag = "2"),
+    }
+    Mapping {
+        id: u64 = (uint64, tag = "1"),
+        limit: u64 = (uint64, tag = "3"),
+        file: i64 = (int64, tag = "5"),
+        build_id: i64 = (int64, tag = "6"),
+        has_functions: bool = (bool, tag = "7"),
+    }
+    Location {
+        id: u64 = (uint64, tag = "1"),
+        mapping: u64 = (uint64, tag = "2"),
+        address: u64 = (uint64, tag = "3"),
+        lines: Vec<Line> = (message, repeated, tag = "4"),
+    }
+    Line {
+        function: u64 = (uint64, tag = "1"),
+    }
+    Function {
+        id: u64 = (uint64, tag = "1"),
+        name: i64 = (int64, tag = "2"),
+    }
+}
+
+#[derive(Default)]
+struct Strings(HashMap<String, i64>);
+
+impl Strings {
+    fn number(&mut self, text: &str) -> i64 {
+        let next = self.0.len() as i64;
+        self.0.get(text).copied().unwrap_or_else(|| *self.0.entry(text.into()).or_insert(next))
+    }
+}
+
+pub fn write(profile: &model::Profile, out: &mut impl Write) -> io::Result<()> {
+    let (mut message, mut strings) = (Profile::default(), Strings::default());
+    strings.number("");
+    let mut value_type =
+        |name: &str, unit| ValueType { name: strings.number(name), unit: strings.number(unit) };
+    let unit = |event: &model::Event| if event.is_time { "nanoseconds" } else { "count" };
+    for event in &profile.events {
+        let samples = match profile.events.len() {
+            1 => "samples".into(),
+            _ => format!("{}_samples", event.name),
+        };
+        message
+            .sample_types
+            .extend([value_type(&samples, "count"), value_type(&event.name, unit(event))]);
+    }
+    if let Some(first) = profile.events.first() {
+        message.period_type = Some(value_type(&first.name, unit(first)));
+        message.default_sample_type = strings.number(&first.name);
+        message.period = match first.rate {
+            Rate::Period(period) => period as i64,
+            Rate::Frequency(hz) if first.is_time => 1_000_000_000 / hz as i64,
+            Rate::Frequency(_) => 0,
+        };
+    }
+    add_code(&mut message, profile, &mut strings);
+
+    for stack in &profile.stacks {
+        let mut values = vec![0; message.sample_types.len()];
+        values[2 * stack.event..][..2]
+            .copy_from_slice(&[stack.samples, stack.weight].map(|sum| sum as i64));
+        let mut labels = Vec::new();
+        let mut label = |key: &str, text: &str| {
+            labels.push(Label { key: strings.number(key), text: strings.number(text) });
+        };
+        label("cgroup", &stack.row.path);
+        label("process", &stack.process);
+        if let Some(thread) = &stack.thread {
+            label("thread", &thread.name);
+            // As texts, since pprof would scale a number and give it a unit.
+            for (key, id) in
+                [("pid", thread.process), ("tid", thread.thread), ("ppid", thread.parent)]
+            {
+                label(key, &id.to_string());
+            }
+        }
+        stack.data.iter().for_each(|data| label("data", data));
+        stack.row.labels.iter().flat_map(|all| all.iter()).for_each(|(key, text)| label(key, text));
+        let locations = stack.frames.iter().map(|&frame| u64::from(frame) + 1).collect();
+        message.samples.push(Sample { locations, values, labels });
+    }
+
+    message.time_ns = profile.began.as_nanosecond() as i64;
+    message.duration_ns = profile.duration.as_nanos() as i64;
+    message.strings = vec![String::new(); strings.0.len()];
+    strings.0.into_iter().for_each(|(text, number)| message.strings[number as usize] = text);
+    let mut packed = GzEncoder::new(out, Compression::fast());
+    packed.write_all(&message.encode_to_vec())?;
+    packed.finish().map(drop)
+}
+
+/// Each file is a mapping that starts at 0, so that an address is an offset in the file.
+fn add_code(message: &mut Profile, profile: &model::Profile, strings: &mut Strings) {
+    let (mut functions, mut limits) = (HashMap::new(), vec![0; profile.modules.len()]);
+    for (id, frame) in (1..).zip(&profile.frames) {
+        let function = *functions.entry((frame.module, &frame.name)).or_insert_with(|| {
+            let id = message.functions.len() as u64 + 1;
+            message.functions.push(Function { id, name: strings.number(&frame.name) });
+            id
+        });
+        let (mapping, lines) = (frame.module as u64 + 1, vec![Line { function }]);
+        message.locations.push(Location { id, mapping, address: frame.offset, lines });
+        limits[frame.module] = frame.offset.saturating_add(1).max(limits[frame.module]);
+    }
+    let used = (1..).zip(&profile.modules).zip(limits).filter(|&(_, limit)| limit > 0);
+    message.mappings.extend(used.map(|((id, module), limit)| {
+        let (file, build_id) = (strings.number(&module.path), strings.number(&module.build_id));
+        Mapping { id, limit, file, build_id, has_functions: true }
+    }));
+    // pprof takes the first for the program.
+    message
+        .mappings
+        .sort_by_key(|mapping| !profile.modules[mapping.id as usize - 1].path.starts_with('/'));
+}

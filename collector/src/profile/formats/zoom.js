@@ -1,0 +1,15 @@
+for (const graph of document.querySelectorAll("g")) {
+  const boxes = [...graph.children].map((element) => ({
+    element,
+    left: parseFloat(element.getAttribute("x")),
+    width: parseFloat(element.getAttribute("width")),
+  }));
+  graph.addEventListener("click", (click) => {
+    const chosen = boxes.find((box) => box.element.contains(click.target));
+    const place = (x) => Math.min(100, Math.max(0, (100 * (x - chosen.left)) / chosen.width));
+    for (const { element, left, width } of boxes) {
+      element.setAttribute("x", place(left) + "%");
+      element.setAttribute("width", place(left + width) - place(left) + "%");
+    }
+  });
+}

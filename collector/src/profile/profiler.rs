@@ -1,0 +1,198 @@
+//! A running profile.
+
+use std::{
+    os::fd::{AsFd as _, BorrowedFd},
+    time::Instant,
+};
+
+use collector_common::{
+    Owner,
+    profile::{EVENTS, kin},
+};
+use rustix::process::Pid;
+
+use super::{
+    caveats,
+    model::{self, Profile, Stack},
+    rows::Rows,
+    tally::Tally,
+};
+use crate::{
+    Builder,
+    error::{Error, Result},
+    events::Catalog,
+    host::{cpus::CpuSet, monotonic_ns, privilege::Privilege},
+    kernel::sampler::{Rate, Sampled, Sampler, Setup, default_event},
+};
+
+/// How long a process or a cgroup is remembered after its end, for the samples of its last moments.
+const AFTERLIFE_NS: u64 = 1_000_000_000;
+
+pub struct Request<'a> {
+    /// The cgroups, the events and the CPUs.
+    pub builder: &'a Builder,
+    pub chooses_by_name: bool,
+    pub with_labels: bool,
+    pub rate: Option<Rate>,
+    pub with_data: bool,
+    /// Only these processes and their descendants are sampled, with any that are followed later.
+    pub followed: Option<&'a [Pid]>,
+    /// Samples keep their process's and their thread's number.
+    pub by_thread: bool,
+    pub table_bytes: u64,
+}
+
+pub struct Profiler {
+    pub events: Vec<Sampled>,
+    sampler: Sampler,
+    rows: Rows,
+    tally: Tally,
+    with_labels: bool,
+    online: CpuSet,
+    began: (jiff::Timestamp, Instant),
+    forgot_at: u64,
+}
+
+/// The kernel's objects. Closing them can take longer than writing the profile, so it comes after.
+pub struct Remains {
+    _kept: (Sampler, Rows),
+}
+
+impl Profiler {
+    /// It takes no samples until [`Self::set_enabled`] says so.
+    pub fn open(request: &Request<'_>) -> Result<Self> {
+        let (builder, catalog) = (request.builder, Catalog::of_this_machine());
+        let asked = builder.event_set(&catalog)?;
+        let asked = asked.iter().flat_map(|set| set.events().to_vec());
+        let mut events: Vec<_> =
+            asked.map(|event| Sampled::new(event, request.rate)).collect::<Result<_>>()?;
+        if events.len() > EVENTS {
+            return Err(Error::Event(format!(
+                "a profile takes at most {EVENTS} events; name fewer"
+            )));
+        }
+        let (chosen, mut warnings) = (builder.resolve()?, Vec::new());
+        let online = CpuSet::online()?;
+        let cpus = builder.check(&mut warnings)?.0.and(&online);
+        Privilege::require()?;
+        if events.is_empty() {
+            events.push(Sampled::new(default_event(&catalog, &cpus)?, request.rate)?);
+        }
+
+        let mut rows = Rows::new(builder, chosen, request.chooses_by_name)?;
+        rows.warnings.extend(warnings);
+        let Request { with_data, table_bytes, with_labels, .. } = *request;
+        let follows = request.followed.is_some();
+        let setup = Setup { events: &events, cpus: &cpus, with_data, follows, table_bytes };
+        let mut sampler =
+            Sampler::open(&rows.census, &setup, request.followed.unwrap_or_default())?;
+        rows.unchosen.drain(..).for_each(|cgroup| sampler.ignore(cgroup));
+        let mut tally = Tally::new(request.by_thread)?;
+        for pid in request.followed.unwrap_or_default() {
+            tally.processes.meet([pid.as_raw_pid() as u32; 3], || sampler.records());
+        }
+        let began = (jiff::Timestamp::now(), Instant::now());
+        Ok(Self { events, sampler, rows, tally, with_labels, online, began, forgot_at: 0 })
+    }
+
+    /// A call that follows a child, which must not have called `exec` yet, from when it does.
+    pub fn follower(&self) -> impl FnOnce(Pid) + Send {
+        let followed = &self.sampler.kin;
+        move |pid| followed.set(pid, kin::FROM_EXEC)
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> Result<()> {
+        self.sampler.set_enabled(enabled)
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<crate::Warning> {
+        std::mem::take(&mut self.rows.warnings)
+    }
+
+    /// One is readable when [`Self::drain`] should be called before its usual time.
+    pub fn doorbells(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sampler.doorbells().chain([self.rows.census.as_fd()])
+    }
+
+    pub fn drain(&mut self) -> Result<()> {
+        let now = monotonic_ns();
+        self.drain_until(now)?;
+        if now - self.forgot_at > AFTERLIFE_NS {
+            self.forgot_at = now;
+            self.tally.processes.forget_before(now - AFTERLIFE_NS);
+            self.rows.forget_before(now - AFTERLIFE_NS);
+        }
+        Ok(())
+    }
+
+    fn drain_until(&mut self, time: u64) -> Result<()> {
+        let sums = self.sampler.drain()?;
+        self.rows.catch_up()?;
+        for mut sum in sums {
+            let task = sum.stack.task;
+            // The kernel tells a program no period where every event is a sample.
+            if let Some(period) = self.events.get(task.event as usize).and_then(Sampled::period) {
+                sum.counts.weight = sum.counts.samples.saturating_mul(period);
+            }
+            if let Some(path) = self.rows.path(Owner(task.cgroup)) {
+                self.tally.add(sum, path);
+            }
+        }
+        self.rows.unchosen.drain(..).for_each(|cgroup| self.sampler.ignore(cgroup));
+        self.tally.work_until(time, || self.sampler.records());
+        Ok(())
+    }
+
+    /// The profile and its caveats. `progress` hears how many of how many files have been read.
+    pub fn stop(
+        mut self,
+        progress: impl FnMut(usize, usize),
+    ) -> Result<(Profile, Vec<String>, Remains)> {
+        self.sampler.set_enabled(false)?;
+        let duration = self.began.1.elapsed();
+        self.drain_until(u64::MAX)?;
+        let rows = self.rows.finish(self.with_labels);
+        let mut said: Vec<_> = self.take_warnings().iter().map(ToString::to_string).collect();
+        let Tally { processes, modules, mut totals, .. } = self.tally;
+        totals.retain(|key, _| rows.contains_key(&key.cgroup));
+        let named = modules.name(progress);
+
+        for (sampled, losses) in self.events.iter().zip(self.sampler.losses()?) {
+            said.extend(caveats::of_event(&sampled.event.name, losses));
+        }
+        said.extend(caveats::of_records(&processes.troubles).chain(caveats::of_stacks(&totals)));
+        if named.kernel_is_hidden {
+            said.push("the kernel's functions have no names, because /proc/kallsyms hides its addresses; run as root, with kernel.kptr_restrict below 2".into());
+        }
+        if let late = CpuSet::online()?.without(&self.online)
+            && !late.is_empty()
+        {
+            said.push(format!("CPU {late} came online meanwhile, and was not sampled"));
+        }
+
+        let stacks = totals.into_iter().map(|(key, [samples, weight])| Stack {
+            event: key.event as usize,
+            row: rows[&key.cgroup].clone(),
+            process: key.process,
+            thread: key.thread,
+            frames: key.meaning.frames,
+            data: key.meaning.data,
+            samples,
+            weight,
+        });
+        let event = |Sampled { event, rate }| model::Event {
+            is_time: event.is_time(),
+            name: event.name,
+            rate,
+        };
+        let profile = Profile {
+            events: self.events.into_iter().map(event).collect(),
+            modules: named.modules,
+            frames: named.frames,
+            stacks: stacks.collect(),
+            began: self.began.0,
+            duration,
+        };
+        Ok((profile, said, Remains { _kept: (self.sampler, self.rows) }))
+    }
+}
