@@ -40,8 +40,9 @@ impl Privilege {
 
     /// Fails, with the mend, if something certainly stops this process from counting.
     pub fn require() -> Result<(), Error> {
-        let refuse =
-            |obstacle| Err(Error::Permission(format!("no permission to count: {obstacle}")));
+        let refuse = |obstacle| {
+            Err(Error::Permission(format!("no permission to count or trace: {obstacle}")))
+        };
         Self::of_this_process().obstacle().map_or(Ok(()), refuse)
     }
 

@@ -143,18 +143,22 @@ impl<W: Write> Scribe<W> {
         alone: What,
     ) -> io::Result<()> {
         let Some((other, _)) = self.look(moment.second, &alone)? else { return Ok(()) };
-        let actor = self
-            .tasks
-            .get_mut(&moment.first.task)
-            .filter(|task| task.lost == self.lost && task.number != other);
+        let actor = self.tasks.get_mut(&moment.first.task).filter(|task| task.number != other);
         let Some(task) = actor else { return self.write(other, 0, alone) };
-        // The kernel's figure for a running task is up to a tick old, so this goes by the clock.
+        // The kernel's figure for a running task is up to a tick old, so this goes by the clock; but
+        // not across a loss, in which it may have been off its CPU.
         let mut burn = 0;
-        if let (Some(last), Some((since, runtime))) = (&mut task.last, task.arrival) {
+        if let (Some(last), Some((since, runtime))) =
+            (&mut task.last, task.arrival.filter(|_| task.lost == self.lost))
+        {
             burn = (runtime + (self.now - since)).saturating_sub(last.runtime);
             last.runtime += burn;
         }
         let number = task.number;
+        // Its own waking is among the lost.
+        if task.lost != self.lost && std::mem::take(&mut task.is_asleep) {
+            self.write(number, 0, What::Reappears)?;
+        }
         self.write(number, burn, by(other))
     }
 

@@ -157,6 +157,15 @@ fn a_loss_hides_what_it_may_have_changed_and_nothing_else() {
     assert_eq!(brief(&script_of(&file)), "[t/1] lost 31 end [t/2] burn 20 end [t/3] sleep 31 end");
 }
 
+#[test]
+fn a_wait_stays_a_wait_when_its_waker_has_run_through_a_loss() {
+    let file = Kernel::record(2, |kernel| {
+        kernel.then(PREEMPTED, 0, 2).then(BLOCKED, 2, 1).lost += 1;
+        kernel.burn(1, 4).then(WOKEN, 1, 2).then(BLOCKED, 1, 2);
+    });
+    assert_eq!(brief(&script_of(&file)), "[t/1] wake 2 burn 4 end [t/2] wait 1 4 end");
+}
+
 /// `sh -c 'sleep 0.01; exit 3'`.
 const VERSION_1: &[u8] = include_bytes!("../../samples/sched-1");
 

@@ -38,6 +38,8 @@ pub struct Guest {
     pub promises: &'static str,
     /// Arguments for the test program, with `|` between runs of it.
     pub tests: &'static str,
+    /// The same for the quick set, which leaves out what does not depend on this kernel.
+    pub quick_tests: Option<&'static str>,
 }
 
 const OLDEST: Kernel = Kernel { suite: "bullseye", version: "5.10.", flavour: "cloud-" };
@@ -56,6 +58,7 @@ const X86: Guest = Guest {
     boot_options: "",
     promises: "V2,TwoCpus",
     tests: "",
+    quick_tests: None,
 };
 
 /// One CPU, because with two the emulated PMU of each counts the other's instructions too.
@@ -63,7 +66,7 @@ const ARM: Guest = Guest {
     arch: Arch::Arm,
     cpus: 1,
     promises: "V2,Pmu,ExactPmu",
-    tests: "hardware:: | counts:: | events:: | machines:: | stat:: | profile:: | only_exported_metrics",
+    tests: "hardware:: | counts:: | events:: | machines:: | stat:: | profile:: | only_exported_metrics | a_colleague",
     ..X86
 };
 
@@ -75,18 +78,24 @@ pub const GUESTS: &[Guest] = &[
         kernel: OLDEST,
         layout: Layout::Hybrid,
         promises: "V2,V1,PerfEventV1,TwoCpus",
+        quick_tests: Some(
+            "--skip names:: --skip http:: --skip otlp:: --skip serve:: --skip sched::replay \
+             --skip supervision:: --skip selection:: --skip does_not_fit | true_cost | died_before",
+        ),
         ..X86
     },
     Guest {
         name: "newest",
         about: "Debian's newest kernel, pure cgroup v2",
         is_quick: true,
+        quick_tests: Some("counts:: | changes:: | machines:: | waits:: | what_runs_while"),
         ..X86
     },
     Guest {
         name: "arm64",
         about: "arm64 with a PMU, on Debian's newest kernel",
         is_quick: true,
+        quick_tests: Some("hardware:: | counts:: | events:: | machines:: | stat:: | profile::"),
         ..ARM
     },
     Guest {

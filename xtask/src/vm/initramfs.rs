@@ -25,13 +25,13 @@ use crate::{
 
 pub const PROGRAMS: [&str; 4] = ["collector", "blackbox", "workload", "confine"];
 
-pub fn build(guest: &Guest, tests: &str) -> Result<PathBuf> {
+pub fn build(guest: &Guest, tests: &str, is_quick: bool) -> Result<PathBuf> {
     ensure!(is_installed("cpio"), "cpio is missing: apt install cpio");
     let top = tools().join(format!("root-{}", guest.name));
     let _ = fs::remove_dir_all(&top);
     copy(&busybox(guest.arch)?, &top, "bin/busybox")?;
     let is_native = guest.arch.rust() == env::consts::ARCH;
-    let programs = if is_native { suites::build()? } else { cross_build(guest.arch)? };
+    let programs = if is_native { suites::build()? } else { cross_build(guest.arch, is_quick)? };
     let init = if guest.layout == Layout::Systemd {
         node::add_files(&top, &programs, &test_script(guest, tests))?
     } else {
@@ -74,7 +74,8 @@ pub fn copy_libraries(programs: &Path, top: &Path) -> Result<()> {
 }
 
 /// Static programs. The standard library is built too, so no further Rust target is needed.
-fn cross_build(arch: Arch) -> Result<PathBuf> {
+/// For the quick set they have no daemon, whose dependencies take minutes to build a second time.
+fn cross_build(arch: Arch, is_quick: bool) -> Result<PathBuf> {
     let (target, linker) =
         (format!("{}-unknown-linux-gnu", arch.rust()), format!("{}-linux-gnu-gcc", arch.rust()));
     ensure!(
@@ -92,6 +93,8 @@ fn cross_build(arch: Arch) -> Result<PathBuf> {
     cargo_with_library_source()?
         .args(["build", "--locked", "--target", &target, "-Zbuild-std"])
         .args(PACKAGES)
+        .args(["--no-default-features", "--features", "collector/profile"])
+        .args((!is_quick).then_some("--features=collector/serve"))
         .args(PROGRAMS.iter().flat_map(|name| ["--bin", name]))
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .run()?;

@@ -52,15 +52,18 @@ pub fn run(args: &Args) -> Result<()> {
     {
         bail!("there is no guest {name}; `cargo xtask vm --list` names them");
     }
+    let is_quick = args.guests.is_empty() && !args.all;
     let is_wanted = |guest: &&Guest| {
         args.all
             || args.guests.iter().any(|name| name == guest.name)
-            || (args.guests.is_empty() && guest.is_quick)
+            || (is_quick && guest.is_quick)
     };
     let mut failed = Vec::new();
     for guest in GUESTS.iter().filter(is_wanted) {
         println!("\n=== {}: {}", guest.name, guest.about);
-        if !boot(guest, &args.tests).with_context(|| format!("cannot boot {}", guest.name))? {
+        if !boot(guest, &args.tests, is_quick)
+            .with_context(|| format!("cannot boot {}", guest.name))?
+        {
             failed.push(guest.name);
         }
     }
@@ -69,7 +72,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Returns whether the tests passed.
-fn boot(guest: &Guest, tests: &[String]) -> Result<bool> {
+fn boot(guest: &Guest, tests: &[String], is_quick: bool) -> Result<bool> {
     let (qemu, package, console, machine) = match guest.arch {
         Arch::X86 => ("qemu-system-x86_64", "qemu-system-x86", "ttyS0", "-cpu max"),
         // With `icount` the PMU counts instructions exactly, at one a nanosecond.
@@ -82,8 +85,9 @@ fn boot(guest: &Guest, tests: &[String]) -> Result<bool> {
     };
     ensure!(is_installed(qemu), "{qemu} is missing: apt install {package}");
     let kernel = packages::kernel(guest.arch, guest.kernel)?;
-    let tests = if tests.is_empty() { guest.tests.to_owned() } else { tests.join(" ") };
-    let initramfs = initramfs::build(guest, &tests)?;
+    let own = guest.quick_tests.filter(|_| is_quick).unwrap_or(guest.tests);
+    let tests = if tests.is_empty() { own.to_owned() } else { tests.join(" ") };
+    let initramfs = initramfs::build(guest, &tests, is_quick)?;
 
     let disk = if guest.layout == Layout::Systemd { node::disk_options()? } else { Vec::new() };
 

@@ -138,5 +138,5 @@ fn table(out: &mut dyn Write, all: &[Total], length: u64) -> io::Result<()> {
         let times = [total.burn, total.sleep, total.runqueue, total.unknown].map(time);
         line(&total.identity.tid.to_string(), times, &name(total), &total.identity.cgroup)?;
     }
-    writeln!(out, "{} tasks in {}", all.len(), time(length))
+    writeln!(out, "{} in {}", super::counted(all.len(), "task", "tasks"), time(length))
 }

@@ -83,6 +83,11 @@ pub fn run(args: Args) -> Result<u8> {
         Command::Replay(args) => replay::run(&args),
         Command::Timeline { file, output } => {
             refuse_a_terminal(&output)?;
+            if output.extension().is_some_and(|ending| ending == "json") {
+                return Err(
+                    Usage("a timeline is Perfetto's protobuf; name it .pftrace".into()).into()
+                );
+            }
             let (mut reader, name) = (recording(&file)?, escape_os(&file));
             write_to(Some(&output), &file, |mut out| timeline::write(&mut reader, &mut out))?;
             Warner::new()
@@ -132,6 +137,10 @@ fn write_to(
     }
 }
 
+fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
 fn cannot_read(file: &Path) -> String {
     format!("cannot read {}", escape_os(file))
 }
@@ -167,7 +176,19 @@ impl Part {
             let mut reader = Reader::new(input).with_context(|| cannot_read(&self.file))?;
             let script = Script::of(&mut reader).with_context(|| cannot_read(&self.file))?;
             Warner::new().warn(reader.warnings());
+            anyhow::ensure!(
+                !script.tasks.is_empty(),
+                "{} holds no task, since no chosen one ran; record again",
+                escape_os(&self.file)
+            );
             return Ok(script);
+        }
+        if start.starts_with(b"PAR1") {
+            return Err(Usage(format!(
+                "{} holds counts; `collector report` reads those",
+                escape_os(&self.file)
+            ))
+            .into());
         }
         let text = text_file::text_from(input, MAX_SCRIPT_MIB).map_err(|why| {
             Usage(format!("{} as a recording or a script: {why}", cannot_read(&self.file)))
@@ -179,9 +200,9 @@ impl Part {
         let mut script = self.whole()?;
         let cut = script.keep(&script.find(&self.select)?, self.preserve_timing);
         if cut > 0 && !self.preserve_timing {
-            let waits = if cut == 1 { "1 wait was".into() } else { format!("{cut} waits were") };
+            let waits = counted(cut, "wait was", "waits were");
             say(format_args!(
-                "{waits} dropped, for tasks that are not chosen; --preserve-timing keeps them as sleeps of the recorded length"
+                "{waits} dropped, for tasks that are not chosen; --preserve-timing keeps such waits as sleeps of the recorded length"
             ));
         }
         Ok(script)

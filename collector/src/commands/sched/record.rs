@@ -39,6 +39,11 @@ const BATCH: usize = 1 << 16;
 const LAST_SWITCH: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "A cgroup that is chosen is recorded with its descendants, down to --depth and without those of --exclude.",
+    mut_arg("names", |arg| arg.hide(true)),
+    mut_arg("max_cgroups", |arg| arg.hide(true))
+)]
 pub struct Args {
     /// Write the recording to FILE
     #[arg(short, long, value_name = "FILE")]
@@ -141,7 +146,8 @@ pub fn run(mut args: Args) -> Result<u8> {
         ));
     }
     say(format_args!(
-        "recorded {count} tasks for {:.3} s in {}",
+        "recorded {} for {:.3} s in {}",
+        super::counted(count as usize, "task", "tasks"),
         start.1.elapsed().as_secs_f64(),
         escape_os(&args.output)
     ));

@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    Part,
+    Part, counted,
     list::{self, time},
     print_script,
 };
@@ -60,14 +60,16 @@ pub fn run(args: &Args) -> Result<u8> {
     let plan = script.plan().map_err(|mistake| args.part.refuse(mistake))?;
     if args.dry_run {
         let burn = time(script.tasks.iter().map(Task::burn).fold(0, u64::saturating_add));
-        let (tasks, processes) = (script.tasks.len(), plan.processes.len());
-        return print(&format!(
-            "{tasks} tasks in {processes} processes would burn {burn}, and all would end\n"
-        ))
-        .map(|()| 0);
+        let (tasks, processes) = (
+            counted(script.tasks.len(), "task", "tasks"),
+            counted(plan.processes.len(), "process", "processes"),
+        );
+        return print(&format!("{tasks} in {processes} would burn {burn}, and all would end\n"))
+            .map(|()| 0);
     }
 
     let signals = Signals::take_over()?;
+    signals.catch_suspension()?;
     let replay = Replay::start(script, plan, args.under.as_deref())?;
     let has_ended = watch(&replay, &signals);
     if io::stderr().is_terminal() {
@@ -84,8 +86,12 @@ pub fn run(args: &Args) -> Result<u8> {
 fn watch(replay: &Replay, signals: &Signals) -> Result<bool> {
     let (began, mut said, mut looked) = (Instant::now(), Duration::ZERO, Duration::ZERO);
     while !replay.await_end(signals.as_fd(), LOOK_EVERY)? {
-        if signals.take().stop {
+        let arrived = signals.take();
+        if arrived.stop {
             return Ok(false);
+        }
+        if arrived.suspend {
+            replay.suspend();
         }
         let elapsed = began.elapsed();
         // Each worker that ends is a signal, and a look at all of them takes time from them.

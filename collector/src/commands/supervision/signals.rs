@@ -33,10 +33,13 @@ pub struct Arrived {
     pub report: bool,
     /// SIGHUP, to a daemon.
     pub reload: bool,
+    /// Ctrl-Z, if it is being caught.
+    pub suspend: bool,
 }
 
 pub struct Signals {
     fd: SignalFd,
+    taken: SigSet,
     is_daemon: bool,
     /// The mask that we were started with, which a workload must get back.
     pub inherited: SigSet,
@@ -68,9 +71,16 @@ impl Signals {
         let inherited = set.thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_BLOCK)?;
         Ok(Self {
             fd: SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
+            taken: set,
             is_daemon,
             inherited,
         })
+    }
+
+    /// For a command whose workers are out of the terminal's reach.
+    pub fn catch_suspension(&self) -> io::Result<()> {
+        let set = self.taken | Signal::SIGTSTP;
+        Ok(set.thread_block().and_then(|()| self.fd.set_mask(&set))?)
     }
 
     /// Takes what is waiting.
@@ -78,6 +88,7 @@ impl Signals {
         let mut arrived = Arrived::default();
         while let Ok(Some(signal)) = self.fd.read_signal() {
             arrived.report |= signal.ssi_signo as i32 == libc::SIGUSR1;
+            arrived.suspend |= signal.ssi_signo as i32 == libc::SIGTSTP;
             let is_reload = self.is_daemon && signal.ssi_signo as i32 == libc::SIGHUP;
             arrived.reload |= is_reload;
             arrived.stop |= !is_reload && STOPS.iter().any(|&stop| stop as u32 == signal.ssi_signo);

@@ -49,15 +49,10 @@ impl Rebuilt {
         }
         for home in &mut homes {
             let missing: Vec<_> =
-                home.ancestors().take_while(|folder| !folder.exists() && *folder != "").collect();
+                home.ancestors().take_while(|folder| !folder.is_dir() && *folder != "").collect();
             let make = |folder: &Path| fs::create_dir(folder).map(|()| self.0.push(folder.into()));
             let made: io::Result<()> = missing.into_iter().rev().try_for_each(make);
-            made.with_context(|| {
-                format!(
-                    "cannot make {}; give --under a cgroup that you own, or use sudo",
-                    escape_os(&home)
-                )
-            })?;
+            made.with_context(|| format!("cannot make the cgroup {}; --under needs leave to write there, and names that are no control file's", escape_os(&home)))?;
             home.push(PROCS);
         }
         Ok(homes)

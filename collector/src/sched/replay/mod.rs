@@ -18,7 +18,10 @@ pub use cgroups::Rebuilt;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
-    process::{Pid, WaitOptions, getpid, set_child_subreaper, test_kill_process, wait},
+    process::{
+        Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper,
+        test_kill_process, wait,
+    },
 };
 use stage::Stage;
 use worker::Play;
@@ -41,6 +44,8 @@ pub struct Replay {
     lifeline: Option<PipeWriter>,
     /// Every worker holds its other end.
     alive: PipeReader,
+    /// The workers' process group.
+    group: Pid,
     _cgroups: Rebuilt,
 }
 
@@ -69,9 +74,9 @@ impl Replay {
             lifeline = None;
             tied.map(|()| play.begin()).map_or(1, |()| 0)
         };
-        spawn::process(first).context("cannot start the first worker")?;
+        let group = spawn::process(first).context("cannot start the first worker")?;
         drop(held);
-        Ok(Self { play, lifeline, alive, _cgroups: cgroups })
+        Ok(Self { play, lifeline, alive, group, _cgroups: cgroups })
     }
 
     pub fn script(&self) -> &Script {
@@ -112,6 +117,13 @@ impl Replay {
             bail!("a worker has been killed, so the replay is given up");
         }
         Ok(is_over)
+    }
+
+    /// Stops the workers and this process, and returns when they go on.
+    pub fn suspend(&self) {
+        let _ = kill_process_group(self.group, Signal::STOP);
+        let _ = kill_process(getpid(), Signal::STOP);
+        let _ = kill_process_group(self.group, Signal::CONT);
     }
 
     /// The share of the statements that have been played.

@@ -123,6 +123,13 @@ fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
     }
     let all = report(folder.path()).output().success().says("counted once").rows();
     assert_eq!(all.total(&service.path, EVENT), ours.total(&service.path, EVENT));
+
+    // A part that comes first must not stand for the whole.
+    ask("COPY (FROM 'run.parquet' WHERE event = 'cpu-clock') TO 'part.csv'");
+    report(&folder.path().join("part.csv"))
+        .arg(folder.path().join("run.parquet"))
+        .output()
+        .fails(1, "added twice");
 }
 
 fn a_killed_run_keeps_its_intervals_and_is_recovered_for_duckdb() {

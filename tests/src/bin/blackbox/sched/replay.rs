@@ -128,6 +128,13 @@ fn no_worker_outlives_the_command() {
         let (sandbox, script) = (Sandbox::new(), File::of_script(ENDLESS));
         let run = script.call("replay").arg("--under").arg(&sandbox.folder).spawn(None);
         let workers = await_the_endless(&sandbox);
+        let is_stopped = |&pid: &u32| {
+            fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("State:\tT")
+        };
+        run.signal(Signal::TSTP);
+        wait_until("all are suspended", || workers.iter().chain([&run.pid()]).all(is_stopped));
+        run.signal(Signal::CONT);
+        wait_until("all go on", || !workers.iter().any(is_stopped));
         run.signal(way);
         assert_eq!(run.wait().code, code);
         wait_until("they have gone", || !workers.iter().any(|&pid| inspect::is_alive(pid)));
