@@ -10,7 +10,7 @@ pub struct Stretch {
     pub start: i64,
     pub end: i64,
     /// The sum of their true lengths.
-    length: i64,
+    pub length: i64,
 }
 
 impl Stretch {
