@@ -30,15 +30,16 @@ fn switch(ctx: BtfTracePointContext) -> u32 {
     interrupts::forget();
     let (is_preempted, leaving, arriving): (u64, Address, Address) =
         (ctx.arg(0), ctx.arg(1), ctx.arg(2));
+    let state: u32 = Direct::field(leaving, setting!(task.state));
     let (first, second) = (tasks::glimpse::<Direct>(leaving), tasks::glimpse::<Direct>(arriving));
     if first.task == 0 && second.task == 0 {
         return 0;
     }
     let (mut kind, mut status) = (Moment::PREEMPTED, 0);
-    match Direct::field::<u32>(leaving, setting!(task.state)) {
+    match state {
         TASK_DEAD => {
             (kind, status) =
-                (Moment::ENDED, Direct::field::<u32>(leaving, setting!(task.exit_code)) as u16);
+                (Moment::ENDED, Probed::field::<u32>(leaving, setting!(task.exit_code)) as u16);
             tasks::forget(leaving);
         }
         TASK_RUNNING => {}

@@ -10,6 +10,8 @@ use crate::{cgroup::Cgroup, queue};
 /// In place of a cgroup's id: the loader has not been told of the task, or of its new name.
 const STRANGER: u64 = 0;
 const RENAMED: u64 = u64::MAX;
+/// Not an `Option`, whose unset half the compiler would read and the verifier refuse.
+const ABSENT: u64 = u64::MAX - 1;
 
 /// Each chosen task, with the cgroup that the loader knows it to be in.
 #[map]
@@ -27,21 +29,22 @@ pub fn glimpse<R: Read>(task: Address) -> Glimpse {
         return none;
     }
     let cgroup = Cgroup::of::<R>(task).id::<R>();
+    // All typed loads come first: once the address has been a map's key, Linux 5.10 takes it for
+    // a plain number.
+    let (runtime, sleeps) =
+        (R::field(task, setting!(task.runtime)), R::field(task, setting!(task.sleeps)));
     // SAFETY: the word is copied at once.
-    let told = unsafe { TASKS.get(task as u64) }.copied();
-    if told != Some(cgroup) {
+    let told = unsafe { TASKS.get(task as u64) }.map_or(ABSENT, |&told| told);
+    if told != cgroup {
         let follows = setting!(follows) != 0;
-        let is_chosen = told.is_some()
+        let is_chosen = told != ABSENT
             || LISTED.get_ptr(if follows { process } else { cgroup }).is_some() == follows;
-        if !is_chosen || !introduce(task, cgroup, told.unwrap_or(STRANGER) == STRANGER) {
+        if !is_chosen || !introduce(task, cgroup, told == ABSENT || told == STRANGER) {
             return none;
         }
     }
-    Glimpse {
-        task: task as u64,
-        runtime: R::field(task, setting!(task.runtime)),
-        sleeps: R::field(task, setting!(task.sleeps)),
-    }
+    // A copy that a helper has made is a plain number to every verifier, and may be compared.
+    Glimpse { task: Probed::field((&raw const task).cast(), 0), runtime, sleeps }
 }
 
 /// Returns whether the loader has been told.
