@@ -3,7 +3,7 @@
 use std::{ffi::CString, io, mem::offset_of, os::fd::OwnedFd, sync::atomic::Ordering::SeqCst};
 
 use aya::maps::{HashMap, Map, MapData, RingBuf};
-use aya_obj::generated::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
+use aya_obj::generated::BPF_F_MMAPABLE;
 use collector_common::sched::{self, Introduction, Made, Moment, Order, Settings, TaskOffsets};
 
 use super::{
@@ -26,7 +26,7 @@ static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("recorder.o"));
 
 /// Chosen tasks that are alive at one time.
 pub const MAX_TASKS: u32 = 65_536;
-const MAX_LISTED: u32 = 131_072;
+const MAX_LISTED: u32 = 65_536;
 /// The tracepoints around interrupts, without `_entry` and `_exit`. Those after the first three are
 /// for interrupts between CPUs, of which each architecture has its own.
 const INTERRUPTS: [&str; 7] = [
@@ -103,7 +103,7 @@ impl Recorder {
         let resize = |name: &str, map: &mut MapShape| match name {
             "QUEUE" => map.entries = queue_bytes.max(rustix::param::page_size() as u32),
             "TASKS" => map.entries = MAX_TASKS,
-            "LISTED" => (map.entries, map.flags) = (MAX_LISTED, BPF_F_NO_PREALLOC),
+            "LISTED" => map.entries = MAX_LISTED,
             ".data.shared" => map.flags |= BPF_F_MMAPABLE,
             _ => {}
         };
