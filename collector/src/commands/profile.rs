@@ -194,7 +194,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     {
         warner.warn(["no sample has a data address; --data needs an event such as page-faults or cpu/mem-loads/pp"]);
     }
-    warner.warn(caveats);
+    warner.warn(caveats.into_iter().chain(format.caveats(&profile)));
     match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(code),

@@ -48,6 +48,12 @@ pub fn of_records(troubles: &Troubles) -> impl Iterator<Item = String> {
     .flatten()
 }
 
+pub fn of_files(refused: u64) -> Option<String> {
+    (refused > 0).then(|| format!(
+        "{refused} times there was no descriptor for a program or a library, so some frames have no name; raise the limit (`ulimit -n`) to over two for each sampled process"
+    ))
+}
+
 pub fn of_stacks(totals: &HashMap<Key, [u64; 2]>) -> impl Iterator<Item = String> {
     let ending_so = |ending| -> u64 {
         let such = totals.iter().filter(|(key, _)| key.meaning.ending == ending);
@@ -65,13 +71,19 @@ pub fn of_stacks(totals: &HashMap<Key, [u64; 2]>) -> impl Iterator<Item = String
     names.extend((broken.len() > 5).then(|| format!("{} more", broken.len() - 5)));
 
     let (unmapped, too_deep) = (ending_so(Ending::Unmapped), ending_so(Ending::TooDeep));
+    let unplaced =
+        totals.iter().filter(|(key, _)| key.meaning.data.as_deref() == Some("[unknown]"));
+    let unplaced: u64 = unplaced.map(|(_, [samples, _])| samples).sum();
     [
+        (unplaced >= FEW).then(|| format!(
+            "{unplaced} samples have [unknown] for their data: the kernel does not report memory that mremap moves or grows, as realloc does with large blocks"
+        )),
         (!names.is_empty()).then(|| format!(
             "most stacks of {} look broken; their innermost functions are right, and for the callers build with -fno-omit-frame-pointer or -C force-frame-pointers=yes",
             names.join(", ")
         )),
         (unmapped >= FEW).then(|| format!(
-            "{unmapped} samples have [unknown] for their user stack: the process was in an exec, had gone, or may not be looked at; run as root, in the host's PID namespace"
+            "{unmapped} samples have [unknown] for their user stack: the process was in an exec or had gone, which cannot be helped; or it may not be looked at, which takes root in the host's PID namespace"
         )),
         (too_deep > 0).then(|| format!(
             "{too_deep} samples have only the innermost {FRAMES} frames of their user stack"

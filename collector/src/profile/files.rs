@@ -8,15 +8,36 @@ use std::{
         unix::{ffi::OsStrExt as _, fs::MetadataExt as _},
     },
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
+use rustix::{
+    fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2},
+    io::Errno,
+};
 
 use crate::{host::monotonic_ns, kernel::sampler::Mapped};
 
 const LOOK_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// The limit on descriptors is the whole process's, and so is this count.
+static REFUSED: AtomicU64 = AtomicU64::new(0);
+
+/// How many files were not opened for lack of a descriptor.
+pub fn refused() -> u64 {
+    REFUSED.load(Relaxed)
+}
+
+fn opened(result: rustix::io::Result<OwnedFd>) -> Option<OwnedFd> {
+    if let Err(Errno::MFILE | Errno::NFILE) = result {
+        REFUSED.fetch_add(1, Relaxed);
+    }
+    result.ok()
+}
 
 /// The folder of a process or a thread in `/proc`, unless that is another PID namespace's, where
 /// the number means someone else.
@@ -28,13 +49,14 @@ pub fn proc_folder(pid: u32) -> Option<String> {
 }
 
 fn look_at(pid: u32, entry: &str) -> Option<OwnedFd> {
-    open(format!("{}/{entry}", proc_folder(pid)?), LOOK_ONLY, Mode::empty()).ok()
+    opened(open(format!("{}/{entry}", proc_folder(pid)?), LOOK_ONLY, Mode::empty()))
 }
 
 /// Only a plain file is opened: opening a device or a pipe could block, or do something.
 fn for_reading(found: &OwnedFd) -> Option<File> {
     FileType::from_raw_mode(fstat(found).ok()?.st_mode).is_file().then_some(())?;
-    File::open(format!("/proc/self/fd/{}", found.as_raw_fd())).ok()
+    let again = format!("/proc/self/fd/{}", found.as_raw_fd());
+    opened(open(again, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())).map(File::from)
 }
 
 /// A process's root folder, which no link leads out of.
@@ -47,12 +69,12 @@ impl Root {
     }
 
     pub fn ours() -> Option<Self> {
-        open("/", LOOK_ONLY, Mode::empty()).ok().map(|folder| Self(folder.into()))
+        opened(open("/", LOOK_ONLY, Mode::empty())).map(|folder| Self(folder.into()))
     }
 
     pub fn open(&self, path: &Path) -> Option<File> {
         let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        for_reading(&openat2(&self.0, path, LOOK_ONLY, Mode::empty(), within).ok()?)
+        for_reading(&opened(openat2(&self.0, path, LOOK_ONLY, Mode::empty(), within))?)
     }
 }
 
@@ -69,14 +91,15 @@ pub struct Hold {
     program: Option<OwnedFd>,
     /// The number by which it knows itself.
     pub own_number: u32,
+    /// Its own, or if it was gone by then its parent's.
     pub user: Option<u32>,
 }
 
 impl Hold {
     pub fn of(process: u32, thread: u32, parent: u32) -> Self {
-        let status = proc_folder(process).and_then(|at| fs::read(format!("{at}/status")).ok());
-        let status = String::from_utf8_lossy(status.as_deref().unwrap_or_default());
-        let last_of = |key| {
+        let last_of = |pid, key| {
+            let status = fs::read(format!("{}/status", proc_folder(pid)?)).ok()?;
+            let status = String::from_utf8_lossy(&status);
             let line = status.lines().find_map(|line| line.strip_prefix(key))?;
             line.split_whitespace().next_back()?.parse().ok()
         };
@@ -84,8 +107,8 @@ impl Hold {
             process,
             root: [process, thread, parent].into_iter().find_map(Root::of),
             program: look_at(process, "exe").or_else(|| look_at(thread, "exe")),
-            own_number: last_of("NSpid:").unwrap_or(process),
-            user: last_of("Uid:"),
+            own_number: last_of(process, "NSpid:").unwrap_or(process),
+            user: last_of(process, "Uid:").or_else(|| last_of(parent, "Uid:")),
         }
     }
 

@@ -155,16 +155,20 @@ impl Profiler {
         let mut said: Vec<_> = self.take_warnings().iter().map(ToString::to_string).collect();
         let Tally { processes, modules, mut totals, .. } = self.tally;
         totals.retain(|key, _| rows.contains_key(&key.cgroup));
+        let troubles: Vec<_> = caveats::of_records(&processes.troubles).collect();
+        // Naming may need the descriptors that these hold.
+        drop(processes);
         let named = modules.name(progress);
 
         for (sampled, losses) in self.events.iter().zip(self.sampler.losses()?) {
             said.extend(caveats::of_event(&sampled.event.name, losses));
         }
-        said.extend(caveats::of_records(&processes.troubles).chain(caveats::of_stacks(&totals)));
+        said.extend(troubles.into_iter().chain(caveats::of_stacks(&totals)));
+        said.extend(caveats::of_files(super::files::refused()));
         if named.kernel_is_hidden {
             said.push("the kernel's functions have no names, because /proc/kallsyms hides its addresses; run as root, with kernel.kptr_restrict below 2".into());
         }
-        if let late = CpuSet::online()?.without(&self.online)
+        if let Ok(late) = CpuSet::online().map(|now| now.without(&self.online))
             && !late.is_empty()
         {
             said.push(format!("CPU {late} came online meanwhile, and was not sampled"));

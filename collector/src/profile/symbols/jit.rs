@@ -37,7 +37,7 @@ impl List {
         let file =
             self.root.as_ref()?.open(format!("/tmp/perf-{}.map", self.own_number).as_ref())?;
         let facts = file.metadata().ok()?;
-        (facts.uid() == 0 || self.user.is_none_or(|user| user == facts.uid())).then_some(file)
+        (facts.uid() == 0 || self.user == Some(facts.uid())).then_some(file)
     }
 
     /// Gives names to the addresses that have one.

@@ -28,6 +28,8 @@ tests! {
     it_works_from_inside_a_pid_namespace needs V2,
     an_interrupt_keeps_the_few_samples_of_a_sleeper_every_time needs Host,
     samples_that_find_the_table_full_are_counted needs Host,
+    a_lack_of_descriptors_is_said_and_the_profile_kept needs Host,
+    folded_lines_that_could_mislead_have_a_warning needs Host,
     throttling_is_reported needs Guest X86,
     a_unit_is_chosen_by_name needs Host,
     it_stops_and_refuses_as_the_main_job_does needs Host,
@@ -202,6 +204,24 @@ fn samples_that_find_the_table_full_are_counted() {
     let ended = run.interrupt().says("samples of page-faults found a CPU's table full");
     let lost = ended.stderr.split_whitespace().find_map(|word| word.parse::<u64>().ok()).unwrap();
     crate::assert_touches(lost + Folded::parse(&ended.stdout).samples(&[], &[]), 5000);
+}
+
+fn a_lack_of_descriptors_is_said_and_the_profile_kept() {
+    let limit = 56 + 8 * collector_tests::online_cpus().len();
+    let mut call = Call(Command::new("prlimit")).arg(format!("--nofile={limit}"));
+    call = call.arg(program("collector")).words(FAULTS).words("--format folded -- sh -c");
+    let ended = call.arg(format!("for n in $(seq {limit}); do sleep 1 & done; wait")).output();
+    let ended = ended.success().says("no descriptor");
+    assert!(ended.stdout.contains(";sleep;"), "{}", ended.stdout);
+}
+
+fn folded_lines_that_could_mislead_have_a_warning() {
+    let folded = |words| {
+        of_workload(collector("profile --format folded").words(words), "fault anon 500").output()
+    };
+    folded("-e page-faults").success().says("give -c");
+    assert!(!folded("-e page-faults -c 1").success().stderr.contains("give -c"));
+    folded("-e alignment-faults -c 1").success().says("no samples of alignment-faults");
 }
 
 fn throttling_is_reported() {
