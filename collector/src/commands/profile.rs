@@ -137,10 +137,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let lives = lives.collect::<Result<Vec<_>, _>>()?;
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let mut builder = args.cgroups.apply(Collector::builder())?;
-    let mut destination = match args.output.as_deref().filter(|&path| path != "-") {
-        Some(path) => Destination::file(path, false)?,
-        None => Destination::stream(io::stdout(), "standard output")?,
-    };
+    let mut destination = Destination::chosen(args.output.as_deref())?;
     builder = args.events.iter().fold(builder, crate::Builder::events);
     builder = args.cpus.iter().cloned().fold(builder, crate::Builder::cpus);
 

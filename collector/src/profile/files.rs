@@ -97,9 +97,12 @@ pub struct Hold {
 
 impl Hold {
     pub fn of(process: u32, thread: u32, parent: u32) -> Self {
-        let last_of = |pid, key| {
-            let status = fs::read(format!("{}/status", proc_folder(pid)?)).ok()?;
-            let status = String::from_utf8_lossy(&status);
+        let status_of = |pid| {
+            let bytes = proc_folder(pid).and_then(|at| fs::read(format!("{at}/status")).ok());
+            String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+        };
+        let status = status_of(process);
+        let last_of = |status: &str, key| {
             let line = status.lines().find_map(|line| line.strip_prefix(key))?;
             line.split_whitespace().next_back()?.parse().ok()
         };
@@ -107,8 +110,8 @@ impl Hold {
             process,
             root: [process, thread, parent].into_iter().find_map(Root::of),
             program: look_at(process, "exe").or_else(|| look_at(thread, "exe")),
-            own_number: last_of(process, "NSpid:").unwrap_or(process),
-            user: last_of(process, "Uid:").or_else(|| last_of(parent, "Uid:")),
+            own_number: last_of(&status, "NSpid:").unwrap_or(process),
+            user: last_of(&status, "Uid:").or_else(|| last_of(&status_of(parent), "Uid:")),
         }
     }
 
