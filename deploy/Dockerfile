@@ -3,6 +3,8 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
+# For --version: --build-arg COLLECTOR_COMMIT=$(git rev-parse --short=12 HEAD)
+ARG COLLECTOR_COMMIT
 RUN cargo build --release --locked
 
 # libpfm4 is loaded at run time, for the CPU vendors' event names, so the image has glibc.

@@ -1,7 +1,12 @@
 //! The project's own commands: `cargo xtask --help`.
 
+mod arch;
+mod audit;
+mod conda;
+mod dist;
 mod ebpf;
 mod fuzz;
+mod installs;
 mod peers;
 mod shell;
 mod suites;
@@ -48,6 +53,10 @@ enum Task {
         #[arg(long, default_value_t = 600)]
         seconds: u32,
     },
+    /// Make the archives and packages, in target/dist
+    Dist(dist::Args),
+    /// Check the workflow, the licences and the dependencies, and that the crates can be published
+    Audit(audit::Args),
     /// Rebuild the kernel object from collector-ebpf
     BuildEbpf(ebpf::Args),
 }
@@ -60,6 +69,8 @@ fn main() -> ExitCode {
         Task::Storm { seed, steps } => suites::storm(seed, steps),
         Task::Bench { arguments } => suites::run_in_release("bench", &arguments),
         Task::Fuzz { target, seconds } => fuzz::run(&target, seconds),
+        Task::Dist(args) => dist::run(&args),
+        Task::Audit(args) => audit::run(&args),
         Task::BuildEbpf(args) => ebpf::run(&args),
     };
     outcome

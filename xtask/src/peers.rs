@@ -7,10 +7,11 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::{
-    shell::{Run as _, as_root, is_installed, tools},
+    conda,
+    shell::{Run as _, as_root, tools},
     vm::packages,
 };
 
@@ -33,7 +34,10 @@ pub fn get(programs: &Path) {
         ("Prometheus", link("debian", prometheus())),
         (
             "DuckDB",
-            link("duckdb", conda(&format!("duckdb-{DUCKDB}"), &[&format!("duckdb-cli={DUCKDB}")])),
+            link(
+                "duckdb",
+                conda::programs(&format!("duckdb-{DUCKDB}"), &[&format!("duckdb-cli={DUCKDB}")]),
+            ),
         ),
         ("Perfetto", link("perfetto", perfetto())),
         ("pprof", link("pprof", pprof())),
@@ -93,20 +97,8 @@ fn pprof() -> Result<PathBuf> {
 /// The folder of the programs in one part of Kubernetes, and in the `others` packages.
 fn from_conda(part: &str, others: &[&str]) -> Result<PathBuf> {
     let package = format!("kubernetes-{part}={KUBERNETES}");
-    conda(&format!("kubernetes-{KUBERNETES}-{part}"), &[&["--no-deps", &package], others].concat())
-}
-
-/// The folder of the programs in an environment of this name, which `words` describe.
-fn conda(name: &str, words: &[&str]) -> Result<PathBuf> {
-    let prefix = tools().join(name);
-    if !prefix.join("bin").exists() {
-        ensure!(is_installed("micromamba"), "it comes from conda-forge: install micromamba");
-        Command::new("micromamba")
-            .args(["create", "--quiet", "--yes", "--channel", "conda-forge"])
-            .arg("--prefix")
-            .arg(&prefix)
-            .args(words)
-            .run()?;
-    }
-    Ok(prefix.join("bin"))
+    conda::programs(
+        &format!("kubernetes-{KUBERNETES}-{part}"),
+        &[&["--no-deps", &package], others].concat(),
+    )
 }

@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::OsStr,
+    fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -40,6 +41,13 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Result<Command> {
     let mut sudo = Command::new("sudo");
     sudo.arg("--preserve-env=CI").arg(program);
     Ok(sudo)
+}
+
+/// Copies a file to the path `to` of the file system whose root is `top`.
+pub fn copy(from: &Path, top: &Path, to: &str) -> Result<()> {
+    let to = top.join(to.trim_start_matches('/'));
+    fs::create_dir_all(to.parent().unwrap_or(top))?;
+    fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
 }
 
 pub trait Run {

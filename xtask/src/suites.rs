@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context as _, Result};
 
 use crate::{
-    peers,
+    installs, peers,
     shell::{Run as _, as_root, cargo, root},
 };
 
@@ -32,6 +32,9 @@ pub fn build() -> Result<PathBuf> {
 pub fn test(filter: Option<&str>) -> Result<()> {
     let programs = build()?;
     peers::get(&programs);
+    if filter.is_none_or(|filter| filter.starts_with("installed")) {
+        installs::prepare(&programs)?;
+    }
     if filter.is_none() {
         cargo().args(["test", "--locked"]).args(PACKAGES).run()?;
     }

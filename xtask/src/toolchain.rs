@@ -4,11 +4,14 @@ use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context as _, Result, bail};
 
-use crate::shell::{Run as _, cargo, is_installed, tools};
+use crate::{
+    conda,
+    shell::{Run as _, cargo, is_installed, tools},
+};
 
 const LINKER_VERSION: &str = "0.13.0";
 
-fn sysroot() -> Result<PathBuf> {
+pub fn sysroot() -> Result<PathBuf> {
     Ok(Command::new("rustc").args(["--print", "sysroot"]).text()?.into())
 }
 
@@ -48,27 +51,16 @@ pub fn bpf_linker() -> Result<PathBuf> {
 /// The source of the standard library.
 pub fn library_source() -> Result<PathBuf> {
     let release = rustc_says("release")?;
-    let fetched = tools().join(format!("rust-src-{release}"));
-    let places = [sysroot()?, fetched.clone()].map(|top| top.join("lib/rustlib/src/rust/library"));
+    let name = format!("rust-src-{release}");
+    let places =
+        [sysroot()?, tools().join(&name)].map(|top| top.join("lib/rustlib/src/rust/library"));
     let found = || places.iter().find(|place| place.join("core").is_dir()).cloned();
     if found().is_none() && is_installed("rustup") {
         // Where rustup cannot download, the next way is tried.
         let _ = Command::new("rustup").args(["component", "add", "rust-src"]).status();
     }
     if found().is_none() && is_installed("micromamba") {
-        Command::new("micromamba")
-            .args([
-                "create",
-                "--quiet",
-                "--yes",
-                "--channel",
-                "conda-forge",
-                "--no-deps",
-                "--prefix",
-            ])
-            .arg(&fetched)
-            .arg(format!("rust-src={release}"))
-            .run()?;
+        conda::environment(&name, &["--no-deps", &format!("rust-src={release}")])?;
     }
     match found() {
         Some(source) => Ok(source),

@@ -5,6 +5,7 @@ mod destination;
 mod diagnostics;
 mod doctor;
 mod format;
+mod generate;
 mod list;
 mod meter;
 mod options;
@@ -35,6 +36,8 @@ use clap::{
 
 use crate::text::escape_os;
 
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("COLLECTOR_COMMIT"), ")");
+
 const EXAMPLES: &str = "\
 Examples:
   collector                                  every cgroup that runs, until Ctrl-C
@@ -49,7 +52,7 @@ const STANDS_IN: &str =
 
 /// Performance counters for every cgroup, all the time.
 #[derive(Parser)]
-#[command(name = "collector", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES, max_term_width = 100)]
+#[command(name = "collector", version = VERSION, args_conflicts_with_subcommands = true, after_help = EXAMPLES, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -82,6 +85,8 @@ enum Command {
     /// Record a workload's scheduling, and play it back
     #[cfg(feature = "sched")]
     Sched(sched::Args),
+    /// Write the man pages and shell completions
+    Generate(generate::Args),
 }
 
 /// A wrong call, which exits with 2 like those that clap finds.
@@ -138,6 +143,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         (Some(Command::Sched(args)), _) => sched::run(args),
         #[cfg(feature = "profile")]
         (Some(Command::Profile(args)), _) => profile::run(*args),
+        (Some(Command::Generate(args)), _) => generate::run(&args, &Cli::command()),
         _ => count::run(cli.count),
     }
 }

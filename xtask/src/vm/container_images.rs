@@ -5,8 +5,8 @@ use std::{fs, path::Path, process::Command};
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
-use super::initramfs::{copy, copy_libraries};
-use crate::shell::Run as _;
+use super::initramfs::copy_libraries;
+use crate::shell::{Run as _, copy};
 
 /// The names and entry points. All have the same files.
 const IMAGES: [(&str, &[&str]); 3] = [

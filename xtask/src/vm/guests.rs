@@ -1,10 +1,6 @@
 //! The matrix.
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Arch {
-    X86,
-    Arm,
-}
+use crate::arch::Arch;
 
 /// The newest kernel in a Debian release whose name starts with `version` and ends with `flavour`.
 #[derive(Clone, Copy)]
@@ -151,19 +147,3 @@ pub const GUESTS: &[Guest] = &[
         ..X86
     },
 ];
-
-impl Arch {
-    pub fn debian(self) -> &'static str {
-        match self {
-            Self::X86 => "amd64",
-            Self::Arm => "arm64",
-        }
-    }
-
-    pub fn rust(self) -> &'static str {
-        match self {
-            Self::X86 => "x86_64",
-            Self::Arm => "aarch64",
-        }
-    }
-}

@@ -2,7 +2,7 @@
 //! `/init` that runs them.
 
 use std::{
-    env, fs,
+    fs,
     io::Write as _,
     os::unix::fs::PermissionsExt as _,
     path::{Path, PathBuf},
@@ -13,12 +13,13 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::{
     VERDICT,
-    guests::{Arch, Guest, Layout},
+    guests::{Guest, Layout},
     node,
     packages::busybox,
 };
 use crate::{
-    shell::{Run as _, is_installed, tools},
+    arch::Arch,
+    shell::{Run as _, copy, is_installed, tools},
     suites::{self, PACKAGES, target_folder},
     toolchain::cargo_with_library_source,
 };
@@ -30,7 +31,7 @@ pub fn build(guest: &Guest, tests: &str, is_quick: bool) -> Result<PathBuf> {
     let top = tools().join(format!("root-{}", guest.name));
     let _ = fs::remove_dir_all(&top);
     copy(&busybox(guest.arch)?, &top, "bin/busybox")?;
-    let is_native = guest.arch.rust() == env::consts::ARCH;
+    let is_native = guest.arch == Arch::NATIVE;
     let programs = if is_native { suites::build()? } else { cross_build(guest.arch, is_quick)? };
     let init = if guest.layout == Layout::Systemd {
         node::add_files(&top, &programs, &test_script(guest, tests))?
@@ -57,13 +58,6 @@ pub fn build(guest: &Guest, tests: &str, is_quick: bool) -> Result<PathBuf> {
     Ok(archive)
 }
 
-/// Copies a file to the path `to` of the file system whose root is `top`.
-pub fn copy(from: &Path, top: &Path, to: &str) -> Result<()> {
-    let to = top.join(to.trim_start_matches('/'));
-    fs::create_dir_all(to.parent().unwrap_or(top))?;
-    fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
-}
-
 /// Copies the shared libraries of the programs in that folder.
 pub fn copy_libraries(programs: &Path, top: &Path) -> Result<()> {
     let libraries = Command::new("ldd").args(PROGRAMS).current_dir(programs).text()?;
@@ -76,14 +70,7 @@ pub fn copy_libraries(programs: &Path, top: &Path) -> Result<()> {
 /// Static programs. The standard library is built too, so no further Rust target is needed.
 /// For the quick set they have no daemon, whose dependencies take minutes to build a second time.
 fn cross_build(arch: Arch, is_quick: bool) -> Result<PathBuf> {
-    let (target, linker) =
-        (format!("{}-unknown-linux-gnu", arch.rust()), format!("{}-linux-gnu-gcc", arch.rust()));
-    ensure!(
-        is_installed(&linker),
-        "{linker} is missing: apt install gcc-{}-linux-gnu libc6-dev-{}-cross",
-        arch.rust().replace('_', "-"),
-        arch.debian()
-    );
+    let (target, linker) = (arch.target(), arch.cross_compiler()?);
     let flags = [
         format!("-Clinker={linker}"),
         "-Ctarget-feature=+crt-static".into(),

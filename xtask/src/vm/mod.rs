@@ -12,9 +12,9 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, bail, ensure};
-use guests::{Arch, GUESTS, Guest, Layout};
+use guests::{GUESTS, Guest, Layout};
 
-use crate::shell::is_installed;
+use crate::{arch::Arch, shell::is_installed};
 
 /// Only to end a guest that hangs.
 const TIME_LIMIT: &str = "30m";

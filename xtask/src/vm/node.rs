@@ -14,12 +14,12 @@ use anyhow::{Result, ensure};
 
 use super::{
     container_images,
-    initramfs::{PROGRAMS, copy},
+    initramfs::PROGRAMS,
     packages::{KEYRING, mirrors},
 };
 use crate::{
     peers,
-    shell::{Run as _, as_root, is_installed, tools},
+    shell::{Run as _, as_root, copy, is_installed, tools},
 };
 
 const PACKAGES: &str = "systemd,dbus,apparmor,runc,containerd,docker.io";

@@ -9,8 +9,11 @@ use std::{
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use super::guests::{Arch, Kernel};
-use crate::shell::{Run as _, is_installed, tools};
+use super::guests::Kernel;
+use crate::{
+    arch::Arch,
+    shell::{Run as _, is_installed, tools},
+};
 
 pub const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -146,7 +149,7 @@ pub fn busybox(arch: Arch) -> Result<PathBuf> {
 
 /// Puts these programs of a package, as built for this machine, in `folder`.
 pub fn programs(package: &str, names: &[&str], folder: &Path) -> Result<()> {
-    let arch = if cfg!(target_arch = "aarch64") { Arch::Arm } else { Arch::X86 };
+    let arch = Arch::NATIVE;
     let apt = Apt::for_suite("bookworm", arch)?;
     names.iter().try_for_each(|name| {
         // Go keeps its tools in a folder of their own.

@@ -1,0 +1,54 @@
+//! `collector generate`: the man pages and shell completions, from the same source as `--help`.
+
+use std::{
+    fs,
+    io::Write as _,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result};
+use clap_complete::Shell;
+
+use super::destination::Destination;
+use crate::text::escape_os;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder that holds man, bash-completion, zsh and fish, such as /usr/local/share
+    #[arg(value_name = "DIR")]
+    share: PathBuf,
+}
+
+const COMPLETIONS: [(Shell, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions/collector"),
+    (Shell::Zsh, "zsh/site-functions/_collector"),
+    (Shell::Fish, "fish/vendor_completions.d/collector.fish"),
+];
+
+pub fn run(args: &Args, cli: &clap::Command) -> Result<u8> {
+    for (shell, path) in COMPLETIONS {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut cli.clone(), "collector", &mut script);
+        write(&args.share.join(path), &script)?;
+    }
+    let mut cli = cli.clone().disable_help_subcommand(true);
+    cli.build();
+    write_pages(&cli, &args.share.join("man/man1"))?;
+    Ok(0)
+}
+
+fn write_pages(command: &clap::Command, folder: &Path) -> Result<()> {
+    let source = concat!("collector ", env!("CARGO_PKG_VERSION"));
+    let (page, mut text) = (clap_mangen::Man::new(command.clone()).source(source), Vec::new());
+    page.render(&mut text)?;
+    write(&folder.join(page.get_filename()), &text)?;
+    command.get_subcommands().try_for_each(|command| write_pages(command, folder))
+}
+
+fn write(path: &Path, content: &[u8]) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", escape_os(folder)))?;
+    let mut file = Destination::file(path, false)?;
+    file.commit()?;
+    Ok(file.write_all(content)?)
+}

@@ -1,0 +1,99 @@
+//! The archive and the packages, each made by its system's own tool. They are compressed in ways
+//! that old versions of those tools read.
+
+use std::{fs, os::unix::fs::PermissionsExt as _, path::Path, process::Command};
+
+use anyhow::Result;
+
+use super::{
+    VERSION,
+    binary::GLIBC,
+    tree::{Files, Layout},
+};
+use crate::{
+    arch::Arch,
+    shell::{Run as _, root},
+};
+
+/// To be unpacked over `/usr/local`.
+const ARCHIVE: Layout =
+    Layout { prefix: "", units: "lib/systemd/system", configuration: "share/collector" };
+const PACKAGE: Layout =
+    Layout { prefix: "usr", units: "usr/lib/systemd/system", configuration: "etc/collector" };
+
+pub struct Maker<'a> {
+    pub arch: Arch,
+    pub files: Files<'a>,
+    pub work: &'a Path,
+    /// Where the results go.
+    pub folder: &'a Path,
+    /// What the files are dated, in seconds of Unix time.
+    pub time: &'a str,
+}
+
+impl Maker<'_> {
+    pub fn archive(&self) -> Result<()> {
+        let name = format!("collector-{VERSION}-{}-linux", self.arch.rust());
+        self.files.lay_out(&self.work.join(&name), &ARCHIVE)?;
+        Command::new("tar")
+            .args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0"])
+            .args([&format!("--mtime=@{}", self.time), "--file"])
+            .arg(self.folder.join(format!("{name}.tar.gz")))
+            .arg(name)
+            .current_dir(self.work)
+            .run()
+    }
+
+    pub fn deb(&self) -> Result<()> {
+        let top = self.work.join("deb");
+        self.files.lay_out(&top, &PACKAGE)?;
+        // Debian's zsh looks in site-functions only under /usr/local.
+        let zsh = top.join("usr/share/zsh");
+        fs::rename(zsh.join("site-functions"), zsh.join("vendor-completions"))?;
+        let size = Command::new("du").args(["-sk", "--apparent-size"]).arg(&top).text()?;
+        let size = size.split('\t').next().unwrap_or_default();
+        let sums = "find usr -type f -print0 | sort -z | xargs -0 md5sum";
+        let sums = Command::new("sh").args(["-c", sums]).current_dir(&top).text()? + "\n";
+        fs::create_dir(top.join("DEBIAN"))?;
+        fs::set_permissions(top.join("DEBIAN"), fs::Permissions::from_mode(0o755))?;
+        for (name, text, mode) in [
+            ("control", self.template("control")?.replace("@SIZE@", size), 0o644),
+            ("conffiles", "/etc/collector/collector.toml\n".into(), 0o644),
+            ("md5sums", sums, 0o644),
+            ("postinst", self.template("postinst")?, 0o755),
+            ("prerm", self.template("prerm")?, 0o755),
+            ("postrm", self.template("postrm")?, 0o755),
+        ] {
+            let path = top.join("DEBIAN").join(name);
+            fs::write(&path, text)?;
+            fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
+        }
+        Command::new("dpkg-deb")
+            .args(["--root-owner-group", "-Zgzip", "-z6", "--build"])
+            .args([&top, self.folder])
+            .env("SOURCE_DATE_EPOCH", self.time)
+            .text()
+            .map(drop)
+    }
+
+    pub fn rpm(&self) -> Result<()> {
+        let (top, spec) = (self.work.join("rpm"), self.work.join("collector.spec"));
+        self.files.lay_out(&top, &PACKAGE)?;
+        fs::write(&spec, self.template("collector.spec")?)?;
+        Command::new("rpmbuild")
+            .args(["-bb", "--quiet", "--target", &format!("{}-linux", self.arch.rust())])
+            .arg(format!("--define=_topdir {}", self.work.join("rpmbuild").display()))
+            .arg(format!("--define=_rpmdir {}", self.folder.display()))
+            .arg(format!("--define=tree {}", top.display()))
+            .arg(spec)
+            .env("SOURCE_DATE_EPOCH", self.time)
+            .run()
+    }
+
+    fn template(&self, name: &str) -> Result<String> {
+        Ok(fs::read_to_string(root().join("deploy/packages").join(name))?
+            .replace("@VERSION@", VERSION)
+            .replace("@GLIBC@", GLIBC)
+            .replace("@ARCH@", self.arch.debian()))
+    }
+}

@@ -1,0 +1,75 @@
+//! `cargo xtask dist`: an archive, a `.deb` and an `.rpm` for each architecture.
+
+mod binary;
+mod formats;
+mod notices;
+mod tree;
+
+use std::{fs, path::PathBuf, process::Command};
+
+use anyhow::{Result, ensure};
+pub use binary::old_glibc;
+
+use crate::{
+    arch::Arch,
+    shell::{Run as _, is_installed, root},
+    suites::target_folder,
+};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// For this machine's architecture only
+    #[arg(long)]
+    native: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let arches: &[Arch] =
+        if args.native { &[Arch::NATIVE] } else { &[Arch::NATIVE, Arch::FOREIGN] };
+    let folder = make(arches, "release", "dist")?;
+    println!("{}:\n{}", folder.display(), fs::read_to_string(folder.join("SHA256SUMS"))?);
+    Ok(())
+}
+
+/// Fails unless what `make` runs is installed.
+pub fn check_tools() -> Result<()> {
+    for (program, package) in
+        [("dpkg-deb", "dpkg"), ("rpmbuild", "rpm"), ("readelf", "binutils"), ("xz", "xz-utils")]
+    {
+        ensure!(is_installed(program), "{program} is missing: apt install {package}");
+    }
+    old_glibc(Arch::NATIVE).map(drop)
+}
+
+/// Returns the folder, which has this `name`. The first of `arches` is the native one.
+pub fn make(arches: &[Arch], profile: &str, name: &str) -> Result<PathBuf> {
+    check_tools()?;
+    let folder = target_folder()?.join(name);
+    let work = folder.with_extension("work");
+    for folder in [&folder, &work] {
+        let _ = fs::remove_dir_all(folder);
+        fs::create_dir_all(folder)?;
+    }
+    let git = |words: &[&str]| Command::new("git").args(words).current_dir(root()).text().ok();
+    let commit = git(&["describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]);
+    let time = git(&["log", "-1", "--format=%ct"]).unwrap_or_else(|| "0".into());
+
+    let share = work.join("share");
+    for &arch in arches {
+        let program = binary::build(arch, profile, commit.as_deref())?;
+        if arch == Arch::NATIVE {
+            tree::fill_share(&share, &program)?;
+        }
+        let files = tree::Files { program: &program, share: &share };
+        let maker = formats::Maker { arch, files, work: &work, folder: &folder, time: &time };
+        maker.archive()?;
+        maker.deb()?;
+        maker.rpm()?;
+    }
+    let sums = Command::new("sh").args(["-c", "sha256sum -- *"]).current_dir(&folder).text()?;
+    fs::write(folder.join("SHA256SUMS"), sums + "\n")?;
+    fs::remove_dir_all(work)?;
+    Ok(folder)
+}
