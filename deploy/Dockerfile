@@ -15,4 +15,4 @@ RUN apt-get update \
 COPY --from=build /source/target/release/collector /usr/local/bin/collector
 EXPOSE 9783
 ENTRYPOINT ["/usr/local/bin/collector"]
-CMD ["serve", "--listen=0.0.0.0:9783"]
+CMD ["serve", "--listen=:9783"]

@@ -349,3 +349,20 @@ pub enum Order {
 pub const COUNTERS_ENDED: u32 = 1;
 /// What it returns, having done nothing, when it has interrupted a charge.
 pub const TRY_AGAIN: u32 = 2;
+
+/// How one cgroup has been in another's way.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hindrance {
+    /// How often it took the other's CPU.
+    pub times: u64,
+    /// For how long it had a CPU that a task of the other was waiting for.
+    pub waited_ns: u64,
+}
+
+impl core::ops::AddAssign for Hindrance {
+    fn add_assign(&mut self, other: Self) {
+        self.times = self.times.saturating_add(other.times);
+        self.waited_ns = self.waited_ns.saturating_add(other.waited_ns);
+    }
+}

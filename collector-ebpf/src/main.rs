@@ -12,6 +12,7 @@ mod cgroup;
 mod changes;
 mod cpu;
 mod maps;
+mod neighbours;
 mod owner;
 mod settings;
 mod settle;

@@ -1,9 +1,8 @@
-//! Who waits for a CPU, and who took it. None of this is loaded unless its events are asked for.
+//! Who waits for a CPU. None of this is loaded unless its events are asked for.
 //!
 //! A wait is charged when it ends, as the kernel's own `schedstat` does.
 
 use aya_ebpf::{
-    bindings::BPF_NOEXIST,
     helpers::bpf_ktime_get_ns,
     macros::{btf_tracepoint, map, raw_tracepoint},
     maps::HashMap,
@@ -13,7 +12,8 @@ use collector_common::{Owner, Shape};
 
 use crate::{
     cpu::Cpu,
-    maps::{Words, lose_wait},
+    maps::lose_wait,
+    neighbours::{name_last_turn, note_taking, note_turn, note_wait},
     owner::{Address, Direct, Probed, Read, Running},
     settings::setting,
     switch::follow_the_switch,
@@ -32,13 +32,6 @@ struct Wait {
 /// By the address of each task that is runnable and not running.
 #[map]
 static WAITING: HashMap<u64, Wait> = HashMap::with_max_entries(1, 0);
-
-/// In an even epoch, by the cgroups that lost and took a CPU: how often.
-#[map]
-static TAKEN_EVEN: HashMap<[Owner; 2], u64> = HashMap::with_max_entries(1, 0);
-
-#[map]
-static TAKEN_ODD: HashMap<[Owner; 2], u64> = HashMap::with_max_entries(1, 0);
 
 /// Stands in for `switch`. What concerns the task that leaves comes before the charge, and what
 /// concerns the one that arrives comes after it.
@@ -62,10 +55,24 @@ fn switch_waits(ctx: BtfTracePointContext) -> u32 {
     }
     let waited = if after.cgroup == Owner::IDLE { None } else { end_waiting(arriving, now) };
 
-    let Some(mut cpu) = Cpu::counting() else { return 0 };
+    let counting = Cpu::counting();
+    if setting!(notes_takings) != 0 {
+        // A task that was moved, or came unseen, is another cgroup's than the last turn says.
+        name_last_turn(before.cgroup);
+        if let Some(epoch) = counting.as_ref().map(|cpu| cpu.state.epoch) {
+            if has_lost {
+                note_taking(epoch, before.cgroup, after.cgroup);
+            }
+            // A throttle comes first, and the wait behind others when it is over.
+            if let Some((waited, throttled)) = waited {
+                note_wait(epoch, after.cgroup, waited - throttled, now);
+            }
+        }
+        note_turn(after.cgroup, now);
+    }
+    let Some(mut cpu) = counting else { return 0 };
     if has_lost {
         cpu.owe(Shape::PREEMPTED, 1);
-        note_taking(cpu.state.epoch, [before.cgroup, after.cgroup]);
     }
     follow_the_switch(&mut cpu, &ctx);
     if let Some((waited, throttled)) = waited {
@@ -102,23 +109,6 @@ fn end_waiting(task: Address, now: u64) -> Option<(u64, u64)> {
     let throttled = wait.queue.throttled().saturating_sub(wait.throttled).min(waited);
     let _ = WAITING.remove(task as u64);
     Some((waited, throttled))
-}
-
-#[inline(always)]
-fn note_taking(epoch: u32, pair: [Owner; 2]) {
-    if setting!(notes_takings) == 0 {
-        return;
-    }
-    let map = if epoch & 1 == 0 { &TAKEN_EVEN } else { &TAKEN_ODD };
-    let mut times = map.get_ptr_mut(pair);
-    if times.is_none() {
-        let _ = map.insert(pair, 0, BPF_NOEXIST.into());
-        times = map.get_ptr_mut(pair);
-    }
-    match times {
-        Some(times) => Words::at(times).add_shared(0, 1),
-        None => lose_wait(),
-    }
 }
 
 /// A `struct cfs_rq`: one cgroup's tasks on one CPU. Null on a kernel without CPU quotas.

@@ -26,7 +26,7 @@ pub enum Error {
     #[error("the saved state does not fit: {0}")]
     Misfit(&'static str),
     /// A system call failed for another reason.
-    #[error("cannot {action}: {cause}{}", mend(cause))]
+    #[error("cannot {action}: {cause}{}", mend(cause).unwrap_or_default())]
     System {
         /// What was being done.
         action: String,
@@ -42,12 +42,35 @@ impl Error {
     }
 }
 
-fn mend(cause: &io::Error) -> &'static str {
-    match cause.raw_os_error() {
-        Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n), or count fewer events",
-        Some(libc::ENOMEM) => "; raise the memory limit, or lower --max-cgroups",
+/// For a resource that has run out, whatever it was wanted for.
+pub(crate) fn mend(cause: &io::Error) -> Option<&'static str> {
+    Some(match cause.raw_os_error()? {
+        libc::EMFILE => "; raise the limit on open files (ulimit -n), or count fewer events",
+        libc::ENOMEM => "; raise the memory limit, or lower --max-cgroups",
+        libc::EAGAIN => {
+            "; raise the limits on memory and on processes (ulimit -v and -u, pids.max)"
+        }
+        libc::ENOSPC | libc::EDQUOT => "; make room, or write elsewhere",
+        libc::EFBIG => "; raise the limit on file size (ulimit -f), or write elsewhere",
+        _ => return None,
+    })
+}
+
+/// The same, or else for a path that the user has given.
+pub(crate) fn any_mend(cause: &io::Error) -> &'static str {
+    mend(cause).unwrap_or(match cause.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => "; check the path",
+        io::ErrorKind::IsADirectory => "; name a file",
+        io::ErrorKind::PermissionDenied => "; check its permissions, or use sudo",
         _ => "",
-    }
+    })
+}
+
+/// A failure as every message gives it: what, why, and what to do, which is `usual` unless a
+/// resource has run out.
+pub(crate) fn failure(what: impl std::fmt::Display, cause: io::Error, usual: &str) -> io::Error {
+    let mend = mend(&cause).map_or_else(|| format!("; {usual}"), String::from);
+    io::Error::new(cause.kind(), format!("{what}: {cause}{mend}"))
 }
 
 /// The result of the library's calls.

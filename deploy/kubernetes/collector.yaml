@@ -41,7 +41,7 @@ spec:
           # No --state: nothing would release the pins on a node that the pod has left for good.
           args:
             - serve
-            - --listen=0.0.0.0:9783
+            - --listen=:9783
             - --log-format=json
           ports:
             - name: metrics

@@ -4,6 +4,8 @@ mod hierarchy;
 mod list_file;
 mod path;
 mod recall;
+#[cfg(feature = "cli")]
+pub mod scratch;
 mod selection;
 mod values;
 mod walk;

@@ -1,36 +1,64 @@
 //! Where output goes.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
+    fs::File,
+    io::{self, BufWriter, Seek as _, Write},
     os::{fd::AsFd, unix::fs::MetadataExt as _},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
-use anyhow::{Context as _, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use anyhow::{Context as _, Result, ensure};
+use nix::sys::signal::{SigSet, Signal};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{OFlags, fcntl_getfl},
+    pipe::PIPE_BUF,
+};
 
-use crate::text::escape_os;
+use super::{Usage, diagnostics::say};
+use crate::{
+    error::{failure, mend},
+    host::{draft::Draft, place::Place},
+    text::escape_os,
+};
+
+/// For a command that has measured, and takes no signal for a reason to lose its result.
+pub const WAITING: &str =
+    "measuring has stopped; waiting for the reader to take the last report (SIGKILL gives it up)";
 
 /// A stream or a file, without a buffer.
 pub struct Destination {
     file: File,
     name: String,
+    /// Of a plain file that we have opened.
+    place: Option<Place>,
     /// What `commit` has yet to make final.
     pending: Pending,
+    /// How long that file was at the last flush. A write that fails takes it back to this.
+    whole: Option<u64>,
+    /// What is yet to be said if the reader keeps us waiting.
+    notice: Option<&'static str>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Pending {
     Nothing,
-    Creation(PathBuf),
+    Creation,
     Emptying,
 }
 
 impl Destination {
+    fn of(file: File, name: &str) -> Self {
+        let name = name.into();
+        Self { file, name, place: None, pending: Pending::Nothing, whole: None, notice: None }
+    }
+
     pub fn stream(stream: impl AsFd, name: &str) -> Result<Self> {
         let file =
             stream.as_fd().try_clone_to_owned().with_context(|| format!("cannot use {name}"))?;
-        Ok(Self { file: file.into(), name: name.into(), pending: Pending::Nothing })
+        let is_open = fcntl_getfl(&file)?.intersects(OFlags::WRONLY | OFlags::RDWR);
+        ensure!(is_open, "cannot write to {name}: it is closed; redirect it to a file or a pipe");
+        Ok(Self::of(file.into(), name))
     }
 
     /// The value of `-o`.
@@ -43,89 +71,150 @@ impl Destination {
 
     /// It keeps what it holds until [`Self::commit`], so a run that cannot start loses nothing.
     pub fn file(path: &Path, append: bool) -> Result<Self> {
-        let (name, mut options) = (escape_os(path), File::options());
-        let opened = match open_for_writing(
-            path,
-            options.write(true).append(append).clone().create_new(true),
-        ) {
-            Ok(file) => Ok((file, Pending::Creation(path.into()))),
-            Err(_) => open_for_writing(path, options.create(true))
-                .map(|file| (file, if append { Pending::Nothing } else { Pending::Emptying })),
+        let name = escape_os(path);
+        let (flags, old) = match append {
+            true => (OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND, Pending::Nothing),
+            false => (OFlags::WRONLY | OFlags::CREATE, Pending::Emptying),
         };
-        let (file, pending) = opened.with_context(|| {
-            format!(
-                "cannot write to {name}; give -o a file in a folder that exists and is writable"
-            )
-        })?;
-        Ok(Self { file, name, pending })
+        let open = || {
+            let place = Place::find(path)?;
+            let (file, pending) = match place.open(flags | OFlags::EXCL) {
+                Ok(file) => (file, Pending::Creation),
+                Err(_) => (place.open(flags)?, old),
+            };
+            let (is_plain, mut this) = (file.metadata()?.is_file(), Self::of(file, &name));
+            if is_plain {
+                (this.place, this.pending) = (Some(place), pending);
+            }
+            Ok(this)
+        };
+        let usual = "give -o a file in a folder that exists and is writable";
+        Ok(open().map_err(|error| failure(format_args!("cannot write to {name}"), error, usual))?)
     }
 
-    /// Another handle on it, unless it is a pipe or a device.
+    /// Another handle on a plain file that we have opened.
     pub fn plain_file(&self) -> Option<File> {
-        self.file.try_clone().ok().filter(|file| file.metadata().is_ok_and(|file| file.is_file()))
+        self.place.as_ref().and_then(|_| self.file.try_clone().ok())
+    }
+
+    /// For a command that cannot stop while it waits for the reader, and so must say that it does.
+    pub fn with_notice(mut self, notice: &'static str) -> Self {
+        self.notice = self.file.metadata().is_ok_and(|file| !file.is_file()).then_some(notice);
+        self
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        if matches!(std::mem::replace(&mut self.pending, Pending::Nothing), Pending::Emptying)
-            && self.file.metadata()?.is_file()
-        {
+        if std::mem::replace(&mut self.pending, Pending::Nothing) == Pending::Emptying {
             self.file.set_len(0).with_context(|| format!("cannot empty {}", self.name))?;
         }
+        self.note_length();
         Ok(())
+    }
+
+    /// What has been written so far stays, whatever fails later.
+    pub fn note_length(&mut self) {
+        self.whole = self.place.as_ref().and_then(|_| Some(self.file.metadata().ok()?.len()));
+    }
+
+    /// Writes a command's whole answer, in place of `commit`. A file has all of it, or stays as it
+    /// was. A reader that has had enough is no failure.
+    pub fn answer(mut self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        // Past a limit on file size, the write is to fail with an error, not the process to die.
+        SigSet::from(Signal::SIGXFSZ).thread_block()?;
+        let pour = |out: &mut Self| {
+            let mut out = BufWriter::with_capacity(64 << 10, out);
+            let written = write(&mut out).and_then(|()| Ok(out.flush()?));
+            // What a failure has left in the buffer must not follow it.
+            let _ = out.into_parts();
+            written
+        };
+        let old = self.file.metadata()?;
+        let is_like_old = |draft: &Draft<'_>| {
+            draft.file.metadata().is_ok_and(|new| (new.uid(), new.gid()) == (old.uid(), old.gid()))
+        };
+        let place = self.place.as_ref().filter(|place| !place.is_descriptor && old.nlink() == 1);
+        let draft = place.and_then(|place| Draft::new(place, &old).ok()).filter(is_like_old);
+        let written = match &draft {
+            Some(draft) => {
+                pour(&mut Self::of(draft.file.try_clone()?, &self.name)).and_then(|()| {
+                    // A file that is a mount, as in a container, can only be written over.
+                    draft
+                        .publish()
+                        .or_else(|_| copy(&draft.file, &self.file))
+                        .map_err(|error| self.explain(error).into())
+                })
+            }
+            None => {
+                drop(draft);
+                let written = self.commit().and_then(|()| pour(&mut self));
+                return written
+                    .or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) });
+            }
+        };
+        drop(draft);
+        written.inspect(|()| self.pending = Pending::Nothing)
+    }
+
+    fn explain(&self, error: io::Error) -> io::Error {
+        let mend = mend(&error).unwrap_or_default();
+        io::Error::new(error.kind(), format!("cannot write to {}: {error}{mend}", self.name))
+    }
+
+    fn await_room(&self, patience: Option<&Timespec>) -> bool {
+        poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], patience) != Ok(0)
     }
 }
 
-/// Opens a file, but not through a link that another user could have planted to have root write
-/// elsewhere: one that is neither root's, ours, nor that of the user behind sudo.
-pub fn open_for_writing(path: &Path, options: &fs::OpenOptions) -> io::Result<File> {
-    refuse_planted_links(path, MAX_LINKS)?;
-    options.open(path)
+fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
+    from.rewind()?;
+    to.set_len(0)?;
+    io::copy(&mut from, &mut to).map(drop)
 }
 
-/// As many as the kernel follows.
-const MAX_LINKS: u32 = 40;
-
-fn refuse_planted_links(path: &Path, links_left: u32) -> io::Result<()> {
-    let sudoer = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
-    let trusted = [0, rustix::process::geteuid().as_raw(), sudoer.unwrap_or(0)];
-    for step in path.ancestors() {
-        let Some(link) = fs::symlink_metadata(step).ok().filter(fs::Metadata::is_symlink) else {
-            continue;
-        };
-        if !trusted.contains(&link.uid()) {
-            let (step, owner) = (escape_os(step), link.uid());
-            return Err(io::Error::other(format!(
-                "{step} is a link that user {owner} has made; name its target instead"
-            )));
-        }
-        if let (Ok(target), Some(left)) = (fs::read_link(step), links_left.checked_sub(1)) {
-            refuse_planted_links(&step.with_file_name("").join(target), left)?;
-        }
+pub fn refuse_to_overwrite(output: Option<&Path>, input: &Path) -> Result<(), Usage> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    if output.and_then(identity).is_some_and(|output| identity(input) == Some(output)) {
+        let name = escape_os(input);
+        return Err(Usage(format!(
+            "-o would overwrite {name}, which is to be read; name another file"
+        )));
     }
     Ok(())
 }
 
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 impl Drop for Destination {
     fn drop(&mut self) {
-        if let Pending::Creation(path) = &self.pending {
-            let _ = fs::remove_file(path);
-        }
+        let _ =
+            self.place.as_ref().filter(|_| self.pending == Pending::Creation).map(Place::remove);
     }
 }
 
 impl Write for Destination {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
+        if let Some(notice) = self.notice {
+            // A pipe that has room takes this much without waiting.
+            bytes = &bytes[..bytes.len().min(PIPE_BUF)];
+            if !self.await_room(Some(&Timespec { tv_sec: 2, tv_nsec: 0 })) {
+                self.notice = None;
+                say(notice);
+            }
+        }
         loop {
             match self.file.write(bytes) {
                 // Whoever shares the descriptor may have made it non-blocking.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None)
+                    _ = self.await_room(None)
                 }
                 Err(error) => {
-                    return Err(io::Error::new(
-                        error.kind(),
-                        format!("cannot write to {}: {error}", self.name),
-                    ));
+                    if let Some(whole) = self.whole {
+                        let _ = self.file.set_len(whole);
+                        let _ = self.file.seek(io::SeekFrom::Start(whole));
+                    }
+                    return Err(self.explain(error));
                 }
                 written => return written,
             }
@@ -134,6 +223,7 @@ impl Write for Destination {
 
     /// A report with no rows writes nothing, and so would not notice that the reader has gone.
     fn flush(&mut self) -> io::Result<()> {
+        self.note_length();
         let mut output = [PollFd::new(&self.file, PollFlags::empty())];
         let is_closed = poll(&mut output, Some(&Timespec::default())).is_ok()
             && output[0].revents().contains(PollFlags::ERR);
@@ -141,10 +231,7 @@ impl Write for Destination {
     }
 }
 
-/// Writes a command's whole answer to standard output. A reader that has had enough is no failure.
+/// Writes a command's whole answer to standard output.
 pub fn print(text: &str) -> Result<()> {
-    match Destination::stream(io::stdout(), "standard output")?.write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    Destination::chosen(None)?.answer(|out| Ok(out.write_all(text.as_bytes())?))
 }

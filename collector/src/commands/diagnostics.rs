@@ -11,6 +11,13 @@ pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("collector: {message}\n").as_bytes());
 }
 
+/// An error and its causes, with the system's usual mend if it has none of its own.
+pub fn explained(error: &anyhow::Error) -> String {
+    let message = format!("{error:#}");
+    let usual = error.root_cause().downcast_ref().filter(|_| !message.contains("; "));
+    message + usual.map(crate::error::any_mend).unwrap_or_default()
+}
+
 /// Gives a warning that keeps arising once a minute, not at every report.
 #[derive(Default)]
 pub struct Warner(Vec<(String, Instant)>);

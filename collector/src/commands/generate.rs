@@ -1,16 +1,12 @@
 //! `collector generate`: the man pages and shell completions, from the same source as `--help`.
 
-use std::{
-    fs,
-    io::Write as _,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use clap_complete::Shell;
 
 use super::destination::Destination;
-use crate::text::escape_os;
+use crate::{host::place::Place, text::escape_os};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,8 +43,7 @@ fn write_pages(command: &clap::Command, folder: &Path) -> Result<()> {
 
 fn write(path: &Path, content: &[u8]) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", escape_os(folder)))?;
-    let mut file = Destination::file(path, false)?;
-    file.commit()?;
-    Ok(file.write_all(content)?)
+    Place::make_folder(folder, 0o777)
+        .with_context(|| format!("cannot make {}", escape_os(folder)))?;
+    Destination::file(path, false)?.answer(|out| Ok(out.write_all(content)?))
 }

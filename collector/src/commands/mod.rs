@@ -7,6 +7,7 @@ mod doctor;
 mod format;
 mod generate;
 mod list;
+mod memory;
 mod meter;
 mod options;
 #[cfg(feature = "serve")]
@@ -34,7 +35,9 @@ use clap::{
     error::{ContextKind, ErrorKind},
 };
 
-use crate::text::escape_os;
+pub use memory::Allocator;
+
+use crate::{cgroups::scratch, text::escape_os};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("COLLECTOR_COMMIT"), ")");
 
@@ -97,7 +100,7 @@ struct Usage(String);
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
     ExitCode::from(dispatch(env::args_os().collect()).unwrap_or_else(|error| {
-        diagnostics::say(format_args!("{error:#}"));
+        diagnostics::say(diagnostics::explained(&error));
         let is_usage =
             error.is::<Usage>() || error.downcast_ref().is_some_and(crate::Error::is_usage);
         error
@@ -108,6 +111,9 @@ pub fn main() -> ExitCode {
 
 fn dispatch(words: Vec<OsString>) -> Result<u8> {
     let word = |index: usize| words.get(index).map(escape_os).unwrap_or_default();
+    if word(1) == scratch::SWEEP {
+        return Ok(scratch::sweep().map(|()| 0)?);
+    }
     if Path::new(&word(0)).ends_with("perf") {
         match word(1).as_str() {
             "stat" | "list" => {}

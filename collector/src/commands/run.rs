@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use super::{
+    destination::WAITING,
     diagnostics::{Warner, say},
     meter::Meter,
     supervision::{Request, Signals, Supervision, Workload, doorbell},
@@ -244,11 +245,7 @@ async fn patiently<T>(
         return written;
     }
     // On a thread, since standard error may be the very pipe that is blocked.
-    spawn_blocking(|| {
-        say(
-            "counting has stopped; waiting for the reader to take the last report (SIGKILL gives it up)",
-        )
-    });
+    spawn_blocking(|| say(WAITING));
     loop {
         let is_last_chance = supervision.is_orphaned();
         match timeout(2 * PAUSE, &mut writing).await {

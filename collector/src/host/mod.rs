@@ -1,8 +1,12 @@
-//! Facts about this machine and this process, read from `/proc` and `/sys`.
+//! This machine and this process: facts from `/proc` and `/sys`, and the ways to its files.
 
 pub mod cpus;
+#[cfg(feature = "cli")]
+pub mod draft;
 pub mod machine;
 pub mod mounts;
+#[cfg(feature = "cli")]
+pub mod place;
 pub mod privilege;
 #[cfg(feature = "cli")]
 pub mod processes;

@@ -64,7 +64,7 @@ impl Sizes {
             "IGNORED" => (self.ignore_buckets.max(1), BUCKET_IDS as u64 * 8),
             "COUNTERS" => (self.cpus * self.shape.counters(), 4),
             "WAITING" => (self.waits, map.value_size.into()),
-            "TAKEN_EVEN" | "TAKEN_ODD" if self.notes_takings => (self.waits, 8),
+            "TAKEN_EVEN" | "TAKEN_ODD" if self.notes_takings => (self.waits, map.value_size.into()),
             "NOTES" => (self.queue_bytes, 0),
             "AYA_LOGS" if !log::log_enabled!(log::Level::Debug) => (page(), 0),
             ".data.backlog" => return map.flags |= BPF_F_MMAPABLE,

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use collector_common::{CpuState, Owner, Settings, Shape};
+use collector_common::{CpuState, Hindrance, Owner, Settings, Shape};
 
 use super::{Sizes, bpf::Map, object::Linked, shared::Shared};
 use crate::{
@@ -25,8 +25,8 @@ pub struct Sample {
     /// The CPU means nothing unless rows were asked for by CPU.
     keys: Vec<(Owner, Cpu)>,
     words: Vec<u64>,
-    /// The cgroups that lost and took a CPU, and how often.
-    pub takings: Vec<([Owner; 2], u64)>,
+    /// The cgroups that were kept from a CPU and that had it.
+    pub takings: Vec<([Owner; 2], Hindrance)>,
 }
 
 impl Sample {
@@ -114,8 +114,9 @@ impl Tables {
         sample: &mut Sample,
     ) -> io::Result<()> {
         if let Some(maps) = &self.takings {
-            maps[epoch as usize & 1].read_all(and_clear, |pair, times| {
-                sample.takings.push(([Owner(pair[0]), Owner(pair[1])], times[0]))
+            maps[epoch as usize & 1].read_all(and_clear, |pair, sums| {
+                let hindrance = Hindrance { times: sums[0], waited_ns: sums[1] };
+                sample.takings.push(([Owner(pair[0]), Owner(pair[1])], hindrance))
             })?;
         }
         // The spill map first: once a reserve row is cleared, nothing says that it has rows.

@@ -21,7 +21,7 @@ mod tests;
 use std::{collections::HashMap, sync::Arc};
 
 use accounts::{Accounts, Key};
-use collector_common::Owner;
+use collector_common::{Hindrance, Owner};
 #[cfg(feature = "cli")]
 pub use direct::{Subject, Tallies};
 pub use draft::Whose;
@@ -63,7 +63,7 @@ pub struct Ledger {
     /// The kernel may hold more counts of removed cgroups, however long ago they went.
     pub is_behind: bool,
     /// Since the last report, if they are being noted.
-    pub takings: Option<HashMap<[Arc<str>; 2], u64>>,
+    pub takings: Option<HashMap<[Arc<str>; 2], Hindrance>>,
     pub events: Arc<EventSet>,
     columns: Vec<Column>,
     words: usize,
@@ -143,12 +143,12 @@ impl Ledger {
                 }
             }
         }
-        for &(pair, times) in &sample.takings {
+        for &(pair, sums) in &sample.takings {
             let paths = pair.map(|owner| match self.register.bearer(CgroupId(owner.0)) {
                 Bearer::Named(name) => self.register.names.path(name),
                 _ => UNATTRIBUTED.into(),
             });
-            *self.takings.get_or_insert_default().entry(paths).or_default() += times;
+            *self.takings.get_or_insert_default().entry(paths).or_default() += sums;
         }
         while !self.is_behind
             && let Some(name) = self.register.expire()
@@ -250,7 +250,7 @@ impl Ledger {
         }
         closed.into_iter().for_each(|(name, _)| self.register.names.release(name));
         self.register.names.unseat_the_departed();
-        let taking = |([loser, taker], times): ([Arc<str>; 2], u64)| Taking { loser, taker, times };
+        let taking = |([loser, taker], sums): ([Arc<str>; 2], _)| Taking { loser, taker, sums };
         let takings =
             self.takings.as_mut().map(|all| std::mem::take(all).into_iter().map(taking).collect());
         Report {

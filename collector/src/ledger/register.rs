@@ -236,6 +236,8 @@ impl Register {
                 self.removed(id);
             }
         }
+        // The earlier loader has given them their last rows.
+        self.names.unseat_the_departed();
     }
 
     /// Begins a life for every cgroup, now and as each is made.

@@ -87,12 +87,12 @@ impl Line {
     }
 }
 
-/// How often one cgroup's tasks lost their CPU to another's. Descendants have their own.
+/// How one cgroup's tasks were kept from a CPU by another's. Descendants have their own.
 #[derive(Clone, Debug)]
 pub struct Taking {
     pub loser: Arc<str>,
     pub taker: Arc<str>,
-    pub times: u64,
+    pub sums: collector_common::Hindrance,
 }
 
 /// The counts of one interval.

@@ -1,5 +1,7 @@
 //! Reports written out: a table for people; CSV, JSON Lines and Parquet for programs.
 
+#[cfg(feature = "parquet")]
+pub(crate) mod checksums;
 pub(crate) mod numbers;
 #[cfg(feature = "parquet")]
 pub(crate) mod parquet;

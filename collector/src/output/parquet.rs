@@ -19,7 +19,10 @@ use parquet::{
     schema::types::Type,
 };
 
-use super::{FIELDS, Origin};
+use super::{
+    FIELDS, Origin,
+    checksums::{self, Summing},
+};
 use crate::{labels, ledger::Report};
 
 /// It rises when a field changes its meaning, and not when one is added.
@@ -27,6 +30,7 @@ pub const VERSION: u32 = 1;
 pub const VERSION_KEY: &str = "collector.format_version";
 pub const KERNEL_KEY: &str = "collector.kernel";
 pub const CPU_MODEL_KEY: &str = "collector.cpu_model";
+pub const CREATOR: &str = "collector version ";
 const EVENTS_KEY: &str = "collector.events";
 
 /// What waits in memory to be written, and the most that a reader passes over to find a row.
@@ -69,7 +73,7 @@ impl Column {
 }
 
 pub struct Encoder<W: Write + Send> {
-    file: SerializedFileWriter<W>,
+    file: SerializedFileWriter<Summing<W>>,
     labels: Vec<String>,
     /// One for each field, then for each label.
     pub columns: Vec<Column>,
@@ -125,7 +129,8 @@ impl<W: Write + Send> Encoder<W> {
         Self::with(out, labels, metadata.collect())
     }
 
-    pub fn with(out: W, labels: Vec<String>, metadata: Vec<KeyValue>) -> io::Result<Self> {
+    pub fn with(out: W, labels: Vec<String>, mut metadata: Vec<KeyValue>) -> io::Result<Self> {
+        metadata.retain(|pair| pair.key != checksums::KEY);
         let names = FIELDS.into_iter().chain(labels.iter().map(String::as_str));
         let fields = names.map(field).collect::<Result<Vec<_>, _>>().map_err(io_error)?;
         let columns = vec![Column::default(); fields.len()];
@@ -133,7 +138,7 @@ impl<W: Write + Send> Encoder<W> {
             Type::group_type_builder("row").with_fields(fields).build().map_err(io_error)?;
 
         let mut properties = WriterProperties::builder()
-            .set_created_by(concat!("collector version ", env!("CARGO_PKG_VERSION")).into())
+            .set_created_by([CREATOR, env!("CARGO_PKG_VERSION")].concat())
             .set_key_value_metadata(Some(metadata))
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -144,7 +149,8 @@ impl<W: Write + Send> Encoder<W> {
                 .set_column_dictionary_enabled(name.into(), false)
                 .set_column_encoding(name.into(), Encoding::PLAIN);
         }
-        let file = SerializedFileWriter::new(out, schema.into(), properties.build().into());
+        let file =
+            SerializedFileWriter::new(Summing::new(out), schema.into(), properties.build().into());
         Ok(Self { file: file.map_err(io_error)?, labels, columns })
     }
 
@@ -218,7 +224,7 @@ impl<W: Write + Send> Encoder<W> {
     }
 
     pub fn out(&mut self) -> &mut W {
-        self.file.inner_mut()
+        &mut self.file.inner_mut().out
     }
 
     fn write_group(&mut self) -> Result<(), ParquetError> {
@@ -241,7 +247,10 @@ impl<W: Write + Send> Encoder<W> {
             };
             column.close()?;
         }
-        group.close().map(drop)
+        group.close()?;
+        self.file.flush()?;
+        self.file.inner_mut().end_group();
+        Ok(())
     }
 
     /// Writes the last rows and the footer.
@@ -249,6 +258,8 @@ impl<W: Write + Send> Encoder<W> {
         if !self.columns[0].levels.is_empty() {
             self.write_group().map_err(io_error)?;
         }
-        self.file.close().map(drop).map_err(io_error)
+        let sums = self.file.inner_mut().begin_footer();
+        self.file.append_key_value_metadata(KeyValue::new(checksums::KEY.into(), sums));
+        self.file.into_inner().map_err(io_error)?.finish()
     }
 }

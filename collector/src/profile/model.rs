@@ -41,8 +41,8 @@ pub struct Frame {
     /// Its function's; or else its file, build id and offset.
     pub name: Rc<str>,
     pub module: usize,
-    /// In the file; an address where there is none.
-    pub offset: u64,
+    /// As the linker gave it, or where there is no file, as it was in memory.
+    pub address: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -174,7 +174,9 @@ impl Modules {
                 }
                 None => format!("{}@{}+{offset:#x}", own.short_name(), own.build_id).into(),
             };
-            Frame { name, module: module as usize, offset: if is_bare { 0 } else { offset } }
+            let linked = symbols.get(&module).and_then(|own| own.address(offset));
+            let address = if is_bare { 0 } else { linked.unwrap_or(offset) };
+            Frame { name, module: module as usize, address }
         };
         let frames = places.into_iter().map(frame).collect();
         Named {

@@ -1,6 +1,6 @@
 //! Parquet, as we write it and as other programs rewrite it, a batch of rows at a time.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use parquet::{
@@ -17,18 +17,21 @@ use parquet::{
 };
 
 use super::{
+    panics::quietly,
     record::Field,
     table::{Cell, Interest, Layout, Position, Table},
 };
 use crate::{
     output::{
         Origin,
-        parquet::{CPU_MODEL_KEY, KERNEL_KEY, VERSION, VERSION_KEY},
+        checksums::{self, Sums},
+        parquet::{CPU_MODEL_KEY, CREATOR, KERNEL_KEY, VERSION, VERSION_KEY},
     },
     text::respell,
 };
 
 const BATCH: usize = 2048;
+const DAMAGED: &str = "it is damaged, as its checksums show; copy it again";
 
 /// One value for each row of the batch.
 enum Values {
@@ -76,12 +79,11 @@ fn read<T: DataType, V>(
     convert: impl Fn(T::T) -> V,
 ) -> Result<Vec<Option<V>>> {
     let (mut levels, mut values) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
-    // The library panics at some kinds of damage, and its message names no file.
-    let read = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+    let read = quietly(|| {
         reader.skip_records(skip)?;
         reader.read_records(rows, Some(&mut levels), None, &mut values)
-    }));
-    let count = read.ok().transpose()?.map(|(count, ..)| count);
+    });
+    let count = read.and_then(Result::ok).map(|(count, ..)| count);
     ensure!(count == Some(rows), "a column is damaged; copy the file again");
     let mut values = values.into_iter().map(convert);
     Ok((0..rows)
@@ -174,26 +176,29 @@ impl Column {
 pub struct Columns<R> {
     file: Arc<R>,
     metadata: ParquetMetaData,
+    /// Another program that rewrites a file may keep their text, so only our own files have them.
+    sums: Option<Sums>,
     layout: Layout,
     interest: Interest,
     /// Those of `group`; empty until it is opened.
     columns: Vec<Column>,
     group: usize,
     /// The rows of the group that are in memory.
-    batch: std::ops::Range<usize>,
+    batch: Range<usize>,
     /// The row of the group that follows this one.
     next: usize,
 }
 
 impl<R: ChunkReader + 'static> Columns<R> {
     pub fn new(file: R, interest: Interest) -> Result<Self> {
-        let metadata = ParquetMetaDataReader::new()
-            .parse_and_finish(&file)
+        let metadata = quietly(|| ParquetMetaDataReader::new().parse_and_finish(&file).ok())
+            .flatten()
             .context("it starts as Parquet, but is cut short or damaged; copy it again")?;
         let columns = metadata.file_metadata().schema_descr().columns();
         let layout =
             Layout::of(&columns.iter().map(|column| column.path().string()).collect::<Vec<_>>())?;
-        let this = Self {
+        let mut this = Self {
+            sums: None,
             file: file.into(),
             metadata,
             layout,
@@ -209,7 +214,18 @@ impl<R: ChunkReader + 'static> Columns<R> {
                 "its format is version {version}, and this collector reads {VERSION}; use a newer one"
             );
         }
+        let creator = this.metadata.file_metadata().created_by();
+        if let Some(value) = this.fact(checksums::KEY)
+            && creator.is_some_and(|name| name.starts_with(CREATOR))
+        {
+            let sums = Sums::open(&value, this.file.len(), |range| this.bytes(range));
+            this.sums = Some(sums.context(DAMAGED)?);
+        }
         Ok(this)
+    }
+
+    fn bytes(&self, range: Range<u64>) -> Option<Vec<u8>> {
+        self.file.get_bytes(range.start, (range.end - range.start) as usize).ok().map(Vec::from)
     }
 
     pub fn facts(&self) -> &[KeyValue] {
@@ -246,6 +262,8 @@ impl<R: ChunkReader + 'static> Columns<R> {
             self.columns.clear();
         };
         if self.columns.is_empty() {
+            let mut sums = self.sums.iter().filter(|_| !self.interest.is_skimming);
+            ensure!(sums.all(|sums| sums.is_sound(self.group, |range| self.bytes(range))), DAMAGED);
             let open = |(field, index): (usize, &Option<usize>)| {
                 let is_needed = !self.interest.is_skimming
                     || [Field::Time as usize, Field::Host as usize].contains(&field);

@@ -70,6 +70,15 @@ fn gather(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
+fn is_parquet(start: &[u8]) -> bool {
+    start.starts_with(b"PAR1") || start.starts_with(b"collector journal ")
+}
+
+/// Whether a file that starts so is one of our stored runs.
+pub fn holds_counts(start: &[u8]) -> bool {
+    is_parquet(start) || start.starts_with(b"time,duration_ns,") || start.starts_with(b"{\"time\":")
+}
+
 /// `None` for a file that is empty.
 pub fn open(path: &Path, interest: Interest) -> Result<Option<Box<dyn Table>>> {
     // A store may have packed its journal since it was listed.
@@ -78,7 +87,11 @@ pub fn open(path: &Path, interest: Interest) -> Result<Option<Box<dyn Table>>> {
     };
     let (file, mut start) = (File::open(path).or_else(packed)?, Vec::new());
     (&file).take(32).read_to_end(&mut start)?;
-    if start.starts_with(b"PAR1") || start.starts_with(b"collector journal ") {
+    ensure!(
+        !start.starts_with(b"collector sched"),
+        Error::Setting("it is a recording; `collector sched list` reads those".into())
+    );
+    if is_parquet(&start) {
         ensure!(
             file.metadata()?.is_file(),
             "Parquet cannot be read from a pipe; save it as a file"

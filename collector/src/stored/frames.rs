@@ -61,20 +61,38 @@ impl Frames {
         self.file.read_exact_at(&mut sum, self.start + 8)?;
         let length = u64::from_le_bytes(length);
         if !(1..=left).contains(&length) {
-            return Ok(None);
+            return self.end(!self.has_frames_after()?);
         }
         let mut bytes = vec![0; length as usize];
         self.file.read_exact_at(&mut bytes, self.start + HEAD)?;
         if crc32fast::hash(&bytes) != u32::from_le_bytes(sum) {
-            ensure!(
-                length == left,
-                "it is damaged; to keep what comes before, run truncate --size {} on a copy",
-                self.start
-            );
-            return Ok(None);
+            return self.end(length == left);
         }
         (self.next, self.is_cut) = (self.start + HEAD + length, false);
         Ok(Some(bytes.into()))
+    }
+
+    fn end(&self, is_last: bool) -> Result<Option<Bytes>> {
+        ensure!(
+            is_last,
+            "it is damaged; to keep what comes before, run truncate --size {} on a copy",
+            self.start
+        );
+        Ok(None)
+    }
+
+    /// Whether there is more than one frame from here. Each starts and ends with Parquet's mark.
+    fn has_frames_after(&self) -> Result<bool> {
+        const MARK: &[u8] = b"PAR1";
+        let (mut piece, mut at, mut marks) = (vec![0; 1 << 20], self.start, 0);
+        // A live writer may have added frames since the length was looked at.
+        while let (read @ 4.., ..3, false) =
+            (self.file.read_at(&mut piece, at)?, marks, self.is_live)
+        {
+            marks += memchr::memmem::find_iter(&piece[..read], MARK).count();
+            at += (read + 1 - MARK.len()) as u64;
+        }
+        Ok(marks >= 3)
     }
 }
 

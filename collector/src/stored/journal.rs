@@ -5,14 +5,14 @@
 //! that into place, so that at every moment one of the two is whole.
 
 use std::{
-    ffi::OsString,
     fs::{self, File},
     io,
-    os::unix::fs::{FileExt as _, MetadataExt as _, fchown},
+    os::unix::fs::FileExt as _,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use rustix::fs::OFlags;
 
 use super::{
     files::is_journal,
@@ -20,6 +20,7 @@ use super::{
     table::{Cell, Interest, Period, Table as _},
 };
 use crate::{
+    host::{draft::Draft, place::Place},
     ledger::Report,
     output::{Origin, parquet::Encoder},
     text::escape_os,
@@ -59,33 +60,23 @@ impl Journal {
 
     /// Makes Parquet at `to` of this journal, which is at `path`.
     pub fn pack(self, path: &Path, to: &Path) -> Result<()> {
-        let mut name = OsString::from(".");
-        name.extend([to.file_name().unwrap_or_default(), ".packing".as_ref()]);
-        let draft = to.with_file_name(name);
-        let packed = self.write_packed(path, &draft).and_then(|()| {
-            fs::rename(&draft, to)?;
-            File::open(to.with_file_name("."))?.sync_all()?;
-            if to != path {
-                fs::remove_file(path)?;
-            }
-            Ok(())
-        });
-        packed.inspect_err(|_| _ = fs::remove_file(&draft)).with_context(|| {
+        self.replace(path, to).map_err(|error| {
             let path = escape_os(path);
-            format!("cannot make Parquet of {path}; collector reads it as it is, and `collector report --recover {path}` tries again")
+            anyhow!("cannot make Parquet of {path}: {error:#}; collector reads it as it is, and `collector report --recover {path}` tries again")
         })
     }
 
-    fn write_packed(&self, path: &Path, draft: &Path) -> Result<()> {
-        let _ = fs::remove_file(draft);
-        let (out, old) = (File::create_new(draft)?, self.file.metadata()?);
-        out.set_permissions(old.permissions())?;
-        // Only root can give a file away.
-        let _ = fchown(&out, Some(old.uid()), Some(old.gid()));
-        copy(File::open(path)?, &out)?;
+    fn replace(&self, path: &Path, to: &Path) -> Result<()> {
+        let (from, place, old) = (Place::find(path)?, Place::find(to)?, self.file.metadata()?);
+        let draft = Draft::new(&place, &old)?;
+        copy(from.open(OFlags::RDONLY)?, &draft.file)?;
         // A store goes by this for its age.
-        out.set_modified(old.modified()?)?;
-        Ok(out.sync_all()?)
+        draft.file.set_modified(old.modified()?)?;
+        draft.publish()?;
+        if to != path {
+            from.remove()?;
+        }
+        Ok(())
     }
 }
 
@@ -117,7 +108,8 @@ fn copy(journal: File, out: &File) -> Result<()> {
 /// Packs a journal whose writer has gone. Returns where the Parquet is; `None` if it is no journal.
 pub fn recover(path: &Path) -> Result<Option<PathBuf>> {
     let name = escape_os(path);
-    let opened = path.canonicalize().and_then(|path| Ok((File::open(&path)?, path)));
+    let opened =
+        Place::find(path).and_then(|place| Ok((place.open(OFlags::RDONLY)?, path.canonicalize()?)));
     let (file, path) = opened.with_context(|| format!("cannot read {name}"))?;
     let mut start = [0; MAGIC.len()];
     if file.read_exact_at(&mut start, 0).is_err() || start != MAGIC {

@@ -13,6 +13,8 @@ mod frames;
 #[cfg(feature = "parquet")]
 pub mod journal;
 mod json;
+#[cfg(feature = "parquet")]
+mod panics;
 mod playback;
 mod reader;
 mod record;
@@ -23,7 +25,7 @@ mod table;
 pub mod tests;
 mod text;
 
-pub use files::expand;
+pub use files::{expand, holds_counts};
 pub use playback::Playback;
 pub use reader::Reader;
 pub use record::parse_time;

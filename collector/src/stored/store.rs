@@ -7,13 +7,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use rustix::fs::OFlags;
 
 use super::{
     files::{JOURNAL, is_journal},
     journal::{self, Journal},
 };
-use crate::{ledger::Report, output::Origin, text::escape_os};
+use crate::{error::failure, host::place::Place, ledger::Report, output::Origin, text::escape_os};
 
 /// A journal of this size is packed in a second or two, which a stop can wait for.
 const LARGEST_JOURNAL: u64 = 16 << 20;
@@ -47,9 +48,13 @@ pub struct Store {
 impl Store {
     pub fn open(folder: &Path, limits: Limits) -> Result<Self> {
         let name = escape_os(folder);
-        let lock = fs::create_dir_all(folder).and_then(|()| File::open(folder));
-        let lock = lock.with_context(|| {
-            format!("cannot use {name}; give --store a folder that is writable")
+        let lock = Place::make_folder(folder, 0o777).and_then(|place| place.open(OFlags::RDONLY));
+        let lock = lock.map_err(|error| {
+            failure(
+                format_args!("cannot use {name}"),
+                error,
+                "give --store a folder that is writable",
+            )
         })?;
         let is_held = matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock));
         ensure!(!is_held, "another daemon stores in {name}; give each a --store of its own");
@@ -67,8 +72,8 @@ impl Store {
         };
         let mut failures =
             if self.current.take_if(is_due).is_some() { self.pack() } else { Vec::new() };
-        let appended = self.append(report).with_context(|| {
-            format!("an interval is lost, as it cannot be stored in {}; make room, or lower --store-size", escape_os(&self.folder))
+        let appended = self.append(report).map_err(|error| {
+            anyhow!("an interval is lost, as it cannot be stored in {}: {error:#}; make room, or lower --store-size", escape_os(&self.folder))
         });
         failures.extend([appended, self.prune(report.time())].into_iter().filter_map(Result::err));
         failures

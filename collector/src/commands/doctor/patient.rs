@@ -4,13 +4,15 @@ use std::{
     fs,
     io::{self, Read as _, Write as _},
     os::{fd::AsFd as _, unix::process::CommandExt as _},
-    path::PathBuf,
     process::{self, Child, Command, Stdio},
 };
 
 use anyhow::{Context as _, Result};
 
-use crate::{cgroups::Hierarchy, text::escape};
+use crate::{
+    cgroups::{Hierarchy, scratch::Scratch},
+    text::escape,
+};
 
 pub const PAGES: u64 = 5_000;
 pub const INSTRUCTIONS: u64 = 200_000_000;
@@ -27,8 +29,8 @@ pub struct Patient {
     child: Child,
     /// Its cgroup, as `--cgroups` takes it.
     pub cgroup: String,
-    /// That cgroup's folder, if we made it.
-    folder: Option<PathBuf>,
+    /// That cgroup, if we made it.
+    own: Option<Scratch>,
 }
 
 impl Patient {
@@ -45,7 +47,7 @@ impl Patient {
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start the known workload")?;
-        let mut patient = Self { child, cgroup: ours.to_string(), folder: None };
+        let mut patient = Self { child, cgroup: ours.to_string(), own: None };
 
         let name = format!("collector-doctor-{}", process::id());
         let below_top = ours.below(&hierarchy.top).unwrap_or_default();
@@ -55,13 +57,10 @@ impl Patient {
                 &below_top.as_bytes()[1..],
             ))
             .join(&name);
-        if fs::create_dir(&folder).is_ok() {
-            if fs::write(folder.join("cgroup.procs"), patient.child.id().to_string()).is_ok() {
-                patient.cgroup = format!("{}/{}", patient.cgroup, escape(name.as_bytes()));
-                patient.folder = Some(folder);
-            } else {
-                fs::remove_dir(folder)?;
-            }
+        let (mut own, pid) = (Scratch::default(), patient.child.id().to_string());
+        if own.make(&folder).and_then(|()| fs::write(folder.join("cgroup.procs"), pid)).is_ok() {
+            patient.cgroup = format!("{}/{}", patient.cgroup, escape(name.as_bytes()));
+            patient.own = Some(own);
         }
         patient.ask(Request::Echo)?;
         Ok(patient)
@@ -69,7 +68,7 @@ impl Patient {
 
     /// Whether nothing else runs in its cgroup.
     pub fn is_alone(&self) -> bool {
-        self.folder.is_some()
+        self.own.is_some()
     }
 
     pub fn pid(&self) -> rustix::process::Pid {
@@ -89,7 +88,6 @@ impl Drop for Patient {
     fn drop(&mut self) {
         // Waiting closes its input, at which it ends.
         let _ = self.child.wait();
-        self.folder.iter().for_each(|folder| _ = fs::remove_dir(folder));
     }
 }
 

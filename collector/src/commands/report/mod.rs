@@ -15,12 +15,7 @@ mod sheet;
 mod tests;
 mod totals;
 
-use std::{
-    collections::BTreeSet,
-    io::{self, Write as _},
-    os::unix::fs::MetadataExt as _,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, ensure};
 pub use args::Args;
@@ -31,14 +26,10 @@ use totals::{Summary, Total, Totals};
 
 use super::{
     Usage,
-    destination::Destination,
+    destination::{Destination, refuse_to_overwrite},
     format::{Format, extension},
 };
 use crate::{Report, output::Writer, stored, text::escape_os};
-
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
-}
 
 fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(paths.iter().map(|path| stored::expand(path)).collect::<Result<Vec<_>>>()?.concat())
@@ -57,19 +48,14 @@ pub fn run(args: &Args) -> Result<u8> {
     let files = sides.iter().map(|side| expand(&side.paths)).collect::<Result<Vec<_>>>()?;
     for input in files.iter().flatten() {
         let name = escape_os(input);
-        let is_output =
-            file.and_then(identity).is_some_and(|output| identity(input) == Some(output));
-        ensure!(
-            !is_output,
-            Usage(format!("-o would overwrite {name}, which is to be read; name another file"))
-        );
+        refuse_to_overwrite(file, input)?;
         let is_read_twice = is_page || (sides.len() > 1 && sides[0].paths == sides[1].paths);
         ensure!(
             !is_read_twice || input.is_file() || !input.exists(),
             Usage(format!("{name} would have to be read twice; save it as a file"))
         );
     }
-    let mut destination = Destination::chosen(file)?;
+    let destination = Destination::chosen(file)?;
 
     let (mut console, mut all, mut models) = (Console::new(), Vec::new(), BTreeSet::new());
     for (side, files) in sides.iter().zip(&files) {
@@ -141,11 +127,7 @@ pub fn run(args: &Args) -> Result<u8> {
     } else {
         rows(&summaries, format)?
     };
-    destination.commit()?;
-    match destination.write_all(&bytes) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(0),
-    }
+    destination.answer(|out| Ok(out.write_all(&bytes)?)).map(|()| 0)
 }
 
 /// The totals as the rows that a run has. Those of a comparison have the field `side` too.

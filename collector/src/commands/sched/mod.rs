@@ -6,24 +6,26 @@ mod replay;
 
 use std::{
     fs::File,
-    io::{self, BufReader, BufWriter, IsTerminal as _, Read, Write},
+    io::{self, BufReader, IsTerminal as _, Read, Write},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 
 use super::{
     Usage,
-    destination::Destination,
+    destination::{Destination, refuse_to_overwrite},
     diagnostics::{Warner, say},
 };
 use crate::{
+    error::any_mend,
     host::text_file,
     sched::{
         recording::{MAGIC_STEM, Reader},
         script::{Mistake, Script},
         timeline,
     },
+    stored,
     text::escape_os,
 };
 
@@ -106,35 +108,13 @@ fn refuse_a_terminal(output: &Path) -> Result<(), Usage> {
     }
 }
 
-/// A reader that has had enough is no failure.
 fn write_to(
     output: Option<&Path>,
     input: &Path,
     write: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    if output
-        .and_then(|output| output.canonicalize().ok())
-        .is_some_and(|output| input.canonicalize().is_ok_and(|input| input == output))
-    {
-        return Err(Usage(format!(
-            "-o would write over {}, which is being read; name another file",
-            escape_os(input)
-        ))
-        .into());
-    }
-    let mut out = Destination::chosen(output)?;
-    out.commit()?;
-    let mut out = BufWriter::with_capacity(64 << 10, out);
-    match write(&mut out).and_then(|()| Ok(out.flush()?)) {
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            Ok(())
-        }
-        outcome => outcome,
-    }
+    refuse_to_overwrite(output, input)?;
+    Destination::chosen(output)?.answer(write)
 }
 
 fn counted(count: usize, one: &str, many: &str) -> String {
@@ -145,17 +125,34 @@ fn cannot_read(file: &Path) -> String {
     format!("cannot read {}", escape_os(file))
 }
 
-fn open(file: &Path) -> Result<Box<dyn Read>> {
-    if file == "-" {
-        return Ok(Box::new(io::stdin().lock()));
+/// The file, and whether it is a recording. It is not one of counts.
+fn open(file: &Path) -> Result<(impl Read + use<>, bool), Usage> {
+    let read = || {
+        let mut input: Box<dyn Read> = match file == "-" {
+            true => Box::new(io::stdin().lock()),
+            false => Box::new(BufReader::with_capacity(64 << 10, File::open(file)?)),
+        };
+        let mut start = Vec::new();
+        input.by_ref().take(32).read_to_end(&mut start).map(|_| (start, input))
+    };
+    let (start, input) = read()
+        .map_err(|error| Usage(format!("{}: {error}{}", cannot_read(file), any_mend(&error))))?;
+    if stored::holds_counts(&start) {
+        let name = escape_os(file);
+        return Err(Usage(format!("{name} holds counts; `collector report` reads those")));
     }
-    let opened =
-        File::open(file).map_err(|error| Usage(format!("{}: {error}", cannot_read(file))))?;
-    Ok(Box::new(BufReader::with_capacity(64 << 10, opened)))
+    let is_recording = start.starts_with(MAGIC_STEM);
+    Ok((io::Cursor::new(start).chain(input), is_recording))
 }
 
-fn recording(file: &Path) -> Result<Reader<Box<dyn Read>>> {
-    Reader::new(open(file)?).with_context(|| cannot_read(file))
+fn recording(file: &Path) -> Result<Reader<impl Read + use<>>> {
+    let (input, is_recording) = open(file)?;
+    let name = escape_os(file);
+    ensure!(
+        is_recording,
+        Usage(format!("{name} is no recording; `collector sched record` makes one"))
+    );
+    Reader::new(input).with_context(|| cannot_read(file))
 }
 
 impl Part {
@@ -165,30 +162,17 @@ impl Part {
     }
 
     fn whole(&self) -> Result<Script> {
-        let (mut input, mut start) = (open(&self.file)?, Vec::new());
-        input
-            .by_ref()
-            .take(MAGIC_STEM.len() as u64)
-            .read_to_end(&mut start)
-            .with_context(|| cannot_read(&self.file))?;
-        let input = start.chain(input);
-        if start == MAGIC_STEM {
+        let (input, is_recording) = open(&self.file)?;
+        if is_recording {
             let mut reader = Reader::new(input).with_context(|| cannot_read(&self.file))?;
             let script = Script::of(&mut reader).with_context(|| cannot_read(&self.file))?;
             Warner::new().warn(reader.warnings());
-            anyhow::ensure!(
+            ensure!(
                 !script.tasks.is_empty(),
                 "{} holds no task, since no chosen one ran; record again",
                 escape_os(&self.file)
             );
             return Ok(script);
-        }
-        if start.starts_with(b"PAR1") {
-            return Err(Usage(format!(
-                "{} holds counts; `collector report` reads those",
-                escape_os(&self.file)
-            ))
-            .into());
         }
         let text = text_file::text_from(input, MAX_SCRIPT_MIB).map_err(|why| {
             Usage(format!("{} as a recording or a script: {why}", cannot_read(&self.file)))

@@ -17,7 +17,7 @@ use crate::{
     cgroups::CgroupId,
     commands::{
         Usage,
-        destination::Destination,
+        destination::{Destination, is_broken_pipe},
         diagnostics::{Warner, say},
         options,
         supervision::{Ready, Recipe, Signals, Workload},
@@ -37,6 +37,8 @@ const PERIOD: Duration = Duration::from_millis(20);
 const BATCH: usize = 1 << 16;
 /// A task's last switch comes after its parent has heard of its end.
 const LAST_SWITCH: Duration = Duration::from_millis(5);
+
+const BLOCKED: &str = "warning: the output is blocked; until it is read, recording cannot stop (SIGKILL gives it up), and events that overflow the queue are marked as lost";
 
 #[derive(clap::Args)]
 #[command(
@@ -91,7 +93,7 @@ pub fn run(mut args: Args) -> Result<u8> {
         (Some(_), _) if args.cgroups.is_empty() => Chosen::OurChildren,
         _ => Chosen::ByCgroup,
     };
-    let mut out = Destination::chosen(Some(&args.output))?;
+    let mut out = Destination::chosen(Some(&args.output))?.with_notice(BLOCKED);
 
     let signals = Signals::take_over()?;
     let mut recorder =
@@ -129,13 +131,7 @@ pub fn run(mut args: Args) -> Result<u8> {
             || (!targets.is_empty() && targets.iter().all(Life::has_ended))
     };
     let code = match session.record(&signals, &mut workload, is_over) {
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            return Ok(0);
-        }
+        Err(error) if is_broken_pipe(&error) => return Ok(0),
         code => code?,
     };
 

@@ -1,13 +1,8 @@
 //! The daemon's options. The configuration file has a key for each.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr, ToSocketAddrs as _},
-    os::fd::RawFd,
-    path::PathBuf,
-    time::Duration,
-};
+use std::{os::fd::RawFd, path::PathBuf, time::Duration};
 
-use super::log;
+use super::{address::Address, log};
 use crate::commands::options;
 
 /// Those that say how to run this once, and have no place in a file.
@@ -61,8 +56,8 @@ pub struct Args {
     pub events: options::Events,
 
     /// Serve /metrics, /healthz and /readyz here; :PORT is every address
-    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9783", help_heading = "Export")]
-    pub listen: SocketAddr,
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9783", help_heading = "Export")]
+    pub listen: Address,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "Export")]
     pub tls_cert: Option<PathBuf>,
@@ -78,7 +73,7 @@ pub struct Args {
     /// Export a removed cgroup's last values for this long
     #[arg(long, value_name = "TIME", value_parser = options::time, default_value = "5m", help_heading = "Export")]
     pub keep_dead: Duration,
-    /// Count the events about waiting too, and name the cgroups that take each one's CPUs most
+    /// Count the events about waiting too, and name the cgroups that are most in each one's way
     #[arg(long, alias = "neighbors", help_heading = "Export")]
     pub neighbours: bool,
     /// Export cAdvisor's two perf metrics too
@@ -106,17 +101,4 @@ pub struct Args {
 
     #[command(flatten)]
     pub history: super::history::Args,
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let text = text.trim();
-    let port = |text: &str| text.parse::<u16>().ok();
-    let everywhere =
-        text.strip_prefix(':').and_then(port).map(|port| (Ipv4Addr::UNSPECIFIED, port));
-    let short = everywhere.or(port(text).map(|port| (Ipv4Addr::LOCALHOST, port)));
-    // IPv4 first, as `localhost` is to most scrapers.
-    let full = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
-    short.map(SocketAddr::from).or_else(full).ok_or_else(|| {
-        "write an address and a port, such as 127.0.0.1:9783, [::1]:9783 or :9783".into()
-    })
 }

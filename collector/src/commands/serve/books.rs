@@ -45,6 +45,8 @@ pub struct Books {
     pub drained: (Instant, Option<String>),
     /// Those who have asked for the PMU, and still have it.
     borrowers: usize,
+    /// Nothing has been counted since the last drain.
+    is_in_a_gap: bool,
 }
 
 impl Books {
@@ -72,6 +74,7 @@ impl Books {
             own,
             drained,
             borrowers: 0,
+            is_in_a_gap: false,
         };
         // Twice, for both halves of tables that have been taken over.
         books.take(Then::GoOn).and_then(|()| books.take(Then::GoOn))?;
@@ -137,7 +140,10 @@ impl Books {
             ));
         }
         self.neighbours.absorb(&report, &self.totals);
-        self.history.add(report);
+        // A pause is a gap in the history, not a time in which nothing ran.
+        if !std::mem::replace(&mut self.is_in_a_gap, self.borrowers > 0) {
+            self.history.add(report);
+        }
         lifetimes.iter_mut().for_each(|file| file.add(&ended));
         if let (Some(state), Some(checkpoint)) = (&self.state, self.engine.checkpoint()) {
             let lifetimes = lifetimes.as_ref().map(|file| Cow::Borrowed(&file.unwritten));
@@ -153,7 +159,7 @@ impl Books {
     pub fn snapshot(&mut self) -> Arc<Snapshot> {
         let (events, max_series) = (self.engine.events().clone(), self.choices.limits.max_series);
         let mut own = self.own.families(&self.engine.vitals(), &events, &self.totals, max_series);
-        own.extend(self.neighbours.family());
+        own.extend(self.neighbours.families());
         Arc::new(Snapshot::of(&self.totals, events, own, self.choices.style.clone()))
     }
 
@@ -165,7 +171,7 @@ impl Books {
         }
         self.own.set_paused(true);
         log::info("paused", &[]);
-        self.take(Then::Lend)
+        self.take(Then::Lend).inspect(|()| self.history.cut())
     }
 
     pub fn is_paused(&self) -> bool {
@@ -175,6 +181,7 @@ impl Books {
     pub fn take_back(&mut self) {
         self.borrowers -= 1;
         if self.borrowers == 0 {
+            self.take_or_log();
             self.own.set_paused(false);
             log::info("resumed", &[]);
             self.engine.set_enabled(true).unwrap_or_else(|error| log::failed(Part::Drain, error));

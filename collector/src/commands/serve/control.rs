@@ -2,15 +2,7 @@
 //!
 //! A request is one line, and so is its answer: `ok`, or why not.
 
-use std::{
-    fmt,
-    fs::{self, DirBuilder},
-    io,
-    os::unix::fs::{DirBuilderExt as _, FileTypeExt as _},
-    path::PathBuf,
-    rc::Rc,
-    time::Duration,
-};
+use std::{fmt, fs, io, os::unix::fs::FileTypeExt as _, path::PathBuf, rc::Rc, time::Duration};
 
 use tokio::{
     io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader},
@@ -21,7 +13,10 @@ use tokio::{
 };
 
 use super::books::Books;
-use crate::{counter::Shared, host::monotonic_ns};
+use crate::{
+    counter::Shared,
+    host::{monotonic_ns, place::Place},
+};
 
 pub const OK: &str = "ok\n";
 pub const NOT_PAUSED: &str = "not paused\n";
@@ -84,7 +79,7 @@ pub struct Control {
 
 impl Control {
     pub fn bind(folder: &RunDir) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder.run_dir)?;
+        Place::make_folder(&folder.run_dir, 0o700)?;
         for socket in folder.sockets()? {
             let answer = std::os::unix::net::UnixStream::connect(&socket);
             if answer.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {

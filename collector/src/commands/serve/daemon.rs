@@ -96,6 +96,7 @@ impl Daemon<'_> {
                 )],
             ),
         }
+        log::flush(Duration::from_secs(1));
         Ok(())
     }
 
@@ -118,6 +119,7 @@ impl Daemon<'_> {
                     let mut books = site.books.lock();
                     books.take_or_log();
                     books.history.cut();
+                    log::flush(Duration::ZERO);
                 }
                 Some(_) = async { Some(watchdog.as_mut()?.tick().await) } => {
                     if site.books.lock().drained.1.is_none() {

@@ -94,14 +94,14 @@ impl Exposition {
         let cpu = cpu.map(|cpu| cpu.to_string()).unwrap_or_default();
         let mut start = Line::new(section.name_and_help().0);
         match section {
-            Section::Info => start.label("cgroup", path).names(labels).end(out, 1),
+            Section::Info => start.labels(info_labels(path, labels)).end(out, 1),
             Section::Ours(measure) => {
                 start
                     .label("cgroup", path)
                     .label("kind", labels.kind().as_str())
                     .label("cpu", &cpu);
                 if snapshot.style.names {
-                    start.names(labels);
+                    start.labels(names(labels));
                 }
                 for (index, event) in snapshot.events_of(measure) {
                     match (measure.of(&series.totals[index]), measure) {
@@ -185,6 +185,18 @@ impl Iterator for Exposition {
     }
 }
 
+fn names(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {
+    labels.iter().map(|(name, value)| (if name == UNIT { "unit" } else { name }, value))
+}
+
+/// Those of `cgroup_info`.
+pub fn info_labels<'a>(
+    path: &'a str,
+    labels: &'a Labels,
+) -> impl Iterator<Item = (&'a str, &'a str)> {
+    [("cgroup", path), ("kind", labels.kind().as_str())].into_iter().chain(names(labels))
+}
+
 /// A metric's name and labels, without the closing brace.
 struct Line {
     text: Vec<u8>,
@@ -209,10 +221,8 @@ impl Line {
         self
     }
 
-    fn names(&mut self, labels: &Labels) -> &mut Self {
-        labels.iter().fold(self, |line, (name, value)| {
-            line.label(if name == UNIT { "unit" } else { name }, value)
-        })
+    fn labels<'a>(&mut self, all: impl Iterator<Item = (&'a str, &'a str)>) -> &mut Self {
+        all.fold(self, |line, (name, value)| line.label(name, value))
     }
 
     fn end(&self, out: &mut Vec<u8>, value: impl Number) {

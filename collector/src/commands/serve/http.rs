@@ -182,7 +182,11 @@ fn quality(headers: &HeaderMap, name: HeaderName, wanted: &str) -> f32 {
     let of = |item: &str| {
         let mut parts = item.split(';').map(str::trim);
         parts.next().filter(|first| first.eq_ignore_ascii_case(wanted))?;
-        Some(parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
+        Some(
+            parts
+                .find_map(|part| part.strip_prefix(['q', 'Q'])?.strip_prefix('=')?.parse().ok())
+                .unwrap_or(1.0),
+        )
     };
     lists.flat_map(|list| list.split(',')).filter_map(of).fold(0.0, f32::max)
 }

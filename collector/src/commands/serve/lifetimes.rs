@@ -7,13 +7,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::log::{self, Part};
 use crate::{
     Report,
-    commands::{Usage, destination::open_for_writing},
+    commands::Usage,
+    error::failure,
+    host::place::Place,
     output::{FIELDS, Format, Writer},
     text::escape_os,
 };
@@ -57,10 +60,14 @@ impl Lifetimes {
     /// `labels` are the names of the fields that follow the usual ones.
     pub fn open(path: &Path, labels: &[String]) -> Result<Self> {
         let name = escape_os(path);
-        let file = open_for_writing(path, File::options().read(true).append(true).create(true))
-            .with_context(|| {
-                format!("cannot append to {name}; give --lifetimes a writable file")
-            })?;
+        let flags = OFlags::RDWR | OFlags::APPEND | OFlags::CREATE;
+        let file = Place::find(path).and_then(|place| place.open(flags)).map_err(|error| {
+            failure(
+                format_args!("cannot append to {name}"),
+                error,
+                "give --lifetimes a writable file",
+            )
+        })?;
         ensure!(file.metadata()?.is_file(), "{name} is no plain file, which --lifetimes needs");
         let is_csv = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));
         let fields: Vec<_> = FIELDS.into_iter().chain(labels.iter().map(String::as_str)).collect();

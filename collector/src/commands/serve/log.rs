@@ -2,11 +2,17 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write as _},
+    io,
     sync::{
         Mutex, OnceLock, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    pipe::PIPE_BUF,
 };
 
 use crate::commands::diagnostics::Warner;
@@ -26,12 +32,16 @@ pub enum Part {
     Names,
     Otlp,
     Store,
+    Log,
 }
 
-const PARTS: [&str; 6] = ["drain", "state", "lifetimes", "names", "otlp", "store"];
+const PARTS: [&str; 7] = ["drain", "state", "lifetimes", "names", "otlp", "store", "log"];
+/// What waits for a reader or a disk. Later lines are dropped, and counted.
+const MAX_BACKLOG: usize = 1 << 20;
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 static FAILURES: [AtomicU64; PARTS.len()] = [const { AtomicU64::new(0) }; PARTS.len()];
+static BACKLOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 static WARNER: Mutex<Warner> = Mutex::new(Warner::new());
 
 pub type Fields<'a> = &'a [(&'a str, &'a dyn Display)];
@@ -77,7 +87,30 @@ fn write(level: &str, message: &str, fields: Fields<'_>) {
     let time = format!("{:.3}", jiff::Timestamp::now());
     let head: Fields<'_> = &[("time", &time), ("level", &level), ("msg", &message)];
     let line = line(*FORMAT.get().unwrap_or(&Format::Logfmt), &[head, fields].concat());
-    let _ = io::stderr().write_all(line.as_bytes());
+    let mut backlog = BACKLOG.lock().unwrap_or_else(PoisonError::into_inner);
+    if backlog.len() + line.len() > MAX_BACKLOG {
+        FAILURES[Part::Log as usize].fetch_add(1, Relaxed);
+    } else {
+        backlog.extend(line.bytes());
+    }
+    drop(backlog);
+    flush(Duration::ZERO);
+}
+
+/// Writes what standard error takes with no longer a wait, so that a reader that has stopped does
+/// not stop the daemon.
+pub fn flush(patience: Duration) {
+    let (out, patience) = (io::stderr(), patience.try_into().ok());
+    let mut backlog = BACKLOG.lock().unwrap_or_else(PoisonError::into_inner);
+    while !backlog.is_empty()
+        && poll(&mut [PollFd::new(&out, PollFlags::OUT)], patience.as_ref()) != Ok(0)
+    {
+        // A pipe that has room takes this much without waiting.
+        match rustix::io::write(&out, &backlog[..backlog.len().min(PIPE_BUF)]) {
+            Ok(written) => drop(backlog.drain(..written)),
+            Err(_) => break,
+        }
+    }
 }
 
 fn line(format: Format, fields: Fields<'_>) -> String {

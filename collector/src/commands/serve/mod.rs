@@ -4,6 +4,7 @@
 //! is what happens between its start, which is here, and its stop.
 
 mod access;
+mod address;
 mod args;
 mod books;
 mod config;
@@ -24,7 +25,7 @@ mod snapshot;
 mod state;
 mod totals;
 
-use std::{ffi::OsString, net::TcpListener, path::Path, time::Duration};
+use std::{ffi::OsString, path::Path, time::Duration};
 
 use anyhow::{Context as _, Result};
 pub use args::Args;
@@ -44,6 +45,7 @@ use crate::{
     Builder, Error,
     cgroups::{Hierarchy, Selection},
     counter::{Engine, Keeping},
+    error::failure,
     events::{Catalog, EventSet, WAITS},
     host::privilege::Privilege,
     text::escape_os,
@@ -87,8 +89,9 @@ pub fn run(args: &Args, words: &[OsString]) -> Result<u8> {
 
     Privilege::require()?;
     let signals = Signals::take_over_for_a_daemon()?;
-    let listener = TcpListener::bind(args.listen).with_context(|| {
-        format!("cannot listen on {}; give --listen a free address of this machine", args.listen)
+    let listener = args.listen.bind().map_err(|error| {
+        let usual = "give --listen a free address of this machine";
+        failure(format_args!("cannot listen on {}", args.listen.0), error, usual)
     })?;
     let hierarchy = setup.hierarchy.clone();
     let (choices, access) = setup.open(args)?;
@@ -109,7 +112,7 @@ pub fn run(args: &Args, words: &[OsString]) -> Result<u8> {
     let capabilities = privileges::shed(&written_later(args)).context("cannot drop privileges")?;
     books.history.start()?;
     books.start_naming(PATIENCE_FOR_NAMES)?;
-    if access.is_open() && !args.listen.ip().is_loopback() {
+    if access.is_open() && !args.listen.0.ip().is_loopback() {
         log::warn(
             "whoever can reach this address sees every workload's name and activity; --token-file guards it",
         );

@@ -5,19 +5,21 @@
 
 use std::{
     borrow::Cow,
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, Read as _, Write as _},
-    os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::{lifetimes::Unwritten, log, totals::Totals};
 use crate::{
     counter::{Checkpoint, Keeping},
+    error::failure,
+    host::place::Place,
     kernel::Pins,
     text::escape_os,
 };
@@ -51,8 +53,8 @@ fn true_path(folder: &Path) -> io::Result<PathBuf> {
     whole.ancestors().find_map(from).ok_or(io::ErrorKind::NotFound.into())
 }
 
-fn open(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
-    options.mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+fn open(path: &Path, flags: OFlags) -> io::Result<File> {
+    Place::find(path)?.open_with_mode(flags | OFlags::NONBLOCK, 0o600)
 }
 
 fn remove(path: &Path) -> io::Result<()> {
@@ -68,13 +70,14 @@ impl State {
         let in_use =
             || anyhow!("another daemon is using {name}; stop it, or give each its own --state");
         let prepare = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            Place::make_folder(folder, 0o700)?;
             let journal =
-                open(&folder.join(JOURNAL), File::options().read(true).append(true).create(true))?;
-            io::Result::Ok((true_path(folder)?, journal))
+                open(&folder.join(JOURNAL), OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
+            Ok((true_path(folder)?, journal))
         };
-        let (folder, journal) = prepare().with_context(|| {
-            format!("cannot keep the state in {name}; give --state an ordinary, writable folder")
+        let (folder, journal) = prepare().map_err(|error| {
+            let usual = "give --state an ordinary, writable folder";
+            failure(format_args!("cannot keep the state in {name}"), error, usual)
         })?;
         journal.try_lock().map_err(|_| in_use())?;
         let bpffs = match Pins::find_bpffs(bpffs)? {
@@ -93,11 +96,12 @@ impl State {
     /// `None` if nothing has been saved; else what was, or why it is of no use.
     pub fn load(&self) -> Result<Option<Result<Saved<'static>, &'static str>>> {
         let (path, mut bytes) = (self.folder.join(FILE), Vec::new());
-        match open(&path, File::options().read(true))
-            .and_then(|mut file| file.read_to_end(&mut bytes))
-        {
+        match open(&path, OFlags::RDONLY).and_then(|mut file| file.read_to_end(&mut bytes)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error).context(format!("cannot read {}; remove it", escape_os(path))),
+            Err(error) => {
+                Err(failure(format_args!("cannot read {}", escape_os(path)), error, "remove it")
+                    .into())
+            }
             Ok(_) => Ok(Some(decode(&bytes))),
         }
     }
@@ -116,7 +120,7 @@ impl State {
         let [draft, file] = [DRAFT, FILE].map(|name| self.folder.join(name));
         let write = || -> Result<()> {
             remove(&draft)?;
-            open(&draft, File::options().write(true).create_new(true))?
+            open(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?
                 .write_all(&encode(saved)?)?;
             Ok(fs::rename(&draft, &file)?)
         };
@@ -146,6 +150,12 @@ pub fn release(state: Option<&Path>, bpffs: Option<&Path>) -> Result<usize> {
     let bpffs = Pins::find_bpffs(bpffs)?;
     if let Some(Err(error)) = bpffs.as_ref().map(fs::read_dir) {
         bail!("cannot look for pins: {error}; run it with sudo");
+    }
+    if let Some(state) = state
+        && let Err(error) = Place::find(state)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        bail!("cannot use {}: {error}; give --state the daemon's own folder", escape_os(state));
     }
     let state = state.map(true_path).transpose()?;
     let folders = match (&bpffs, &state) {

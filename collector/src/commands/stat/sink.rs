@@ -72,7 +72,7 @@ impl StatSink {
     ) -> io::Result<()> {
         let mut text = String::new();
         fill(self, &mut text).map_err(io::Error::other)?;
-        self.out.write_all(text.as_bytes())
+        self.out.write_all(text.as_bytes()).map(|()| self.out.note_length())
     }
 }
 

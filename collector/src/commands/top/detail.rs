@@ -1,4 +1,4 @@
-//! The pane about one cgroup: each figure's history, the split by CPU, and who took its CPUs.
+//! The pane about one cgroup: each figure's history, the split by CPU, and whom it waited behind.
 
 use std::{cmp::Reverse, rc::Rc};
 
@@ -112,7 +112,7 @@ fn takers(frames: &[Rc<Frame>], loser: &Rc<Node>, width: usize) -> Vec<Line<'sta
     let (mut seconds, mut sums) = (0.0, FxHashMap::default());
     for (duration, takings) in recent {
         seconds += duration.as_secs_f32();
-        for (_, taker, times) in
+        for (_, taker, waited) in
             takings.iter().filter(|(own, taker, _)| is_inside(own) && !is_inside(taker))
         {
             // People know a container or a service, not the cgroups that it makes for itself.
@@ -121,26 +121,20 @@ fn takers(frames: &[Rc<Frame>], loser: &Rc<Node>, width: usize) -> Vec<Line<'sta
                 .take_while(|node| !loser.lineage().any(|own| Rc::ptr_eq(own, node)));
             let known =
                 apart.find(|node| node.labels.borrow().kind() != Kind::Other).unwrap_or(taker);
-            sums.entry(Rc::as_ptr(known)).or_insert((known, 0)).1 += times;
+            sums.entry(Rc::as_ptr(known)).or_insert((known, 0)).1 += waited;
         }
     }
     let mut sums: Vec<_> = sums.into_values().collect();
-    sums.sort_by_key(|&(node, times)| (Reverse(times), &node.path));
-    let line = |&(node, times): &(&Rc<Node>, u64)| {
-        let own = || {
-            node.path
-                .rsplit('/')
-                .next()
-                .filter(|name| !name.is_empty())
-                .unwrap_or("/ (kernel threads)")
-                .into()
-        };
+    sums.sort_by_key(|&(node, waited)| (Reverse(waited), &node.path));
+    let line = |&(node, waited): &(&Rc<Node>, u64)| {
+        let own =
+            || node.path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("/").into();
         let (name, rate) = (
             node.labels.borrow().title().unwrap_or_else(own),
-            Cell { value: times as f32 / seconds, is_scaled: false },
+            Cell { value: waited as f32 / 1e9 / seconds, is_scaled: false },
         );
-        Line::from(format!("{} {:>6}/s", fit(&name, width.saturating_sub(9)), rate.text()))
+        Line::from(format!("{} {:>6}", fit(&name, width.saturating_sub(7)), rate.text()))
     };
-    let heading = (!sums.is_empty()).then(|| "lost its CPU to".bold().into());
+    let heading = (!sums.is_empty()).then(|| "waiting behind".bold().into());
     heading.into_iter().chain(sums.iter().map(line)).collect()
 }

@@ -58,6 +58,7 @@ struct Line {
 }
 
 /// Who lost a CPU, to whom, and how often.
+/// A cgroup, one that it waited behind, and for how many nanoseconds.
 type Taken = (Rc<Node>, Rc<Node>, u64);
 
 pub struct Frame {
@@ -99,8 +100,9 @@ impl Frame {
         lines.sort_unstable_by_key(|line| (Rc::as_ptr(&line.node), line.cpu));
         lines.shrink_to_fit();
         cells.shrink_to_fit();
-        let taking =
-            |Taking { loser, taker, times }: &Taking| (nodes.get(loser), nodes.get(taker), *times);
+        let taking = |Taking { loser, taker, sums }: &Taking| {
+            (nodes.get(loser), nodes.get(taker), sums.waited_ns)
+        };
         let takings = report.takings().map(|all| all.iter().map(taking).collect());
         Self { time: report.time(), duration: report.duration(), columns, takings, lines, cells }
     }

@@ -19,7 +19,7 @@ use ratatui::{
 };
 
 use super::{paint::Paint, screen, view::View};
-use crate::commands::supervision::Signals;
+use crate::commands::{memory, supervision::Signals};
 
 pub enum Input {
     Key(KeyEvent),
@@ -52,6 +52,7 @@ impl Terminal {
         let screen = ratatui::try_init()
             .inspect_err(|_| _ = ratatui::try_restore())
             .context("cannot use the terminal")?;
+        memory::TIDY_UP.get_or_init(|| restore);
         let paint =
             Paint { has_color: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) };
         let terminal = Self { screen: ManuallyDrop::new(screen), inputs, paint };
@@ -83,9 +84,13 @@ impl Terminal {
     }
 }
 
+fn restore() {
+    let _ = ratatui::try_restore();
+    let _ = execute!(io::stdout(), Show);
+}
+
 impl Drop for Terminal {
     fn drop(&mut self) {
-        let _ = ratatui::try_restore();
-        let _ = execute!(io::stdout(), Show);
+        restore();
     }
 }

@@ -139,9 +139,10 @@ pub fn write(profile: &model::Profile, out: &mut impl Write) -> io::Result<()> {
     packed.finish().map(drop)
 }
 
-/// Each file is a mapping that starts at 0, so that an address is an offset in the file.
+/// Each file is a mapping of the whole address space, in which pprof takes an address for the
+/// linker's own when it looks up lines or instructions.
 fn add_code(message: &mut Profile, profile: &model::Profile, strings: &mut Strings) {
-    let (mut functions, mut limits) = (HashMap::new(), vec![0; profile.modules.len()]);
+    let (mut functions, mut is_used) = (HashMap::new(), vec![false; profile.modules.len()]);
     for (id, frame) in (1..).zip(&profile.frames) {
         let function = *functions.entry((frame.module, &frame.name)).or_insert_with(|| {
             let id = message.functions.len() as u64 + 1;
@@ -149,13 +150,13 @@ fn add_code(message: &mut Profile, profile: &model::Profile, strings: &mut Strin
             id
         });
         let (mapping, lines) = (frame.module as u64 + 1, vec![Line { function }]);
-        message.locations.push(Location { id, mapping, address: frame.offset, lines });
-        limits[frame.module] = frame.offset.saturating_add(1).max(limits[frame.module]);
+        message.locations.push(Location { id, mapping, address: frame.address, lines });
+        is_used[frame.module] = true;
     }
-    let used = (1..).zip(&profile.modules).zip(limits).filter(|&(_, limit)| limit > 0);
-    message.mappings.extend(used.map(|((id, module), limit)| {
+    let used = (1..).zip(&profile.modules).zip(is_used).filter(|&(_, is_used)| is_used);
+    message.mappings.extend(used.map(|((id, module), _)| {
         let (file, build_id) = (strings.number(&module.path), strings.number(&module.build_id));
-        Mapping { id, limit, file, build_id, has_functions: true }
+        Mapping { id, limit: u64::MAX, file, build_id, has_functions: true }
     }));
     // pprof takes the first for the program.
     message

@@ -12,7 +12,7 @@ use crate::{
 /// Few heavy samples in `total`, and many light ones in the kernel.
 fn example() -> Profile {
     let module = |path: &str| Module { path: path.into(), build_id: String::new() };
-    let frame = |name: &str, module| Frame { name: name.into(), module, offset: 16 };
+    let frame = |name: &str, module| Frame { name: name.into(), module, address: 16 };
     let stack = |path: &str, frames: &[u32], samples, weight| Stack {
         event: 0,
         row: Rc::new(Row { path: path.into(), labels: None }),

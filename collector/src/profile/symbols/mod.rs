@@ -44,10 +44,15 @@ pub struct Symbols {
 }
 
 impl Symbols {
+    /// The address that the linker gave to an offset in the file.
+    pub fn address(&self, offset: u64) -> Option<u64> {
+        let (range, base) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
+        base.checked_add(offset - range.start)
+    }
+
     /// The function at an offset in the file, as the linker spelt it.
     pub fn at(&self, offset: u64) -> Option<&[u8]> {
-        let (range, base) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
-        let address = base.checked_add(offset - range.start)?;
+        let address = self.address(offset)?;
         let before = self.symbols.partition_point(|symbol| symbol.start <= address);
         let symbol = self.symbols[..before].last().filter(|symbol| address < symbol.end)?;
         self.names

@@ -2,15 +2,17 @@
 
 use std::{
     ffi::OsStr,
-    fs, io,
+    io,
     os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 
 use crate::{
     Error,
+    cgroups::scratch::Scratch,
+    error::failure,
     sched::script::{Plan, Script},
     text::{escape_os, unescape},
 };
@@ -19,7 +21,7 @@ const PROCS: &str = "cgroup.procs";
 
 /// Those that had to be made. Dropping it removes them.
 #[derive(Default)]
-pub struct Rebuilt(Vec<PathBuf>);
+pub struct Rebuilt(Scratch);
 
 impl Rebuilt {
     /// `top` must be a cgroup, or be able to become one.
@@ -50,17 +52,14 @@ impl Rebuilt {
         for home in &mut homes {
             let missing: Vec<_> =
                 home.ancestors().take_while(|folder| !folder.is_dir() && *folder != "").collect();
-            let make = |folder: &Path| fs::create_dir(folder).map(|()| self.0.push(folder.into()));
-            let made: io::Result<()> = missing.into_iter().rev().try_for_each(make);
-            made.with_context(|| format!("cannot make the cgroup {}; --under needs leave to write there, and names that are no control file's", escape_os(&home)))?;
+            let made: io::Result<()> =
+                missing.into_iter().rev().try_for_each(|one| self.0.make(one));
+            let usual = "--under needs leave to write there, and names that are no control file's";
+            made.map_err(|error| {
+                failure(format_args!("cannot make the cgroup {}", escape_os(&home)), error, usual)
+            })?;
             home.push(PROCS);
         }
         Ok(homes)
-    }
-}
-
-impl Drop for Rebuilt {
-    fn drop(&mut self) {
-        self.0.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
     }
 }

@@ -20,7 +20,7 @@ use rustix::{
     io::Errno,
     process::{
         Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper,
-        test_kill_process, wait,
+        test_kill_process, wait, waitpgid,
     },
 };
 use stage::Stage;
@@ -75,6 +75,8 @@ impl Replay {
             tied.map(|()| play.begin()).map_or(1, |()| 0)
         };
         let group = spawn::process(first).context("cannot start the first worker")?;
+        // It does so too. Whichever comes first, the group is there from now on.
+        let _ = rustix::process::setpgid(Some(group), None);
         drop(held);
         Ok(Self { play, lifeline, alive, group, _cgroups: cgroups })
     }
@@ -153,7 +155,9 @@ impl Drop for Replay {
         self.lifeline = None;
         let began = Instant::now();
         // Until they are reaped, their cgroups cannot be removed.
-        while let (Ok(reaped), true) = (wait(WaitOptions::NOHANG), began.elapsed() < PATIENCE) {
+        while let (Ok(reaped), true) =
+            (waitpgid(self.group, WaitOptions::NOHANG), began.elapsed() < PATIENCE)
+        {
             std::thread::sleep(Duration::from_millis(reaped.is_none().into()));
         }
     }

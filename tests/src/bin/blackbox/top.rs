@@ -82,7 +82,7 @@ fn the_detail_pane_names_the_cpu_and_who_took_it() {
     terminal.await_screen(|screen| screen.contains("live"));
     terminal.press("f / v i c t i m Enter");
     terminal.await_screen(|screen| {
-        let after = screen.split_once("lost its CPU to").map_or("", |(_, after)| after);
+        let after = screen.split_once("waiting behind").map_or("", |(_, after)| after);
         after.contains("bully.service")
             && screen.contains(&format!("cpu{cpu} "))
             && screen.contains('▇')

@@ -6,11 +6,12 @@ use std::{collections::BTreeMap, time::SystemTime};
 use prost::Message as _;
 
 use super::wire::{
-    AnyValue, CUMULATIVE, KeyValue, Metric, Point, Request, Resource, ResourceMetrics, Scope,
-    ScopeMetrics, Sum,
+    AnyValue, ArrayValue, CUMULATIVE, KeyValue, Metric, Point, Request, Resource, ResourceMetrics,
+    Scope, ScopeMetrics, Sum,
 };
 use crate::{
     commands::serve::{
+        exposition::info_labels,
         own::Family,
         snapshot::{Measure, Snapshot},
         totals::{Key, Series},
@@ -22,11 +23,10 @@ use crate::{
 const POINTS: usize = 3000;
 
 /// Our labels and their attributes. Those in `cgroup.` have no convention.
-const ATTRIBUTES: [(&str, &str); 12] = [
+const ATTRIBUTES: [(&str, &str); 11] = [
     ("runtime", "container.runtime.name"),
     ("container_id", "container.id"),
     ("container", "container.name"),
-    ("image", "container.image.name"),
     ("pod_uid", "k8s.pod.uid"),
     ("pod", "k8s.pod.name"),
     ("namespace", "k8s.namespace.name"),
@@ -37,6 +37,15 @@ const ATTRIBUTES: [(&str, &str); 12] = [
     ("within", "cgroup.within"),
 ];
 
+/// The starts of the daemon's own counters that `--state` keeps, as it does the cgroups'.
+const KEPT: [&str; 5] = [
+    "collector_series_dropped",
+    "collector_unattributed",
+    "collector_lost_changes",
+    "collector_read_errors",
+    "collector_hook",
+];
+
 pub struct Encoder<'a> {
     pub snapshot: &'a Snapshot,
     /// The attributes that every resource has.
@@ -45,11 +54,33 @@ pub struct Encoder<'a> {
     pub started: SystemTime,
 }
 
+fn string(value: &str) -> AnyValue {
+    AnyValue { string_value: Some(value.into()), ..AnyValue::default() }
+}
+
 fn text(key: &str, value: &str) -> KeyValue {
-    KeyValue {
-        key: key.into(),
-        value: AnyValue { string_value: Some(value.into()), int_value: None },
+    KeyValue { key: key.into(), value: string(value) }
+}
+
+/// The conventions keep an image's name, tag and digest apart.
+fn image(reference: &str) -> Vec<KeyValue> {
+    let list = |key: &str, one: &str| {
+        let array_value = Some(ArrayValue { values: vec![string(one)] });
+        KeyValue { key: key.into(), value: AnyValue { array_value, ..AnyValue::default() } }
+    };
+    if reference.starts_with("sha256:") {
+        return vec![text("container.image.id", reference)];
     }
+    let (rest, digest) =
+        reference.split_once('@').map_or((reference, None), |(rest, _)| (rest, Some(reference)));
+    // A colon before a slash is that of a registry's port.
+    let (name, tag) = rest.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unzip();
+    let all = [
+        Some(text("container.image.name", name.unwrap_or(rest))),
+        tag.map(|tag| list("container.image.tags", tag)),
+        digest.map(|digest| list("container.image.repo_digests", digest)),
+    ];
+    all.into_iter().flatten().collect()
 }
 
 fn nanoseconds(time: SystemTime) -> u64 {
@@ -63,8 +94,13 @@ fn sum(data_points: Vec<Point>) -> Option<Sum> {
 impl Encoder<'_> {
     pub fn requests(&self) -> impl Iterator<Item = Vec<u8>> {
         let own = self.snapshot.own.iter().map(|family| self.own(family)).collect();
-        let cgroups = self.snapshot.series.chunks(POINTS / self.snapshot.events().count().max(1));
-        let batches = cgroups.map(|batch| batch.iter().map(|one| self.cgroup(one)).collect());
+        let all = Vec::from_iter(self.snapshot.series.chunk_by(|a, b| a.0.0 == b.0.0));
+        let points = all.first().map_or(0, |cpus| cpus.len()) * self.snapshot.events().count() + 1;
+        let mut cgroups = all.into_iter().map(|cpus| self.cgroup(cpus));
+        let batches = std::iter::from_fn(move || {
+            Some(Vec::from_iter(cgroups.by_ref().take(POINTS.div_ceil(points))))
+                .filter(|batch| !batch.is_empty())
+        });
         let mut own = Some(self.resource([], own));
         batches.chain([Vec::new()]).filter_map(move |mut resource_metrics: Vec<_>| {
             resource_metrics.extend(own.take());
@@ -72,18 +108,16 @@ impl Encoder<'_> {
         })
     }
 
-    fn resource<'a>(
-        &'a self,
-        own: impl IntoIterator<Item = (String, &'a str)>,
+    fn resource(
+        &self,
+        own: impl IntoIterator<Item = KeyValue>,
         metrics: Vec<Metric>,
     ) -> ResourceMetrics {
-        let shared = self.shared.iter().map(|(key, value)| (key.clone(), value.as_str()));
-        let all: BTreeMap<_, _> = shared.chain(own).collect();
+        let shared = self.shared.iter().map(|(key, value)| text(key, value));
+        let all: BTreeMap<_, _> = shared.chain(own).map(|pair| (pair.key.clone(), pair)).collect();
         let scope = Scope { name: "collector".into(), version: env!("CARGO_PKG_VERSION").into() };
         ResourceMetrics {
-            resource: Resource {
-                attributes: all.iter().map(|(key, value)| text(key, value)).collect(),
-            },
+            resource: Resource { attributes: all.into_values().collect() },
             scope_metrics: ScopeMetrics { scope, metrics },
         }
     }
@@ -94,17 +128,22 @@ impl Encoder<'_> {
         Point { attributes, start_time_unix_nano, time_unix_nano, ..Point::default() }
     }
 
-    fn cgroup(&self, ((path, cpu), series): &(Key, Series)) -> ResourceMetrics {
-        let labels = &series.labels;
+    /// `cpus` are the series of one cgroup.
+    fn cgroup(&self, cpus: &[(Key, Series)]) -> ResourceMetrics {
+        let ((path, _), Series { labels, start, .. }) = &cpus[0];
         let metric = |measure: Measure| {
-            let points = self.snapshot.events_of(measure).filter_map(|(index, event)| {
+            let all = cpus
+                .iter()
+                .flat_map(|one| self.snapshot.events_of(measure).map(move |event| (one, event)));
+            let points = all.filter_map(|(((_, cpu), series), (index, event))| {
                 let number = measure.of(&series.totals[index])?;
                 let mut attributes = vec![
                     text("cgroup", path),
                     text("kind", labels.kind().as_str()),
                     text("event", &event.name),
                 ];
-                let value = AnyValue { string_value: None, int_value: cpu.map(|cpu| cpu.0.into()) };
+                let value =
+                    AnyValue { int_value: cpu.map(|cpu| cpu.0.into()), ..AnyValue::default() };
                 attributes.extend(cpu.map(|_| KeyValue { key: "cpu".into(), value }));
                 let point = self.point(series.start, attributes);
                 Some(match measure {
@@ -131,25 +170,41 @@ impl Encoder<'_> {
             })
         };
 
-        let fixed = ATTRIBUTES
-            .into_iter()
-            .filter_map(|(label, key)| Some((key.into(), labels.get(label)?)));
+        let fixed =
+            ATTRIBUTES.into_iter().filter_map(|(label, key)| Some(text(key, labels.get(label)?)));
         let in_pod = labels
             .get("pod")
             .and(labels.get("container"))
-            .map(|name| ("k8s.container.name".into(), name));
+            .map(|name| text("k8s.container.name", name));
         let of_pod = self.snapshot.style.pod_labels.iter().filter_map(|key| {
-            Some((format!("k8s.pod.label.{key}"), labels.get(&field_of_pod_label(key))?))
+            Some(text(&format!("k8s.pod.label.{key}"), labels.get(&field_of_pod_label(key))?))
         });
+        let of_image = labels.get("image").into_iter().flat_map(image);
         let attributes =
-            fixed.chain(in_pod).chain(of_pod).chain([("process.linux.cgroup".into(), &**path)]);
-        self.resource(attributes, Measure::ALL.into_iter().filter_map(metric).collect())
+            fixed.chain(in_pod).chain(of_pod).chain(of_image).chain([text("cgroup.path", path)]);
+
+        // Prometheus keeps no resource's attributes with its series, so the names come as there too.
+        let names = info_labels(path, labels).map(|(key, value)| text(key, value)).collect();
+        let data_points = vec![Point { as_int: Some(1), ..self.point(*start, names) }];
+        let info = Metric {
+            name: "cgroup.info".into(),
+            description: "What is known of a cgroup.".into(),
+            gauge: Some(Sum { data_points, ..Sum::default() }),
+            ..Metric::default()
+        };
+        self.resource(
+            attributes,
+            Measure::ALL.into_iter().filter_map(metric).chain([info]).collect(),
+        )
     }
 
     fn own(&self, family: &Family) -> Metric {
+        let is_kept = KEPT.iter().any(|start| family.name.starts_with(start));
+        let root = self.snapshot.series.iter().find(|((path, _), _)| is_kept && &**path == "/");
+        let start = root.map_or(self.started, |(_, series)| series.start);
         let points = family.samples.iter().map(|(labels, value)| {
             let attributes = labels.iter().map(|(key, value)| text(key, value)).collect();
-            Point { as_double: Some(*value), ..self.point(self.started, attributes) }
+            Point { as_double: Some(*value), ..self.point(start, attributes) }
         });
         let (stem, data_points) = (family.name.strip_suffix("_total"), points.collect());
         let name = stem.unwrap_or(family.name);
@@ -158,6 +213,9 @@ impl Encoder<'_> {
             .into_iter()
             .find_map(in_unit)
             .unwrap_or((name, ""));
+        // Two metrics must not share a name, whatever their units.
+        let is_taken = self.snapshot.own.iter().any(|other| other.name == name);
+        let name = stem.filter(|_| is_taken).unwrap_or(name);
         let (gauge, sum) = match stem {
             Some(_) => (None, sum(data_points)),
             None => (Some(Sum { data_points, ..Sum::default() }), None),
@@ -169,5 +227,28 @@ impl Encoder<'_> {
             gauge,
             sum,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_split_as_the_conventions_ask() {
+        let parts = |reference| {
+            let part = |KeyValue { key, value }| {
+                let value = value
+                    .array_value
+                    .and_then(|mut list| list.values.pop()?.string_value)
+                    .or(value.string_value);
+                format!("{}={}", &key["container.image.".len()..], value.unwrap())
+            };
+            Vec::from_iter(image(reference).into_iter().map(part)).join(" ")
+        };
+        assert_eq!(parts("nginx:1.27"), "name=nginx tags=1.27");
+        assert_eq!(parts("host:5000/a/b"), "name=host:5000/a/b");
+        assert_eq!(parts("a@sha256:1f"), "name=a repo_digests=a@sha256:1f");
+        assert_eq!(parts("sha256:1f"), "id=sha256:1f");
     }
 }

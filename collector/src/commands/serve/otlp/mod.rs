@@ -33,7 +33,9 @@ const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// However long a receiver asks us to wait.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
-const MAX_ANSWER: u64 = 64 << 10;
+const MAX_ANSWER: u64 = 4 << 20;
+/// How long a stop waits for a receiver that has no time limit.
+const LAST_PUSH: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Queue {
@@ -99,7 +101,7 @@ impl Pusher {
         let pusher = Self {
             post: post.clone(),
             interval: settings.interval,
-            timeout: settings.timeout,
+            timeout: settings.timeout.unwrap_or(LAST_PUSH),
             ended,
         };
         let started = books.lock().own.started;
@@ -178,20 +180,35 @@ fn send(settings: &Settings, message: &[u8]) -> Result<(), Failure> {
         sent.map_err(|error| Failure::Passing(format!("cannot push to {host}: {error}"), None))?;
 
     let (status, asked) = (response.status(), response.headers().get("retry-after").cloned());
-    let body =
-        response.body_mut().with_config().limit(MAX_ANSWER).read_to_vec().unwrap_or_default();
-    let reason = format!("{host} answers {status}");
+    let body = response.body_mut().with_config().limit(MAX_ANSWER).read_to_vec();
+    let said = body.as_ref().ok().and_then(|body| wire::Status::decode(&body[..]).ok());
+    let said = said.map(|status| escape_os(status.message)).filter(|said| !said.is_empty());
+    let reason = format!(
+        "{host} answers {status}{}",
+        said.map(|said| format!(": {said}")).unwrap_or_default()
+    );
     match status.as_u16() {
         200..300 => {
-            match wire::Response::decode(&body[..]).ok().and_then(|answer| answer.partial_success) {
-                Some(part) if part.rejected_data_points > 0 => Err(Failure::Final(format!(
-                    "{host} has rejected {} points: {}",
-                    part.rejected_data_points,
-                    escape_os(part.error_message)
-                ))),
-                _ => Ok(()),
+            let body = body
+                .map_err(|error| Failure::Final(format!("cannot read {host}'s answer: {error}")))?;
+            let part =
+                wire::Response::decode(&body[..]).ok().and_then(|answer| answer.partial_success);
+            let wire::PartialSuccess { rejected_data_points, error_message } =
+                part.unwrap_or_default();
+            let said = escape_os(error_message);
+            if rejected_data_points > 0 {
+                return Err(Failure::Final(format!(
+                    "{host} has rejected {rejected_data_points} points: {said}"
+                )));
             }
+            if !said.is_empty() {
+                log::warn(format_args!("{host} takes the pushes, and says: {said}"));
+            }
+            Ok(())
         }
+        300..400 => Err(Failure::Final(format!(
+            "{reason}, which is not followed; give the URL that it leads to"
+        ))),
         429 | 502 | 503 | 504 => {
             Err(Failure::Passing(reason, asked.and_then(|asked| retry_after(asked.to_str().ok()?))))
         }

@@ -22,7 +22,7 @@ pub struct Settings {
     pub url: Uri,
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub gzip: bool,
-    pub timeout: Duration,
+    pub timeout: Option<Duration>,
     pub interval: Duration,
     /// Later ones win.
     pub resource: Vec<(String, String)>,
@@ -104,7 +104,10 @@ impl Settings {
         let time = |variable: Option<Variable>, usual| {
             variable.map_or(Ok(Duration::from_secs(usual)), |one| one.milliseconds())
         };
-        let timeout = time(env.exporter("TIMEOUT"), 10)?;
+        let timeout = match env.exporter("TIMEOUT") {
+            Some(limit) if limit.1 == "0" => None,
+            limit => Some(time(limit, 10)?),
+        };
         let headers = |variable: Variable| {
             let header =
                 |(name, value): (String, String)| name.parse().ok().zip(value.parse().ok());
@@ -123,18 +126,18 @@ impl Settings {
         resource.extend(env.get("SERVICE_NAME").map(|one| ("service.name".into(), one.1)));
 
         let mut agent = Agent::config_builder()
-            .timeout_global(Some(timeout))
+            .timeout_global(timeout)
             .http_status_as_error(false)
             .max_redirects(0)
             .user_agent(concat!("collector/", env!("CARGO_PKG_VERSION")));
-        if url.scheme_str() == Some("https") {
+        let is_https = url.scheme_str() == Some("https");
+        if is_https {
             agent = agent.tls_config(tls(env)?);
         }
-        // As in Go, a proxy from the environment is not for this machine's own addresses.
-        if url
-            .host()
-            .is_some_and(|host| ["localhost", "[::1]"].contains(&host) || host.starts_with("127."))
-        {
+        // The library tunnels, which proxies allow for HTTPS only. As in Go, none is for this machine.
+        let is_local =
+            |host: &str| ["localhost", "[::1]"].contains(&host) || host.starts_with("127.");
+        if !is_https || url.host().is_some_and(is_local) {
             agent = agent.proxy(None);
         }
         Ok(Some(Self {

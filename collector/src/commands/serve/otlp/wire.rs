@@ -95,6 +95,21 @@ pub struct AnyValue {
     pub string_value: Option<String>,
     #[prost(int64, optional, tag = "3")]
     pub int_value: Option<i64>,
+    #[prost(message, optional, tag = "5")]
+    pub array_value: Option<ArrayValue>,
+}
+
+#[derive(Message)]
+pub struct ArrayValue {
+    #[prost(message, repeated, tag = "1")]
+    pub values: Vec<AnyValue>,
+}
+
+/// The body of a refusal: `google.rpc.Status`.
+#[derive(Message)]
+pub struct Status {
+    #[prost(string, tag = "2")]
+    pub message: String,
 }
 
 #[derive(Message)]

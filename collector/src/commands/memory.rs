@@ -1,0 +1,52 @@
+//! Running out of memory, as an error like any other. Rust's own way is to abort.
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
+
+const MESSAGE: &[u8] = b"collector: out of memory; raise the memory limit (ulimit -v, or the container's), or give it fewer cgroups or a smaller file\n";
+
+/// What must be put back before the message can be read.
+pub static TIDY_UP: OnceLock<fn()> = OnceLock::new();
+
+/// The system's allocator, which ends the process with a message when it fails.
+pub struct Allocator;
+
+#[inline]
+fn or_exit(memory: *mut u8) -> *mut u8 {
+    static IS_TIDYING: AtomicBool = AtomicBool::new(false);
+    if memory.is_null() {
+        TIDY_UP.get().filter(|_| !IS_TIDYING.swap(true, SeqCst)).inspect(|tidy| tidy());
+        let _ = rustix::io::write(rustix::stdio::stderr(), MESSAGE);
+        // SAFETY: the call takes no pointer. No destructor or handler runs, which might allocate.
+        unsafe { libc::_exit(1) }
+    }
+    memory
+}
+
+// SAFETY: each call is passed on as it came, and its result is returned as it is or not at all.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: see above.
+        or_exit(unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: see above.
+        or_exit(unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: see above.
+        or_exit(unsafe { System.realloc(memory, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: see above.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}

@@ -1,0 +1,157 @@
+//! Paths that root writes to.
+//!
+//! Another user could plant a link there, to have root write elsewhere. So a path is walked a name
+//! at a time, through descriptors, which leaves no moment between a check and its use. A link is
+//! followed only if it is root's, ours, or that of the user behind sudo.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io,
+    os::{
+        fd::OwnedFd,
+        unix::ffi::{OsStrExt as _, OsStringExt as _},
+    },
+    path::Path,
+};
+
+use rustix::{
+    fs::{
+        AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, fstat, fstatfs, mkdirat, openat,
+        readlinkat, unlinkat,
+    },
+    io::Errno,
+};
+
+use crate::text::escape_os;
+
+/// As many as the kernel follows.
+const MAX_LINKS: u32 = 40;
+const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// A name in an open folder. Nothing need have that name.
+pub struct Place {
+    pub folder: OwnedFd,
+    pub name: OsString,
+    /// It is a link of `/proc`, such as `/dev/stdout` leads to, which only the kernel can follow.
+    pub is_descriptor: bool,
+}
+
+fn is_trusted(user: u32) -> bool {
+    let sudoer = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
+    [0, rustix::process::geteuid().as_raw(), sudoer.unwrap_or(0)].contains(&user)
+}
+
+/// The names on a path, the last first. The root is `/`, which `openat` takes as any other.
+fn names(path: &[u8]) -> impl Iterator<Item = OsString> {
+    let name = |name: &[u8]| OsString::from_vec(if name.is_empty() { b"." } else { name }.into());
+    path.rsplit(|&byte| byte == b'/').map(name).chain(path.starts_with(b"/").then(|| "/".into()))
+}
+
+impl Place {
+    /// Where `path` leads, past all links.
+    pub fn find(path: &Path) -> io::Result<Self> {
+        Self::walk(path, None)
+    }
+
+    /// Makes a folder, and those on the way to it.
+    pub fn make_folder(path: &Path, mode: u32) -> io::Result<Self> {
+        Self::walk(&path.join("."), Some(Mode::from_raw_mode(mode)))
+    }
+
+    fn walk(path: &Path, make: Option<Mode>) -> io::Result<Self> {
+        let look = |folder: &OwnedFd, name: &OsStr, flags| {
+            openat(folder, name, LOOK | flags, Mode::empty())
+        };
+        let start = if path.is_absolute() { "/" } else { "." };
+        let mut folder = openat(CWD, start, LOOK, Mode::empty())?;
+        let (mut left, mut links) = (Vec::from_iter(names(path.as_os_str().as_bytes())), 0);
+        while let Some(name) = left.pop() {
+            // Only a look for a folder sets an automount off.
+            let found = look(&folder, &name, OFlags::NOFOLLOW | OFlags::DIRECTORY)
+                .or_else(|_| look(&folder, &name, OFlags::NOFOLLOW));
+            let found = match (found, make) {
+                (Err(Errno::NOENT), _) if left.is_empty() => {
+                    return Ok(Self { folder, name, is_descriptor: false });
+                }
+                (Err(Errno::NOENT), Some(mode)) => match mkdirat(&folder, &name, mode) {
+                    Ok(()) | Err(Errno::EXIST) => look(&folder, &name, OFlags::NOFOLLOW)?,
+                    Err(error) => return Err(error.into()),
+                },
+                (found, _) => found?,
+            };
+            let facts = fstat(&found)?;
+            let is_link = FileType::from_raw_mode(facts.st_mode) == FileType::Symlink;
+            links += u32::from(is_link);
+            if links > MAX_LINKS {
+                return Err(Errno::LOOP.into());
+            }
+            if is_link && !is_trusted(facts.st_uid) {
+                let (name, owner) = (escape_os(name), facts.st_uid);
+                return Err(io::Error::other(format!(
+                    "{name} is a link that user {owner} has made, and is not followed"
+                )));
+            }
+            if is_link && fstatfs(&folder)?.f_type != PROC_SUPER_MAGIC {
+                left.extend(names(readlinkat(&found, "", [])?.as_bytes()));
+            } else if left.is_empty() {
+                return Ok(Self { folder, name, is_descriptor: is_link });
+            } else {
+                folder = if is_link { look(&folder, &name, OFlags::empty())? } else { found };
+            }
+        }
+        Err(Errno::NOENT.into())
+    }
+
+    pub fn open(&self, flags: OFlags) -> io::Result<File> {
+        self.open_with_mode(flags, 0o666)
+    }
+
+    pub fn open_with_mode(&self, flags: OFlags, mode: u32) -> io::Result<File> {
+        let follow = if self.is_descriptor { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let flags = flags | follow | OFlags::CLOEXEC;
+        let file = openat(&self.folder, &self.name, flags, Mode::from_raw_mode(mode))?;
+        // Without fs.protected_hardlinks, anyone may give a second name to any file.
+        let (facts, folder) = (fstat(&file)?, fstat(&self.folder)?);
+        let is_shared = !is_trusted(folder.st_uid) || folder.st_mode & 0o002 != 0;
+        if is_shared && facts.st_nlink > 1 && FileType::from_raw_mode(facts.st_mode).is_file() {
+            return Err(io::Error::other(
+                "it is a hard link, in a folder where another user may have made it",
+            ));
+        }
+        Ok(file.into())
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        Ok(unlinkat(&self.folder, &self.name, AtFlags::empty())?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, io::Write as _, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn a_path_leads_where_the_kernel_would_take_it() {
+        let top = tempfile::tempdir().unwrap();
+        let at = |path: &str| top.path().join(path);
+        Place::make_folder(&at("a/b"), 0o700).unwrap();
+        for (target, link) in [("a/b", "down"), ("../f", "a/b/up"), ("ring", "ring")] {
+            symlink(target, at(link)).unwrap();
+        }
+        symlink(at("down/up"), at("whole")).unwrap();
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND;
+        let open = |path| Place::find(&at(path))?.open(flags);
+        for path in ["whole", "a//f", "down/../f", "down/up", "./a/./f"] {
+            open(path).unwrap().write_all(b"x").unwrap();
+        }
+        assert_eq!(fs::read(at("a/f")).unwrap(), b"xxxxx");
+        for path in ["ring", "none/f", "a/f/g", "a/f/", "a"] {
+            let kernels = File::options().append(true).create(true).open(at(path)).unwrap_err();
+            let ours = open(path).unwrap_err();
+            assert!(ours.kind() == kernels.kind() || path.ends_with('/'), "{path}: {ours}");
+        }
+    }
+}
