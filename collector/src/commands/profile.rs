@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     Collector, CpuSet,
-    host::processes::Life,
+    host::processes::Targets,
     kernel::sampler::Rate,
     profile::{Format, Profiler, Request},
 };
@@ -133,8 +133,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let mut supervision = args.supervision.adopt()?;
     let format = args.check().and_then(|()| args.format())?;
     let recipe = Recipe::new(std::mem::take(&mut args.workload));
-    let lives = args.pid.iter().map(|&pid| Life::of(pid, false).map_err(Usage));
-    let lives = lives.collect::<Result<Vec<_>, _>>()?;
+    let targets = Targets::of(&args.pid, false).map_err(Usage)?;
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let mut builder = args.cgroups.apply(Collector::builder())?;
     let mut destination = Destination::chosen(args.output.as_deref())?;
@@ -179,7 +178,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     };
     destination.commit()?;
     supervision.signal_ready();
-    let mut watch = Watch { signals: &signals, supervision: &supervision, workload, lives, end };
+    let mut watch = Watch { signals: &signals, supervision: &supervision, workload, targets, end };
     let code = watch.until_stopped(&mut profiler)?;
 
     let progress = |done, all| say(format_args!("reading symbols: {done} of {all} files"));
@@ -203,7 +202,7 @@ struct Watch<'a> {
     signals: &'a Signals,
     supervision: &'a Supervision,
     workload: Option<Workload>,
-    lives: Vec<Life>,
+    targets: Targets,
     end: Option<Instant>,
 }
 
@@ -251,7 +250,7 @@ impl Watch<'_> {
         self.workload.take_if(|_| code.is_some()).into_iter().for_each(Workload::let_go);
         let is_over = self.end.is_some_and(|end| end <= Instant::now())
             || self.supervision.is_orphaned()
-            || (!self.lives.is_empty() && self.lives.iter().all(Life::has_ended));
+            || self.targets.have_ended() == Some(true);
         code.or(is_over.then_some(0))
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     events::EventSet,
     host::{
         cpus::{Cpu, CpuSet},
-        processes::{self, Life},
+        processes::{self, Targets},
     },
     kernel::{
         Direct, Source, groups_for_direct_counters,
@@ -61,8 +61,7 @@ pub struct DirectCounter {
     subjects: Vec<Subject>,
     leaves: Vec<Leaf>,
     unsupported: Vec<bool>,
-    /// The targets whose end is the end of the run.
-    lives: Vec<Life>,
+    targets: Targets,
     edge: Edge,
     pub warnings: Vec<Warning>,
 }
@@ -86,11 +85,8 @@ impl DirectCounter {
         let mut pids = pids.to_vec();
         pids.sort_by_key(|pid| pid.as_raw_pid());
         pids.dedup();
-        let lives = if matches!(setup.target, Target::Child(_)) { &[][..] } else { &pids };
-        let lives = lives
-            .iter()
-            .map(|&pid| Life::of(pid, is_thread).map_err(Error::Setting))
-            .collect::<Result<_>>()?;
+        let awaited = if matches!(setup.target, Target::Child(_)) { &[][..] } else { &pids };
+        let targets = Targets::of(awaited, is_thread).map_err(Error::Setting)?;
 
         let online = CpuSet::online()?;
         let cpus: Vec<_> = match (&setup.cpus, setup.per_cpu || pids.is_empty()) {
@@ -118,7 +114,7 @@ impl DirectCounter {
             subjects: Vec::new(),
             leaves: Vec::new(),
             unsupported,
-            lives,
+            targets,
             edge: Edge::default(),
             warnings,
         };
@@ -222,7 +218,7 @@ impl DirectCounter {
 
     /// `None` if there is no target that could end.
     pub fn has_ended(&self) -> Option<bool> {
-        (!self.lives.is_empty()).then(|| self.lives.iter().all(Life::has_ended))
+        self.targets.have_ended()
     }
 
     /// The counts since the last report.

@@ -71,16 +71,31 @@ impl Stat {
     }
 }
 
+/// The processes or threads whose end is the end of a run.
+#[derive(Clone, Debug)]
+pub struct Targets(Vec<Life>);
+
+impl Targets {
+    pub fn of(pids: &[Pid], are_threads: bool) -> Result<Self, String> {
+        pids.iter().map(|&pid| Life::of(pid, are_threads)).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// `None` if there is none that could end.
+    pub fn have_ended(&self) -> Option<bool> {
+        (!self.0.is_empty()).then(|| self.0.iter().all(Life::has_ended))
+    }
+}
+
 /// One process or thread, which a later one with the same number is not taken for.
 #[derive(Clone, Copy, Debug)]
-pub struct Life {
+struct Life {
     pid: Pid,
     is_thread: bool,
     started: u64,
 }
 
 impl Life {
-    pub fn of(pid: Pid, is_thread: bool) -> Result<Self, String> {
+    fn of(pid: Pid, is_thread: bool) -> Result<Self, String> {
         let kind = if is_thread { "thread" } else { "process" };
         let life = Stat::of(pid).map(|stat| Self { pid, is_thread, started: stat.started });
         let life = life
@@ -94,7 +109,7 @@ impl Life {
         }
     }
 
-    pub fn has_ended(&self) -> bool {
+    fn has_ended(&self) -> bool {
         // A process outlives its first thread, which waits as a zombie for the others.
         Stat::of(self.pid).is_none_or(|stat| {
             stat.started != self.started || (stat.is_dead && (self.is_thread || stat.threads <= 1))

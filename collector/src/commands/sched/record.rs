@@ -24,7 +24,7 @@ use crate::{
     },
     host::{
         monotonic_ns,
-        processes::{self, Life},
+        processes::{self, Targets},
     },
     kernel::recorder::{Chosen, MAX_TASKS, Record, Recorder},
     sched::{choice::Choice, scribe::Scribe},
@@ -82,13 +82,8 @@ pub fn run(mut args: Args) -> Result<u8> {
     let recipe = Recipe::new(std::mem::take(&mut args.workload));
     let builder = args.cgroups.apply(Collector::builder())?;
     let (hierarchy, selection) = builder.resolve().map_err(|error| args.cgroups.explain(error))?;
-    let targets = args
-        .pid
-        .iter()
-        .map(|&pid| Life::of(pid, false))
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(Usage)?;
-    let chosen = match (&recipe, &targets[..]) {
+    let targets = Targets::of(&args.pid, false).map_err(Usage)?;
+    let chosen = match (&recipe, &args.pid[..]) {
         (_, [_, ..]) => Chosen::ByDescent,
         (Some(_), _) if args.cgroups.is_empty() => Chosen::OurChildren,
         _ => Chosen::ByCgroup,
@@ -99,7 +94,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let mut recorder =
         Recorder::open(&hierarchy, chosen, (args.buffer_kib << 10).next_power_of_two())?;
     ensure!(
-        targets.is_empty() || recorder.shares_our_pids(),
+        args.pid.is_empty() || recorder.shares_our_pids(),
         "-p needs the host's PID namespace (--pid=host); or choose the process's cgroup with --cgroup-of"
     );
     let (mut choice, warnings) =
@@ -128,7 +123,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
     let is_over = || {
         args.duration.is_some_and(|time| start.1.elapsed() >= time)
-            || (!targets.is_empty() && targets.iter().all(Life::has_ended))
+            || targets.have_ended() == Some(true)
     };
     let code = match session.record(&signals, &mut workload, is_over) {
         Err(error) if is_broken_pipe(&error) => return Ok(0),
