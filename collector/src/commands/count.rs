@@ -10,7 +10,6 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    Usage,
     destination::Destination,
     diagnostics::{Warner, say, show_debug_output},
     format::Format,
@@ -72,12 +71,7 @@ impl Sink for Writer<Destination> {
 
 pub fn run(mut args: Args) -> Result<u8> {
     let mut supervision = args.supervision.adopt()?;
-    if args.supervision.ready_fd == Some(1) && args.output.is_none() {
-        return Err(Usage(
-            "--ready-fd 1 would close the output; use another descriptor, or -o".into(),
-        )
-        .into());
-    }
+    args.supervision.spare_the_output(args.output.as_deref())?;
     if args.debug {
         show_debug_output();
     }

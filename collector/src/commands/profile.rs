@@ -21,7 +21,7 @@ use super::{
     destination::Destination,
     diagnostics::{Warner, say},
     options,
-    supervision::{self, Recipe, Request as Command, Signals, Supervision, Workload},
+    supervision::{self, Ending, Recipe, Signals, Supervision, Workload},
 };
 use crate::{
     Collector, CpuSet,
@@ -113,11 +113,7 @@ impl Args {
     }
 
     fn check(&self) -> Result<(), Usage> {
-        if self.supervision.ready_fd == Some(1) && self.output.is_none() {
-            return Err(Usage(
-                "--ready-fd 1 would close the output; use another descriptor, or -o".into(),
-            ));
-        }
+        self.supervision.spare_the_output(self.output.as_deref())?;
         let terms = self.events.iter().flat_map(|list| list.split([',', '/']));
         let mut names = terms.filter_map(|term| Some(term.split_once('=')?.0.trim()));
         match names.find(|name| ["period", "freq"].contains(name)) {
@@ -179,7 +175,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     destination.commit()?;
     supervision.signal_ready();
     let mut watch = Watch { signals: &signals, supervision: &supervision, workload, targets, end };
-    let code = watch.until_stopped(&mut profiler)?;
+    let code = watch.until_stopped(&mut profiler)?.exit_code();
 
     let progress = |done, all| say(format_args!("reading symbols: {done} of {all} files"));
     let (profile, caveats, _remains) = profiler.stop(progress)?;
@@ -198,6 +194,9 @@ pub fn run(mut args: Args) -> Result<u8> {
 }
 
 /// All that can stop a profile. Dropping it ends a workload that still runs.
+///
+/// It stops by the same rules as a count, and waits otherwise: on every CPU's doorbell, with no
+/// report to write meanwhile.
 struct Watch<'a> {
     signals: &'a Signals,
     supervision: &'a Supervision,
@@ -207,8 +206,7 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    /// Returns the exit code.
-    fn until_stopped(&mut self, profiler: &mut Profiler) -> Result<u8> {
+    fn until_stopped(&mut self, profiler: &mut Profiler) -> Result<Ending> {
         let mut control = self.supervision.control.as_ref();
         loop {
             let left = self.end.map_or(TICK, |end| end.saturating_duration_since(Instant::now()));
@@ -220,17 +218,13 @@ impl Watch<'_> {
             let _ = poll(&mut all, Some(&left.min(TICK).try_into()?));
             let is_closed = all[0].revents().contains(PollFlags::HUP);
 
-            if let Some(code) = self.ending() {
-                return Ok(code);
+            if let Some(ending) = self.ending() {
+                return Ok(ending);
             }
-            for command in std::iter::from_fn(|| control?.take()).flatten() {
-                if matches!(command, Command::Enable | Command::Disable | Command::Stop) {
-                    profiler.set_enabled(command == Command::Enable)?;
-                }
-                control.inspect(|control| control.acknowledge(command));
-                if command == Command::Stop {
-                    return Ok(0);
-                }
+            if let Some(control) = control
+                && let Some(ending) = control.obey(|enabled| profiler.set_enabled(enabled))?
+            {
+                return Ok(ending);
             }
             control = control.filter(|_| !is_closed);
             let began = Instant::now();
@@ -240,17 +234,11 @@ impl Watch<'_> {
         }
     }
 
-    fn ending(&mut self) -> Option<u8> {
-        let is_told = self.signals.take().stop;
-        let code = self.workload.as_mut().and_then(Workload::exit_code);
-        // Ctrl-C reaches us before the workload can have died of it, but perhaps only just.
-        if is_told || (code.is_some() && self.signals.take().stop) {
-            return Some(0);
-        }
-        self.workload.take_if(|_| code.is_some()).into_iter().for_each(Workload::let_go);
-        let is_over = self.end.is_some_and(|end| end <= Instant::now())
-            || self.supervision.is_orphaned()
-            || self.targets.have_ended() == Some(true);
-        code.or(is_over.then_some(0))
+    fn ending(&mut self) -> Option<Ending> {
+        let (signalled, _) = self.signals.take_ending(&mut self.workload);
+        signalled
+            .or_else(|| self.end.is_some_and(|end| end <= Instant::now()).then_some(Ending::TimeUp))
+            .or_else(|| self.supervision.is_orphaned().then_some(Ending::Told))
+            .or_else(|| self.targets.have_ended()?.then_some(Ending::TargetEnded))
     }
 }

@@ -21,7 +21,7 @@ use super::{
     destination::WAITING,
     diagnostics::{Warner, say},
     meter::Meter,
-    supervision::{Request, Signals, Supervision, Workload, doorbell},
+    supervision::{Ending, Signals, Supervision, Workload, doorbell},
 };
 use crate::{Report, Warning};
 
@@ -82,23 +82,6 @@ impl<S: Sink> Pen<S> {
     }
 }
 
-/// What ended a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// A signal, a command, the parent's end, or the reader's.
-    Told,
-    TimeUp,
-    /// The processes that were counted.
-    TargetEnded,
-    Workload(u8),
-}
-
-impl Ending {
-    pub fn exit_code(self) -> u8 {
-        if let Self::Workload(code) = self { code } else { 0 }
-    }
-}
-
 pub struct Run<'a> {
     pub meter: Meter,
     pub schedule: Schedule,
@@ -139,7 +122,9 @@ impl Run<'_> {
                 biased;
                 rung = ring(&signalled) => {
                     rung?;
-                    ending = self.take_signals(&mut is_asked);
+                    let arrived;
+                    (ending, arrived) = self.signals.take_ending(&mut self.workload);
+                    is_asked |= arrived.report;
                 }
                 _ = ring(&orphaned) => ending = Some(Ending::Told),
                 () = at(delay) => {
@@ -198,20 +183,7 @@ impl Run<'_> {
         }
     }
 
-    fn take_signals(&mut self, is_asked: &mut bool) -> Option<Ending> {
-        let before = self.signals.take();
-        let code = self.workload.as_mut().and_then(Workload::exit_code);
-        // Ctrl-C reaches us before the workload can have died of it, but perhaps only just.
-        let after = code.map(|_| self.signals.take()).unwrap_or_default();
-        *is_asked |= before.report;
-        if before.stop || after.stop {
-            return Some(Ending::Told);
-        }
-        self.workload.take_if(|_| code.is_some()).into_iter().for_each(Workload::let_go);
-        code.map(Ending::Workload)
-    }
-
-    fn end_delay(&mut self, delay: &mut Option<Instant>) -> Result<()> {
+    fn end_delay(&mut self, delay: &mut Option<Instant>) -> crate::Result<()> {
         if delay.take().is_some() {
             self.meter.report()?;
         }
@@ -220,17 +192,10 @@ impl Run<'_> {
 
     fn take_commands(&mut self, delay: &mut Option<Instant>) -> Result<Option<Ending>> {
         let Some(control) = &self.supervision.control else { return Ok(None) };
-        for request in std::iter::from_fn(|| control.take()).flatten() {
-            if matches!(request, Request::Enable | Request::Disable | Request::Stop) {
-                self.end_delay(delay)?;
-                self.meter.set_enabled(request == Request::Enable)?;
-            }
-            control.acknowledge(request);
-            if request == Request::Stop {
-                return Ok(Some(Ending::Told));
-            }
-        }
-        Ok(None)
+        control.obey(|enabled| {
+            self.end_delay(delay)?;
+            self.meter.set_enabled(enabled)
+        })
     }
 }
 

@@ -21,8 +21,8 @@ use super::{
     destination::Destination,
     diagnostics::{Warner, say},
     meter::Meter,
-    run::{Ending, Pen, Run, Schedule},
-    supervision::{Access, Recipe, Signals, Workload, copy_descriptor},
+    run::{Pen, Run, Schedule},
+    supervision::{Access, Ending, Recipe, Signals, Workload, copy_descriptor},
 };
 use crate::{
     Collector, Warning,

@@ -13,7 +13,7 @@ use std::{
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Access, copy_descriptor};
+use super::{Access, Ending, copy_descriptor};
 use crate::{
     commands::{Usage, diagnostics::say},
     text::{escape, escape_os},
@@ -23,7 +23,7 @@ use crate::{
 const LONGEST_LINE: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
+enum Request {
     Enable,
     Disable,
     Stop,
@@ -79,8 +79,26 @@ impl Control {
         })
     }
 
+    /// Carries out the commands that are waiting, up to a `stop`. `switch` turns counting on or
+    /// off, and a command is acknowledged only after it.
+    pub fn obey(
+        &self,
+        mut switch: impl FnMut(bool) -> crate::Result<()>,
+    ) -> Result<Option<Ending>> {
+        for request in std::iter::from_fn(|| self.take()).flatten() {
+            if request != Request::Ping {
+                switch(request == Request::Enable)?;
+            }
+            self.acknowledge(request);
+            if request == Request::Stop {
+                return Ok(Some(Ending::Told));
+            }
+        }
+        Ok(None)
+    }
+
     /// Takes the commands that are waiting; `None` if nothing is, and no more until it is readable.
-    pub fn take(&self) -> Option<Vec<Request>> {
+    fn take(&self) -> Option<Vec<Request>> {
         let mut bytes = [0; 4096];
         // The descriptor is shared with the supervisor, so it is not ours to make non-blocking.
         let length = is_ready(&self.commands, PollFlags::IN)
@@ -95,7 +113,7 @@ impl Control {
         Some(lines.into_iter().filter_map(|line| line.inspect_err(refuse).ok()).collect())
     }
 
-    pub fn acknowledge(&self, request: Request) {
+    fn acknowledge(&self, request: Request) {
         if matches!(request, Request::Enable | Request::Disable) {
             self.last_switch.set(Some(request == Request::Enable));
         }

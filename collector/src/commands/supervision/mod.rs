@@ -1,6 +1,7 @@
 //! How a counting command and whoever started it talk: signals, descriptors and processes.
 
 mod control;
+mod ending;
 mod parent;
 mod ready;
 mod signals;
@@ -9,10 +10,12 @@ mod workload;
 use std::{
     fs::File,
     os::fd::{FromRawFd as _, RawFd},
+    path::Path,
 };
 
 use anyhow::Result;
-pub use control::{Control, Request};
+use control::Control;
+pub use ending::Ending;
 use parent::Parent;
 pub use ready::Ready;
 pub use signals::{Signals, doorbell};
@@ -26,7 +29,7 @@ use super::Usage;
 pub struct Args {
     /// Write a newline to descriptor N, and close it, once counting has begun
     #[arg(long, value_name = "N")]
-    pub ready_fd: Option<RawFd>,
+    ready_fd: Option<RawFd>,
     /// Stop, with a last report, when the process that started this one ends; give its PID to be
     /// sure of noticing an end that came before our start
     #[arg(long, value_name = "PID", num_args = 0..=1, require_equals = true, value_parser = super::options::pid)]
@@ -50,6 +53,16 @@ impl Args {
         let control = self.control.as_deref().map(Control::open).transpose()?;
         let parent = self.exit_with_parent.map(Parent::watch).transpose()?;
         Ok(Supervision { ready, parent, control })
+    }
+
+    /// For a command that writes to standard output unless it has `-o`.
+    pub fn spare_the_output(&self, output: Option<&Path>) -> Result<(), Usage> {
+        if self.ready_fd == Some(1) && output.is_none() {
+            return Err(Usage(
+                "--ready-fd 1 would close the output; use another descriptor, or -o".into(),
+            ));
+        }
+        Ok(())
     }
 
     pub fn has_control(&self) -> bool {
