@@ -5,8 +5,8 @@ use csv_core::{ReadRecordResult, ReaderBuilder};
 
 use super::{
     record::Field,
-    table::{Cell, Layout, Position, Table},
-    text::Lines,
+    table::{Cell, Layout},
+    text::{Dialect, Lines},
 };
 
 /// How many lines of titles may stand above the header.
@@ -57,7 +57,6 @@ impl Cells {
 }
 
 pub struct Csv {
-    lines: Lines,
     cells: Cells,
     layout: Layout,
     /// The cells that a row has: at least, and at most if it is not to have empty ones.
@@ -68,14 +67,14 @@ pub struct Csv {
 
 impl Csv {
     /// `lines` stands at its first.
-    pub fn new(mut lines: Lines) -> Result<Self> {
+    pub fn new(lines: &mut Lines) -> Result<Self> {
         for _ in 0..=TITLES {
             let mut dialects = b",;\t|".iter().map(|&delimiter| Cells::new(delimiter));
             if let Some(cells) = dialects.find_map(|mut cells| {
                 (cells.split(&lines.line) && cells.is_header()).then_some(cells)
             }) {
                 let (layout, width, long_values) = Default::default();
-                let mut csv = Self { lines, cells, layout, width, long_values };
+                let mut csv = Self { cells, layout, width, long_values };
                 return csv.take_header().map(|()| csv);
             }
             ensure!(
@@ -101,19 +100,19 @@ impl Csv {
         Ok(())
     }
 
-    fn note_long_value(&mut self) {
+    fn note_long_value(&mut self, line: u64) {
         let Cell::Text(value) = self.cell(Field::Value as usize) else { return };
         if value.len() > SPREADSHEET_DIGITS {
             self.long_values.1 |= value[SPREADSHEET_DIGITS..].iter().any(|&digit| digit != b'0');
-            self.long_values.0.get_or_insert(self.lines.position.1);
+            self.long_values.0.get_or_insert(line);
         }
     }
 }
 
-impl Table for Csv {
-    fn advance(&mut self) -> Result<bool> {
-        while self.lines.advance()? {
-            let is_closed = self.cells.split(&self.lines.line);
+impl Dialect for Csv {
+    fn advance(&mut self, lines: &mut Lines) -> Result<bool> {
+        while lines.advance()? {
+            let is_closed = self.cells.split(&lines.line);
             ensure!(is_closed, "a quote is not closed; mend the line, or use the original file");
             let is_empty = |cell: &[u8]| cell.trim_ascii().is_empty();
             if self.cells.all().all(is_empty) {
@@ -129,7 +128,7 @@ impl Table for Csv {
                 has >= least && self.cells.all().skip(most).all(is_empty),
                 "it has {has} cells, and the header {most}; mend the line, or use the original file"
             );
-            self.note_long_value();
+            self.note_long_value(lines.position.1);
             return Ok(true);
         }
         Ok(false)
@@ -144,26 +143,6 @@ impl Table for Csv {
 
     fn labels(&self) -> &[String] {
         &self.layout.labels
-    }
-
-    fn position(&self) -> Position {
-        self.lines.position
-    }
-
-    fn seek(&mut self, position: Position) -> Result<()> {
-        self.lines.seek(position)
-    }
-
-    fn place(&self) -> String {
-        self.lines.place()
-    }
-
-    fn bytes_read(&self) -> u64 {
-        self.lines.bytes_read()
-    }
-
-    fn is_cut(&self) -> bool {
-        !self.lines.is_whole
     }
 
     fn warning(&self) -> Option<String> {

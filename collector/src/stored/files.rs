@@ -12,7 +12,7 @@ use super::{
     csv::Csv,
     json::Json,
     table::{Interest, Table},
-    text::Lines,
+    text::{Lines, Text},
 };
 use crate::{error::Error, text::escape_os};
 
@@ -99,11 +99,16 @@ pub fn open(path: &Path, interest: Interest) -> Result<Option<Box<dyn Table>>> {
         return open_parquet(file, &start, interest).map(Some);
     }
     let mut lines = Lines::new(file, start)?;
-    Ok(match lines.advance()? {
-        false => None,
-        true if lines.line.trim_ascii().starts_with(b"{") => Some(Box::new(Json::new(lines))),
-        true => Some(Box::new(Csv::new(lines)?)),
-    })
+    if !lines.advance()? {
+        return Ok(None);
+    }
+    Ok(Some(if lines.line.trim_ascii().starts_with(b"{") {
+        // Unlike a CSV file's, its first line is a row.
+        lines.put_back();
+        Box::new(Text { dialect: Json::default(), lines })
+    } else {
+        Box::new(Text { dialect: Csv::new(&mut lines)?, lines })
+    }))
 }
 
 #[cfg(feature = "parquet")]

@@ -10,20 +10,13 @@ use serde::{
 use serde_json::Value;
 
 use super::{
-    table::{Cell, Position, Table},
-    text::Lines,
+    table::Cell,
+    text::{Dialect, Lines},
 };
 use crate::{labels::is_label, output::FIELDS};
 
-pub struct Json {
-    lines: Lines,
-    /// Whether the line at which it stands has yet to be read.
-    is_unread: bool,
-    row: Row,
-}
-
 #[derive(Default)]
-struct Row {
+pub struct Json {
     /// Every one that a row has had.
     labels: Vec<String>,
     values: Vec<Value>,
@@ -32,7 +25,7 @@ struct Row {
 #[derive(Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de> Visitor<'de> for &mut Row {
+impl<'de> Visitor<'de> for &mut Json {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -58,27 +51,20 @@ impl<'de> Visitor<'de> for &mut Row {
     }
 }
 
-impl Json {
-    /// `lines` stands at its first.
-    pub fn new(lines: Lines) -> Self {
-        Self { lines, is_unread: true, row: Row::default() }
-    }
-}
-
-impl Table for Json {
-    fn advance(&mut self) -> Result<bool> {
-        if !std::mem::take(&mut self.is_unread) && !self.lines.advance()? {
+impl Dialect for Json {
+    fn advance(&mut self, lines: &mut Lines) -> Result<bool> {
+        if !lines.advance()? {
             return Ok(false);
         }
-        let mut parser = serde_json::Deserializer::from_slice(&self.lines.line);
-        parser.deserialize_map(&mut self.row).and_then(|()| parser.end()).map_err(|error| {
+        let mut parser = serde_json::Deserializer::from_slice(&lines.line);
+        parser.deserialize_map(self).and_then(|()| parser.end()).map_err(|error| {
             anyhow!("column {}: it is not one whole JSON object in UTF-8; give JSON Lines, with a row on each line", error.column())
         })?;
         Ok(true)
     }
 
     fn cell(&self, field: usize) -> Cell<'_> {
-        match &self.row.values[field] {
+        match &self.values[field] {
             Value::Null => Cell::Null,
             Value::String(text) => Cell::Text(text.as_bytes()),
             Value::Number(number) => number
@@ -91,27 +77,6 @@ impl Table for Json {
     }
 
     fn labels(&self) -> &[String] {
-        &self.row.labels
-    }
-
-    fn position(&self) -> Position {
-        self.lines.position
-    }
-
-    fn seek(&mut self, position: Position) -> Result<()> {
-        self.is_unread = false;
-        self.lines.seek(position)
-    }
-
-    fn place(&self) -> String {
-        self.lines.place()
-    }
-
-    fn bytes_read(&self) -> u64 {
-        self.lines.bytes_read()
-    }
-
-    fn is_cut(&self) -> bool {
-        !self.lines.is_whole
+        &self.labels
     }
 }

@@ -1,4 +1,4 @@
-//! A text file as lines of UTF-8. No row of ours has a line break within it.
+//! A text file as a table of lines of UTF-8. No row of ours has a line break within it.
 
 use std::{
     fs::File,
@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::table::Position;
+use super::table::{Cell, Position, Table};
 
 /// Far more than a row with the longest paths takes.
 const MAX_LINE: usize = 1 << 20;
@@ -21,9 +21,11 @@ pub struct Lines {
     input: BufReader<Box<dyn Read + Send>>,
     pub line: Vec<u8>,
     /// Whether a line break follows it.
-    pub is_whole: bool,
+    is_whole: bool,
     pub position: Position,
     next: Position,
+    /// The next [`Self::advance`] stays at this line.
+    is_put_back: bool,
 }
 
 fn decoded(input: impl Read + Send + 'static) -> Box<dyn Read + Send> {
@@ -45,11 +47,15 @@ impl Lines {
             is_whole: true,
             position: Position(0, 1),
             next: Position(0, 1),
+            is_put_back: false,
         })
     }
 
     /// Goes to the next line that is not blank. One ends with LF, CRLF or CR.
     pub fn advance(&mut self) -> Result<bool> {
+        if std::mem::take(&mut self.is_put_back) {
+            return Ok(true);
+        }
         loop {
             self.line.clear();
             (self.position, self.is_whole) = (self.next, false);
@@ -81,12 +87,16 @@ impl Lines {
         }
     }
 
+    pub fn put_back(&mut self) {
+        self.is_put_back = true;
+    }
+
     fn pass(&mut self, bytes: usize) {
         self.input.consume(bytes);
         self.next.0 += bytes as u64;
     }
 
-    pub fn seek(&mut self, position: Position) -> Result<()> {
+    fn seek(&mut self, position: Position) -> Result<()> {
         let mut file = self.file.try_clone()?;
         if self.is_utf16 {
             file.rewind()?;
@@ -96,15 +106,61 @@ impl Lines {
             file.seek(SeekFrom::Start(self.mark + position.0))?;
             self.input = BufReader::new(Box::new(file));
         }
-        self.next = position;
+        (self.next, self.is_put_back) = (position, false);
         Ok(())
     }
+}
 
-    pub fn place(&self) -> String {
-        format!("line {}", self.position.1)
+/// How a format makes rows of lines. Each method is as in [`Table`].
+pub trait Dialect: Send {
+    fn advance(&mut self, lines: &mut Lines) -> Result<bool>;
+    fn cell(&self, field: usize) -> Cell<'_>;
+    fn labels(&self) -> &[String];
+
+    fn warning(&self) -> Option<String> {
+        None
+    }
+}
+
+pub struct Text<D> {
+    pub dialect: D,
+    pub lines: Lines,
+}
+
+impl<D: Dialect> Table for Text<D> {
+    fn advance(&mut self) -> Result<bool> {
+        self.dialect.advance(&mut self.lines)
     }
 
-    pub fn bytes_read(&self) -> u64 {
-        self.next.0 << u8::from(self.is_utf16)
+    fn cell(&self, field: usize) -> Cell<'_> {
+        self.dialect.cell(field)
+    }
+
+    fn labels(&self) -> &[String] {
+        self.dialect.labels()
+    }
+
+    fn position(&self) -> Position {
+        self.lines.position
+    }
+
+    fn seek(&mut self, position: Position) -> Result<()> {
+        self.lines.seek(position)
+    }
+
+    fn place(&self) -> String {
+        format!("line {}", self.lines.position.1)
+    }
+
+    fn bytes_read(&self) -> u64 {
+        self.lines.next.0 << u8::from(self.lines.is_utf16)
+    }
+
+    fn is_cut(&self) -> bool {
+        !self.lines.is_whole
+    }
+
+    fn warning(&self) -> Option<String> {
+        self.dialect.warning()
     }
 }
