@@ -145,7 +145,7 @@ pub fn run(mut args: Args) -> Result<u8> {
         rate: args.frequency.map(Rate::Frequency).or(args.period.map(Rate::Period)),
         with_data: args.data,
         followed: (follows_workload || !args.pid.is_empty()).then_some(&args.pid),
-        by_thread: format == Format::Pprof,
+        format,
         table_bytes: args.table_kb.unwrap_or(TABLE_KB[usize::from(args.data)]) << 10,
     };
     let mut profiler = Profiler::open(&request).map_err(|error| args.cgroups.explain(error))?;
@@ -180,13 +180,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let progress = |done, all| say(format_args!("reading symbols: {done} of {all} files"));
     let (profile, caveats, _remains) = profiler.stop(progress)?;
     let written = format.write(&profile, args.top, destination);
-    if args.data
-        && !profile.stacks.is_empty()
-        && profile.stacks.iter().all(|one| one.data.is_none())
-    {
-        warner.warn(["no sample has a data address; --data needs an event such as page-faults or cpu/mem-loads/pp"]);
-    }
-    warner.warn(caveats.into_iter().chain(format.caveats(&profile)));
+    warner.warn(caveats);
     match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(code),

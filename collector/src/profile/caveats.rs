@@ -1,15 +1,21 @@
-//! What the reader of a profile must be told: the samples that it lacks, and the stacks that are
-//! not whole.
+//! What the reader of a profile must be told: the samples and names that it lacks, the stacks that
+//! are not whole, and what its form hides.
 
 use std::collections::{BTreeMap, HashMap};
 
 use collector_common::profile::FRAMES;
 
 use super::{
+    formats::Format,
+    model::Profile,
     processes::Troubles,
     tally::{Ending, Key},
 };
-use crate::{kernel::sampler::Losses, output::numbers};
+use crate::{
+    host::cpus::CpuSet,
+    kernel::sampler::{Losses, Rate},
+    output::numbers,
+};
 
 /// A process is named for its broken stacks if it has at least this many.
 const FEW: u64 = 10;
@@ -91,4 +97,36 @@ pub fn of_stacks(totals: &HashMap<Key, [u64; 2]>) -> impl Iterator<Item = String
     ]
     .into_iter()
     .flatten()
+}
+
+pub fn of_kernel(is_hidden: bool) -> Option<String> {
+    is_hidden.then(|| "the kernel's functions have no names, because /proc/kallsyms hides its addresses; run as root, with kernel.kptr_restrict below 2".into())
+}
+
+pub fn of_cpus(online_at_start: &CpuSet) -> Option<String> {
+    let late = CpuSet::online().ok()?.without(online_at_start);
+    (!late.is_empty()).then(|| format!("CPU {late} came online meanwhile, and was not sampled"))
+}
+
+/// For a profile that was asked for data addresses.
+pub fn of_data(profile: &Profile) -> Option<String> {
+    let has_none =
+        !profile.stacks.is_empty() && profile.stacks.iter().all(|one| one.data.is_none());
+    has_none.then(|| "no sample has a data address; --data needs an event such as page-faults or cpu/mem-loads/pp".into())
+}
+
+/// What a reader of this form would otherwise get wrong.
+pub fn of_format(format: Format, profile: &Profile) -> impl Iterator<Item = String> {
+    profile.events.iter().enumerate().filter_map(move |(index, event)| {
+        let (name, has_samples) = (&event.name, profile.stacks.iter().any(|one| one.event == index));
+        let weights_differ = !event.is_time && matches!(event.rate, Rate::Frequency(_));
+        match format {
+            Format::Table => None,
+            _ if !has_samples => Some(format!("there are no samples of {name}")),
+            Format::Folded if weights_differ => Some(format!(
+                "folded lines count samples, and at a frequency a sample of {name} stands for few events or many; for true shares give -c, or choose another format"
+            )),
+            _ => None,
+        }
+    })
 }

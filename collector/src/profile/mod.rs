@@ -18,11 +18,11 @@ mod rows;
 
 mod tally;
 
+mod formats;
+
 mod caveats;
 
 mod profiler;
-
-mod formats;
 
 pub use formats::Format;
 pub use profiler::{Profiler, Request};

@@ -13,6 +13,7 @@ use rustix::process::Pid;
 
 use super::{
     caveats,
+    formats::Format,
     model::{self, Profile, Stack},
     rows::Rows,
     tally::Tally,
@@ -37,8 +38,8 @@ pub struct Request<'a> {
     pub with_data: bool,
     /// Only these processes and their descendants are sampled, with any that are followed later.
     pub followed: Option<&'a [Pid]>,
-    /// Samples keep their process's and their thread's number.
-    pub by_thread: bool,
+    /// What the profile will be written as.
+    pub format: Format,
     pub table_bytes: u64,
 }
 
@@ -48,6 +49,8 @@ pub struct Profiler {
     rows: Rows,
     tally: Tally,
     with_labels: bool,
+    with_data: bool,
+    format: Format,
     online: CpuSet,
     began: (jiff::Timestamp, Instant),
     forgot_at: u64,
@@ -81,18 +84,30 @@ impl Profiler {
 
         let mut rows = Rows::new(builder, chosen, request.chooses_by_name)?;
         rows.warnings.extend(warnings);
-        let Request { with_data, table_bytes, with_labels, .. } = *request;
+        let Request { with_data, table_bytes, with_labels, format, .. } = *request;
         let follows = request.followed.is_some();
         let setup = Setup { events: &events, cpus: &cpus, with_data, follows, table_bytes };
         let mut sampler =
             Sampler::open(&rows.census, &setup, request.followed.unwrap_or_default())?;
         rows.unchosen.drain(..).for_each(|cgroup| sampler.ignore(cgroup));
-        let mut tally = Tally::new(request.by_thread)?;
+        // No other format has a place for a thread's number.
+        let mut tally = Tally::new(format == Format::Pprof)?;
         for pid in request.followed.unwrap_or_default() {
             tally.processes.meet([pid.as_raw_pid() as u32; 3], || sampler.records());
         }
         let began = (jiff::Timestamp::now(), Instant::now());
-        Ok(Self { events, sampler, rows, tally, with_labels, online, began, forgot_at: 0 })
+        Ok(Self {
+            events,
+            sampler,
+            rows,
+            tally,
+            with_labels,
+            with_data,
+            format,
+            online,
+            began,
+            forgot_at: 0,
+        })
     }
 
     /// A call that follows a child, which must not have called `exec` yet, from when it does.
@@ -165,14 +180,8 @@ impl Profiler {
         }
         said.extend(troubles.into_iter().chain(caveats::of_stacks(&totals)));
         said.extend(caveats::of_files(super::files::refused()));
-        if named.kernel_is_hidden {
-            said.push("the kernel's functions have no names, because /proc/kallsyms hides its addresses; run as root, with kernel.kptr_restrict below 2".into());
-        }
-        if let Ok(late) = CpuSet::online().map(|now| now.without(&self.online))
-            && !late.is_empty()
-        {
-            said.push(format!("CPU {late} came online meanwhile, and was not sampled"));
-        }
+        said.extend(caveats::of_kernel(named.kernel_is_hidden));
+        said.extend(caveats::of_cpus(&self.online));
 
         let stacks = totals.into_iter().map(|(key, [samples, weight])| Stack {
             event: key.event as usize,
@@ -197,6 +206,12 @@ impl Profiler {
             began: self.began.0,
             duration,
         };
+        let of_data = self.with_data.then(|| caveats::of_data(&profile)).flatten();
+        let said = of_data
+            .into_iter()
+            .chain(said)
+            .chain(caveats::of_format(self.format, &profile))
+            .collect();
         Ok((profile, said, Remains { _kept: (self.sampler, self.rows) }))
     }
 }

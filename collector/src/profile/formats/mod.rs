@@ -10,7 +10,7 @@ mod tests;
 use std::io::{self, Write};
 
 use super::model::{Event, Profile};
-use crate::{kernel::sampler::Rate, output::numbers};
+use crate::output::numbers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -21,22 +21,6 @@ pub enum Format {
 }
 
 impl Format {
-    /// What a reader of this form would otherwise get wrong.
-    pub fn caveats(self, profile: &Profile) -> impl Iterator<Item = String> {
-        profile.events.iter().enumerate().filter_map(move |(index, event)| {
-            let (name, has_samples) = (&event.name, profile.stacks.iter().any(|one| one.event == index));
-            let weights_differ = !event.is_time && matches!(event.rate, Rate::Frequency(_));
-            match self {
-                Self::Table => None,
-                _ if !has_samples => Some(format!("there are no samples of {name}")),
-                Self::Folded if weights_differ => Some(format!(
-                    "folded lines count samples, and at a frequency a sample of {name} stands for few events or many; for true shares give -c, or choose another format"
-                )),
-                _ => None,
-            }
-        })
-    }
-
     /// A table has the first `top` functions of each cgroup.
     pub fn write(self, profile: &Profile, top: usize, out: impl Write) -> io::Result<()> {
         let mut out = io::BufWriter::new(out);
