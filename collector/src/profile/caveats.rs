@@ -9,7 +9,7 @@ use super::{
     formats::Format,
     model::Profile,
     processes::Troubles,
-    tally::{Ending, Key},
+    tally::{Ending, Key, Total},
 };
 use crate::{
     host::cpus::CpuSet,
@@ -60,13 +60,13 @@ pub fn of_files(refused: u64) -> Option<String> {
     ))
 }
 
-pub fn of_stacks(totals: &HashMap<Key, [u64; 2]>) -> impl Iterator<Item = String> {
+pub fn of_stacks(totals: &HashMap<Key, Total>) -> impl Iterator<Item = String> {
     let ending_so = |ending| -> u64 {
         let such = totals.iter().filter(|(key, _)| key.meaning.ending == ending);
-        such.map(|(_, [samples, _])| samples).sum()
+        such.map(|(_, total)| total.samples).sum()
     };
     let mut processes = BTreeMap::<_, [u64; 2]>::new();
-    for (key, [samples, _]) in totals {
+    for (key, Total { samples, .. }) in totals {
         let is_broken = key.meaning.ending == Ending::Broken;
         processes.entry(key.process.as_str()).or_default()[usize::from(is_broken)] += samples;
     }
@@ -79,7 +79,7 @@ pub fn of_stacks(totals: &HashMap<Key, [u64; 2]>) -> impl Iterator<Item = String
     let (unmapped, too_deep) = (ending_so(Ending::Unmapped), ending_so(Ending::TooDeep));
     let unplaced =
         totals.iter().filter(|(key, _)| key.meaning.data.as_deref() == Some("[unknown]"));
-    let unplaced: u64 = unplaced.map(|(_, [samples, _])| samples).sum();
+    let unplaced: u64 = unplaced.map(|(_, total)| total.samples).sum();
     [
         (unplaced >= FEW).then(|| format!(
             "{unplaced} samples have [unknown] for their data: the kernel does not report memory that mremap moves or grows, as realloc does with large blocks"

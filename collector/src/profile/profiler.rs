@@ -16,7 +16,7 @@ use super::{
     formats::Format,
     model::{self, Profile, Stack},
     rows::Rows,
-    tally::Tally,
+    tally::{Tally, Total},
 };
 use crate::{
     Builder,
@@ -183,7 +183,7 @@ impl Profiler {
         said.extend(caveats::of_kernel(named.kernel_is_hidden));
         said.extend(caveats::of_cpus(&self.online));
 
-        let stacks = totals.into_iter().map(|(key, [samples, weight])| Stack {
+        let stacks = totals.into_iter().map(|(key, Total { samples, weight })| Stack {
             event: key.event as usize,
             row: rows[&key.cgroup].clone(),
             process: key.process,

@@ -50,6 +50,13 @@ pub struct Key {
     pub meaning: Meaning,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Total {
+    pub samples: u64,
+    /// The sum of their periods.
+    pub weight: u64,
+}
+
 /// A sum, and what it meant at its first sample if that has been looked at.
 struct Waiting {
     sum: Sum,
@@ -60,8 +67,7 @@ struct Waiting {
 pub struct Tally {
     pub processes: Processes,
     pub modules: Modules,
-    /// The samples and their weight.
-    pub totals: HashMap<Key, [u64; 2]>,
+    pub totals: HashMap<Key, Total>,
     /// By the time at which each is to be looked at, and its arrival.
     waiting: BTreeMap<(u64, u64), Waiting>,
     arrivals: u64,
@@ -137,7 +143,7 @@ impl Tally {
         });
         let key =
             Key { event, cgroup, process: name(sum.stack.task.process_name), thread, meaning };
-        let [samples, weight] = self.totals.entry(key).or_default();
+        let Total { samples, weight } = self.totals.entry(key).or_default();
         *samples += sum.counts.samples;
         *weight = weight.saturating_add(sum.counts.weight);
     }
