@@ -26,7 +26,7 @@ pub use modifiers::Modifiers;
 use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
 pub use set::{EventSet, MAX_EVENTS};
 
-use crate::host::cpus::CpuSet;
+use crate::host::cpus::{Cpu, CpuSet};
 
 /// One event, as a report names it.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +70,11 @@ impl Encoding {
             pmu: "tracepoint".into(),
             cpus: None,
         }
+    }
+
+    /// Whether `cpu` has its PMU.
+    pub(crate) fn is_on(&self, cpu: Cpu) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu))
     }
 
     /// Whether the kernel counts it by itself, with no hardware counter to compete for.

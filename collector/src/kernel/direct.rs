@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY;
 
 use super::{
     perf::{Attr, Counter, Inheritance, Place, Reading},
-    trial::{is_unsupported, why_unsupported, with_fallbacks},
+    unsupported::{is_unsupported, why_unsupported, with_fallbacks},
 };
 use crate::{
     error::{Error, Result},
@@ -90,9 +90,7 @@ impl Direct {
         let mut leaders: Vec<Option<(usize, usize)>> = vec![None; groups.len()];
         for (index, event) in events.iter().enumerate() {
             counters.push(Vec::new());
-            let is_here = |encoding: &&Encoding| {
-                encoding.cpus.as_ref().zip(place.cpu).is_none_or(|(cpus, cpu)| cpus.contains(cpu))
-            };
+            let is_here = |encoding: &&Encoding| place.cpu.is_none_or(|cpu| encoding.is_on(cpu));
             for encoding in event.encodings.iter().filter(is_here) {
                 if unsupported[index] {
                     break;

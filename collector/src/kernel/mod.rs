@@ -5,8 +5,10 @@
 mod bpf;
 pub mod btf;
 mod counters;
+mod defaults;
 #[cfg(feature = "cli")]
 mod direct;
+mod grouping;
 mod hotplug;
 mod ignored;
 mod notes;
@@ -26,9 +28,13 @@ mod sizes;
 mod source;
 mod tables;
 mod trial;
+mod unsupported;
 
+pub use defaults::default_events;
 #[cfg(feature = "cli")]
 pub use direct::{Delta, Direct};
+#[cfg(feature = "cli")]
+pub use grouping::groups_for_direct_counters;
 pub use hotplug::Hotplug;
 pub use notes::Change;
 pub use offsets::Offsets;
@@ -39,6 +45,5 @@ pub use programs::layout;
 pub use sizes::Sizes;
 pub use source::{Scope, Source, Vitals};
 pub use tables::Sample;
-pub use trial::default_events;
 #[cfg(feature = "cli")]
-pub use trial::{groups_for_direct_counters, opens};
+pub use trial::opens;

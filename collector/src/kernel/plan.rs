@@ -7,8 +7,9 @@ use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    grouping::pack_by_pmu,
     perf::{Attr, Counter},
-    trial::{Wanted, pack_by_pmu, try_event},
+    trial::{Wanted, try_event},
 };
 use crate::{
     error::Result,

@@ -19,7 +19,7 @@ use crate::{
         bpf::ProgramKind,
         object::Linked,
         perf::{Attr, Counter},
-        trial::{is_unsupported, why_unsupported, with_fallbacks},
+        unsupported::{is_unsupported, why_unsupported, with_fallbacks},
     },
 };
 
@@ -102,8 +102,7 @@ impl Sampled {
     }
 
     fn encoding_on(&self, cpu: Cpu) -> Option<&Encoding> {
-        let is_on = |one: &&Encoding| one.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu));
-        self.event.encodings.iter().find(is_on)
+        self.event.encodings.iter().find(|encoding| encoding.is_on(cpu))
     }
 }
 
