@@ -16,7 +16,7 @@ use crate::{
     error::{Error, Result},
     events::{Catalog, Event, EventSet, cadvisor},
     host::{cpus::CpuSet, monotonic_ns, privilege::Privilege},
-    kernel::{Abilities, Offsets, Plan, Scope, Source, default_events},
+    kernel::{Abilities, Offsets, Plan, Scope, Source, default_events, raise_limits},
     labels::{By, Namer, Sieve, Sources, Wanted},
     ledger::{Ledger, Outline},
     warning::Warning,
@@ -296,7 +296,7 @@ impl Builder {
         let (cpus, trial_cpus) = self.check(&mut warnings)?;
         // Only now, so that a wrong call is told as such to a user without the privilege too.
         Privilege::require()?;
-        Source::raise_limits();
+        raise_limits();
 
         let top = hierarchy.open()?;
         let setup = (cpus.clone(), self.per_cpu, max_cgroups);

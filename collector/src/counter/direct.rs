@@ -15,8 +15,9 @@ use crate::{
         processes::{self, Targets},
     },
     kernel::{
-        Direct, Source, groups_for_direct_counters,
+        Direct, groups_for_direct_counters,
         perf::{Inheritance, Place},
+        raise_limits,
     },
     ledger::{Report, Subject, Tallies},
     warning::Warning,
@@ -68,7 +69,7 @@ pub struct DirectCounter {
 
 impl DirectCounter {
     pub fn start(mut events: EventSet, setup: &Setup) -> Result<Self> {
-        Source::raise_limits();
+        raise_limits();
         let mut warnings = Vec::new();
         if !matches!(setup.target, Target::Cpus)
             && !Direct::may_count_the_kernel()

@@ -11,6 +11,7 @@ mod direct;
 mod grouping;
 mod hotplug;
 mod ignored;
+mod limits;
 mod notes;
 mod object;
 mod offsets;
@@ -36,6 +37,7 @@ pub use direct::{Delta, Direct};
 #[cfg(feature = "cli")]
 pub use grouping::groups_for_direct_counters;
 pub use hotplug::Hotplug;
+pub use limits::raise_limits;
 pub use notes::Change;
 pub use offsets::Offsets;
 pub use perf::Attr;

@@ -6,7 +6,6 @@ use std::{
 };
 
 use aya_obj::{EbpfSectionKind, Object};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{
     Keep,
@@ -122,14 +121,5 @@ impl Linked {
     /// Hands a map over. Programs that are loaded later still find it while the caller keeps it.
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
         self.maps.remove(name).ok_or_else(|| damaged(name))
-    }
-}
-
-/// Raises a limit of this process as far as it may go. Where that is not far enough, the call that
-/// needs it fails, and says so.
-pub fn raise_limit(resource: Resource) {
-    let maximum = getrlimit(resource).maximum;
-    if setrlimit(resource, Rlimit { current: None, maximum: None }).is_err() {
-        let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
     }
 }

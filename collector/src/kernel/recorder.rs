@@ -7,10 +7,11 @@ use aya_obj::generated::BPF_F_MMAPABLE;
 use collector_common::sched::{self, Introduction, Made, Moment, Order, Settings, TaskOffsets};
 
 use super::{
-    Offsets, Source,
+    Offsets,
     bpf::{MapShape, Program, ProgramKind},
     btf::{Btf, VMLINUX},
     object::{Aligned, Linked},
+    raise_limits,
     shared::Shared,
 };
 use crate::{
@@ -81,7 +82,7 @@ impl Recorder {
     /// Cgroups that are made from here on are told of. Tasks are not before it is switched on.
     pub fn open(hierarchy: &Hierarchy, chosen: Chosen, queue_bytes: u32) -> Result<Self> {
         Privilege::require()?;
-        Source::raise_limits();
+        raise_limits();
         let lacks = || {
             Error::Unsupported(format!(
                 "recording needs {VMLINUX} to describe the scheduler; use a kernel built with CONFIG_DEBUG_INFO_BTF"

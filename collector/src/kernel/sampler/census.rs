@@ -9,7 +9,7 @@ use crate::{
     cgroups::Hierarchy,
     error::{During as _, Result},
     host::privilege::explain,
-    kernel::{Offsets, Sizes, Source, bpf::ProgramKind, notes::Notes, programs},
+    kernel::{Offsets, Sizes, bpf::ProgramKind, notes::Notes, programs, raise_limits},
 };
 
 /// Sizes the queue as for this many cgroups. It is read as soon as it holds anything.
@@ -31,7 +31,7 @@ impl AsFd for Census {
 
 impl Census {
     pub fn open(hierarchy: &Hierarchy) -> Result<Self> {
-        Source::raise_limits();
+        raise_limits();
         let found = Offsets::find(hierarchy, false)?;
         let offsets = match &found {
             Offsets::Typed { offsets, .. } => *offsets,

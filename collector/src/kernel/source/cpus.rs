@@ -1,0 +1,106 @@
+//! Giving orders to the CPUs, which go offline and come back at any moment.
+
+use collector_common::{COUNTERS_ENDED, Order, TRY_AGAIN};
+
+use super::Source;
+use crate::{
+    error::{During as _, Error, Result},
+    host::{
+        cpus::{Cpu, CpuSet},
+        privilege::explain,
+    },
+    kernel::{Plan, bpf::Map, counters::Counters},
+    warning::Warning,
+};
+
+/// The kernel's own "not supported", which libc has no name for.
+const ENOTSUPP: i32 = 524;
+
+impl Source {
+    pub(super) fn begin_on(&mut self, cpu: Cpu) -> Result<bool> {
+        let is_alive = self.order(cpu, Order::Begin)?;
+        self.counters[&cpu].set_enabled(true).during("enable the counters")?;
+        Ok(is_alive)
+    }
+
+    /// Runs `step` for each CPU, always in the same order, so that every CPU's interval has the
+    /// same length. A CPU for which it returns false has lost its counters, and is given up.
+    pub(super) fn each_cpu(
+        &mut self,
+        mut step: impl FnMut(&mut Self, Cpu) -> Result<bool>,
+    ) -> Result<()> {
+        let mut next = self.counters.keys().next().copied();
+        while let Some(cpu) = next {
+            if !step(self, cpu)? {
+                self.give_up(cpu)?;
+            }
+            next = self.counters.range(Cpu(cpu.0 + 1)..).next().map(|(&cpu, _)| cpu);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the CPU is online and its counters are alive.
+    pub(super) fn order(&self, cpu: Cpu, order: Order) -> Result<bool> {
+        let run = || self.programs.settle.run_on(cpu, &[order as u64, self.epoch.into()]);
+        let mut answer = run();
+        while matches!(answer, Ok(Some(TRY_AGAIN))) {
+            answer = run();
+        }
+        let answer = answer.map_err(|cause| match cause.raw_os_error() {
+            Some(libc::EINVAL | ENOTSUPP) => Error::Unsupported(
+                "this kernel cannot run a BPF program on a chosen CPU; use Linux 5.10 or later"
+                    .into(),
+            ),
+            _ => explain(format_args!("settle CPU {cpu}"), cause),
+        })?;
+        Ok(answer.is_some_and(|answer| answer != COUNTERS_ENDED))
+    }
+
+    /// Stops counting a CPU that has been offline. Its rows stay until their epochs are drained.
+    fn give_up(&mut self, cpu: Cpu) -> Result<()> {
+        self.tables.stop_counting(cpu);
+        // If it has come back meanwhile, this waits for a hook that has not seen the store.
+        self.order(cpu, Order::End)?;
+        self.counters.remove(&cpu);
+        self.has_lost_a_cpu = true;
+        self.given_up.push((cpu, self.epoch));
+        Ok(())
+    }
+
+    pub(super) fn adopt_new_cpus(&mut self) -> Result<()> {
+        if !self.is_counting {
+            return Ok(());
+        }
+        let is_news = !std::mem::take(&mut self.is_reopening);
+        if self.counters.len() == self.scope.cpus.len() {
+            return Ok(());
+        }
+        let counted = self.counters.keys().copied().collect();
+        for cpu in self.scope.cpus.and(&CpuSet::online()?).without(&counted).iter() {
+            match open_cpu(cpu, &self.plan, &self.counters_map) {
+                Ok(None) => {}
+                Ok(Some(counters)) => {
+                    self.tables.forget_readings(cpu);
+                    self.counters.insert(cpu, counters);
+                    self.warnings.extend(is_news.then_some(Warning::CpuCameOnline(cpu)));
+                    if !self.begin_on(cpu)? {
+                        self.give_up(cpu)?;
+                    }
+                }
+                Err(error) => {
+                    self.warnings.push(Warning::CpuNotCounted { cpu, reason: error.to_string() })
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `None` if the CPU is offline after all.
+pub(super) fn open_cpu(cpu: Cpu, plan: &Plan, map: &Map) -> Result<Option<Counters>> {
+    match Counters::open(cpu, &plan.groups, plan.shape, map) {
+        Ok(counters) => Ok(Some(counters)),
+        Err(cause) if cause.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+        Err(cause) => Err(explain(format_args!("open the counters of CPU {cpu}"), cause)),
+    }
+}
