@@ -57,6 +57,11 @@ impl CpuSet {
         Self::listed("possible")
     }
 
+    /// One more than the highest possible number: the length of a table by CPU.
+    pub(crate) fn limit() -> Result<u32> {
+        Ok(Self::possible()?.iter().next_back().map_or(1, |last| last.0 + 1))
+    }
+
     pub(crate) fn online() -> Result<Self> {
         Self::listed("online")
     }

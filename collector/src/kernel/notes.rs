@@ -55,12 +55,11 @@ pub struct Notes {
 impl Notes {
     pub(super) fn take(object: &mut Linked, journal: Option<&File>) -> Result<Self> {
         const ACTION: &str = "open the queue of cgroup changes";
-        let queue = MapData::from_fd(object.take_map("NOTES")?.into())
-            .and_then(|map| aya::maps::Map::RingBuf(map).try_into());
+        let queue = object.take_queue("NOTES", ACTION)?;
         let backlog = Shared::of(&object.take_map(".data.backlog")?).during(ACTION)?;
         let Backlog { horizon, lost, lost_waits } = backlog.header::<_, 3>(0);
         Ok(Self {
-            queue: queue.map_err(io::Error::other).during(ACTION)?,
+            queue,
             backlog,
             lost_waits,
             made_up_for: if horizon == u64::MAX { lost } else { 0 },

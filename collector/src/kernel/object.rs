@@ -2,9 +2,12 @@
 
 use std::{
     collections::HashMap,
-    os::fd::{AsFd as _, AsRawFd as _},
+    ffi::CStr,
+    io,
+    os::fd::{AsFd as _, AsRawFd as _, OwnedFd},
 };
 
+use aya::maps::{MapData, RingBuf};
 use aya_obj::{EbpfSectionKind, Object};
 
 use super::{
@@ -12,7 +15,7 @@ use super::{
     bpf::{Map, MapShape, Program, ProgramKind, fact},
 };
 use crate::{
-    error::{Error, Result},
+    error::{During as _, Error, Result},
     host::privilege::{explain, is_refusal},
 };
 
@@ -30,6 +33,10 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::Unsupported(format!(
         "the kernel object in this build is damaged ({cause}); run `cargo xtask build-ebpf` and build again"
     ))
+}
+
+pub fn not_attached(program: &str, cause: io::Error) -> Error {
+    explain(format_args!("attach the BPF program {program}"), cause)
 }
 
 impl Linked {
@@ -113,6 +120,18 @@ impl Linked {
         })
     }
 
+    /// Loads a program, and attaches it until the descriptor is closed.
+    pub fn hook(
+        &self,
+        name: &str,
+        kind: ProgramKind,
+        tracepoint: Option<&CStr>,
+    ) -> Result<(Program, OwnedFd)> {
+        let program = self.load(name, kind)?;
+        let link = program.attach(tracepoint).map_err(|cause| not_attached(name, cause))?;
+        Ok((program, link))
+    }
+
     /// What the maps that have not been handed over take, as the kernel reckons it.
     pub fn map_bytes(&self) -> u64 {
         self.maps.values().filter_map(|map| fact(map, "memlock")).sum()
@@ -121,5 +140,13 @@ impl Linked {
     /// Hands a map over. Programs that are loaded later still find it while the caller keeps it.
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
         self.maps.remove(name).ok_or_else(|| damaged(name))
+    }
+
+    /// The same, for a ring buffer. `action` is for the error.
+    pub fn take_queue(&mut self, name: &str, action: &str) -> Result<RingBuf<MapData>> {
+        MapData::from_fd(self.take_map(name)?.into())
+            .and_then(|map| aya::maps::Map::RingBuf(map).try_into())
+            .map_err(io::Error::other)
+            .during(action)
     }
 }

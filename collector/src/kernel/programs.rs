@@ -9,13 +9,10 @@ use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use super::{
     Keep, Offsets, Sizes,
     bpf::{MapShape, Program, ProgramKind},
-    object::{Aligned, Linked},
+    object::{Aligned, Linked, not_attached},
     perf::{Attr, Counter},
 };
-use crate::{
-    error::Result,
-    host::{cpus::Cpu, privilege::explain},
-};
+use crate::{error::Result, host::cpus::Cpu};
 
 const ARRIVALS: &str = "arrived";
 
@@ -73,13 +70,7 @@ impl Programs {
     ) -> Result<Self> {
         let (mut links, mut trace_events) = (Vec::new(), Vec::new());
         let mut hook = |name: &str, kind, tracepoint: Option<&CStr>| -> Result<Program> {
-            let attach = || {
-                let program = object.load(name, kind)?;
-                let link = program.attach(tracepoint).map_err(|cause| {
-                    explain(format_args!("attach the BPF program {name}"), cause)
-                })?;
-                Ok((program, link))
-            };
+            let attach = || object.hook(name, kind, tracepoint);
             let (program, link) = keep.map_or_else(attach, |keep| {
                 keep.hook(&format!("{name}_{}", links.len()), attach)
             })?;
@@ -117,9 +108,7 @@ impl Programs {
                     };
                     let event = Counter::on_cpu(&attr, cpu, None)
                         .and_then(|event| event.set_program(&program).map(|()| event));
-                    trace_events.push(event.map_err(|cause| {
-                        explain(format_args!("attach the BPF program {name}"), cause)
-                    })?);
+                    trace_events.push(event.map_err(|cause| not_attached(name, cause))?);
                 }
             }
         }

@@ -135,8 +135,7 @@ impl Recorder {
         }
         let attach = |(name, kind, tracepoint): (&str, _, Option<String>)| {
             let tracepoint = tracepoint.and_then(|name| CString::new(name).ok());
-            let link = object.load(name, kind)?.attach(tracepoint.as_deref());
-            link.map_err(|cause| explain(format_args!("attach the BPF program {name}"), cause))
+            object.hook(name, kind, tracepoint.as_deref()).map(|(_, link)| link)
         };
         let (links, visit) = (
             hooks.into_iter().map(attach).collect::<Result<_>>()?,
@@ -147,15 +146,11 @@ impl Recorder {
         greeted.map_err(|cause| explain("run a BPF program", cause))?;
 
         const ACTION: &str = "open the recorder's maps";
-        let [queue, listed] = [object.take_map("QUEUE")?, object.take_map("LISTED")?]
-            .map(|map| MapData::from_fd(map.into()));
+        let listed = MapData::from_fd(object.take_map("LISTED")?.into());
         Ok(Self {
             _links: links,
             visit,
-            queue: queue
-                .and_then(|map| Map::RingBuf(map).try_into())
-                .map_err(io::Error::other)
-                .during(ACTION)?,
+            queue: object.take_queue("QUEUE", ACTION)?,
             listed: listed
                 .and_then(|map| Map::HashMap(map).try_into())
                 .map_err(io::Error::other)

@@ -8,7 +8,6 @@ use super::needs_btf;
 use crate::{
     cgroups::Hierarchy,
     error::{During as _, Result},
-    host::privilege::explain,
     kernel::{Offsets, Sizes, bpf::ProgramKind, notes::Notes, programs, raise_limits},
 };
 
@@ -41,8 +40,7 @@ impl Census {
         let sizes = Sizes::new(Shape::default(), 1, QUEUE_CGROUPS, false, false);
         let mut object = programs::link(settings, &found, &sizes, None)?;
         let hook = |(name, tracepoint)| {
-            let link = object.load(name, ProgramKind::RawTracepoint)?.attach(Some(tracepoint));
-            link.map_err(|cause| explain(format_args!("attach the BPF program {name}"), cause))
+            object.hook(name, ProgramKind::RawTracepoint, Some(tracepoint)).map(|(_, link)| link)
         };
         let hooks = [("removed", c"cgroup_rmdir"), ("made", c"cgroup_mkdir")];
         let _links = hooks.into_iter().map(hook).collect::<Result<_>>()?;

@@ -7,7 +7,6 @@ mod records;
 mod tables;
 
 use std::{
-    io,
     os::fd::{AsFd as _, BorrowedFd, OwnedFd},
     sync::atomic::Ordering,
 };
@@ -34,7 +33,7 @@ use super::{
 };
 use crate::{
     error::{During as _, Error, Result},
-    host::{cpus::CpuSet, privilege::explain},
+    host::cpus::CpuSet,
 };
 
 static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("../sampler.o"));
@@ -100,7 +99,7 @@ impl Sampler {
             follows: setup.follows.into(),
             trace_period: setup.events.iter().find_map(Sampled::trace_period).unwrap_or(1),
         };
-        let cpus = CpuSet::possible()?.iter().next_back().map_or(1, |last| last.0 + 1);
+        let cpus = CpuSet::limit()?;
         let resize = |name: &str, map: &mut MapShape| match name {
             "CPUS" => map.entries = cpus,
             "TABLES" => (map.entries, map.value_size) = (2 * cpus, tables::bytes(settings.room)),
@@ -121,19 +120,15 @@ impl Sampler {
         let kin_map = object.take_map("KIN")?;
         let kin = Kin(Shared::of(&kin_map).during(ACTION)?);
         followed.iter().for_each(|&pid| kin.set(pid, collector_common::profile::kin::FOLLOWED));
-        let hook = || {
-            let program = object.load("forked", ProgramKind::RawTracepoint)?;
-            let link = program.attach(Some(c"sched_process_fork"));
-            link.map_err(|cause| explain("attach the BPF program forked", cause))
-        };
-        let _fork_hook = setup.follows.then(hook).transpose()?;
+        let hook =
+            || object.hook("forked", ProgramKind::RawTracepoint, Some(c"sched_process_fork"));
+        let _fork_hook = setup.follows.then(hook).transpose()?.map(|(_, link)| link);
         let events = setup.events.iter().enumerate();
         let events = events
             .map(|(number, event)| Opened::new(event, number, &object, &rings, setup.with_data))
             .collect::<Result<_>>()?;
 
-        let doorbell = MapData::from_fd(object.take_map("DOORBELL")?.into())
-            .and_then(|map| aya::maps::Map::RingBuf(map).try_into());
+        let doorbell = object.take_queue("DOORBELL", ACTION)?;
         let mut shared = |name| Shared::of(&object.take_map(name)?).during(ACTION);
         Ok(Self {
             kin,
@@ -141,7 +136,7 @@ impl Sampler {
             rings,
             tables: Tables::new(shared("CPUS")?, shared("TABLES")?),
             ignored: shared("IGNORED")?,
-            doorbell: doorbell.map_err(io::Error::other).during(ACTION)?,
+            doorbell,
             _fork_hook,
         })
     }

@@ -43,7 +43,7 @@ impl Source {
         scope: Scope,
         keep: Option<Keep>,
     ) -> Result<Self> {
-        let cpu_limit = CpuSet::possible()?.iter().next_back().map_or(1, |last| last.0 + 1);
+        let cpu_limit = CpuSet::limit()?;
         let ignores = scope.ignores && matches!(offsets, Offsets::Typed { .. });
         let mut sizes = Sizes::new(
             plan.shape,
