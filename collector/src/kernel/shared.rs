@@ -1,8 +1,8 @@
-//! An array map's memory, shared with the kernel side.
+//! Memory that is shared with the kernel.
 
 use std::{
     io,
-    os::fd::{AsFd as _, AsRawFd as _},
+    os::fd::{AsFd, AsRawFd as _},
     sync::atomic::{AtomicU64, Ordering},
 };
 
@@ -12,8 +12,24 @@ use super::bpf::Map;
 
 /// Read and written a whole word at a time, since the kernel may use any word at any moment.
 #[derive(Debug)]
+pub struct Memory(MmapRaw);
+
+impl Memory {
+    pub fn map(object: impl AsFd, bytes: usize) -> io::Result<Self> {
+        MmapOptions::new().len(bytes).map_raw(object.as_fd().as_raw_fd()).map(Self)
+    }
+
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is page-aligned, lives as long as `self`, and is only ever reached
+        // through atomics on this side.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
+    }
+}
+
+/// An array map's memory.
+#[derive(Debug)]
 pub struct Shared {
-    memory: MmapRaw,
+    memory: Memory,
     /// The words in one element.
     stride: usize,
 }
@@ -21,20 +37,11 @@ pub struct Shared {
 impl Shared {
     pub fn of(map: &Map) -> io::Result<Self> {
         let stride = map.shape.value_size.div_ceil(8) as usize;
-        let length = stride * 8 * map.shape.entries as usize;
-        Ok(Self {
-            memory: MmapOptions::new().len(length).map_raw(map.as_fd().as_raw_fd())?,
-            stride,
-        })
+        Ok(Self { memory: Memory::map(map, stride * 8 * map.shape.entries as usize)?, stride })
     }
 
     pub fn element(&self, index: usize) -> &[AtomicU64] {
-        // SAFETY: the mapping is page-aligned, lives as long as `self`, and is only ever reached
-        // through atomics on this side.
-        let words = unsafe {
-            std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / 8)
-        };
-        &words[index * self.stride..][..self.stride]
+        &self.memory.words()[index * self.stride..][..self.stride]
     }
 
     /// A copy of the struct of `WORDS` words with which an element starts.

@@ -3,12 +3,8 @@
 //!
 //! The layouts are those of `perf_event_open(2)`.
 
-use std::{
-    os::fd::{AsFd as _, AsRawFd as _},
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::sync::atomic::Ordering;
 
-use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{
     PERF_COUNT_SW_DUMMY, PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
     PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2, PERF_RECORD_THROTTLE, PERF_RECORD_UNTHROTTLE,
@@ -18,7 +14,10 @@ use perf_event_open_sys::bindings::{
 use crate::{
     error::{Error, Result},
     host::{cpus::Cpu, privilege::explain},
-    kernel::perf::{Attr, Counter},
+    kernel::{
+        perf::{Attr, Counter},
+        shared::Memory,
+    },
 };
 
 /// What the kernel lets anyone lock for each CPU.
@@ -69,7 +68,7 @@ pub enum Record {
 pub(super) struct Ring {
     pub cpu: Cpu,
     pub event: Counter,
-    memory: MmapRaw,
+    memory: Memory,
     /// Of the last record.
     time: u64,
 }
@@ -90,8 +89,7 @@ impl Ring {
         let event = Counter::open(Self::on_our_clock(raw), -1, cpu.0 as i32, None)
             .map_err(|cause| explain(format_args!("follow the processes on CPU {cpu}"), cause))?;
         let length = rustix::param::page_size() + RING_BYTES;
-        let memory = MmapOptions::new().len(length).map_raw(event.as_fd().as_raw_fd());
-        let memory = memory.map_err(|cause| {
+        let memory = Memory::map(&event, length).map_err(|cause| {
             Error::Permission(format!(
                 "cannot map a buffer for CPU {cpu}: {cause}; raise the limit on locked memory (ulimit -l), or grant CAP_IPC_LOCK"
             ))
@@ -107,11 +105,7 @@ impl Ring {
     }
 
     pub fn take(&mut self) -> Vec<(u64, Record)> {
-        // SAFETY: the mapping is page-aligned, lives as long as `self`, and is only ever reached
-        // through atomics on this side.
-        let words: &[AtomicU64] = unsafe {
-            std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / 8)
-        };
+        let words = self.memory.words();
         let (control, data) = words.split_at(words.len() - RING_BYTES / 8);
         let head = &control[std::mem::offset_of!(perf_event_mmap_page, data_head) / 8];
         let tail = &control[std::mem::offset_of!(perf_event_mmap_page, data_tail) / 8];
