@@ -5,6 +5,8 @@ use std::{
     sync::PoisonError,
 };
 
+use libloading::Symbol;
+
 use super::{FOR_PERF, PFM, Pfm};
 
 /// Above `PFM_PMU_MAX`, which grows with each release. A number that is no PMU is refused.
@@ -60,72 +62,82 @@ struct Texts {
     code: u64,
 }
 
-/// Each event, or each of its unit masks, with its description.
-pub fn events() -> Vec<(String, String)> {
-    PFM.lock().unwrap_or_else(PoisonError::into_inner).as_ref().and_then(list).unwrap_or_default()
+/// The library's calls that describe events. What they return is owned.
+struct Describer<'a> {
+    pmu_info: Symbol<'a, unsafe extern "C" fn(c_int, *mut PmuInfo) -> c_int>,
+    next_event: Symbol<'a, unsafe extern "C" fn(c_int) -> c_int>,
+    event_info: Symbol<'a, unsafe extern "C" fn(c_int, c_int, *mut EventInfo) -> c_int>,
+    attribute_info:
+        Symbol<'a, unsafe extern "C" fn(c_int, c_int, c_int, *mut AttributeInfo) -> c_int>,
 }
 
-fn list(pfm: &Pfm) -> Option<Vec<(String, String)>> {
-    let mut events = Vec::new();
-    // SAFETY: the signatures and structs are those of <perfmon/pfmlib.h>, and the texts that the
-    // library returns are null or static.
-    unsafe {
-        let pmu_info = pfm
-            .library
-            .get::<unsafe extern "C" fn(c_int, *mut PmuInfo) -> c_int>("pfm_get_pmu_info")
-            .ok()?;
-        let next_event =
-            pfm.library.get::<unsafe extern "C" fn(c_int) -> c_int>("pfm_get_event_next").ok()?;
-        let event_info = pfm
-            .library
-            .get::<unsafe extern "C" fn(c_int, c_int, *mut EventInfo) -> c_int>(
-                "pfm_get_event_info",
-            )
-            .ok()?;
-        let attribute_info = pfm
-            .library
-            .get::<unsafe extern "C" fn(c_int, c_int, c_int, *mut AttributeInfo) -> c_int>(
-                "pfm_get_event_attr_info",
-            )
-            .ok()?;
-        let text = |text: *const c_char| {
-            if text.is_null() {
-                String::new()
-            } else {
-                CStr::from_ptr(text).to_string_lossy().into_owned()
-            }
-        };
+/// A name, and its description.
+type Described = (String, String);
 
-        for number in 0..PMU_NUMBERS {
-            let mut pmu = PmuInfo::default();
-            if pmu_info(number, &raw mut pmu) != 0 || pmu.kind != CORE || pmu.flags & 1 == 0 {
-                continue;
-            }
-            for index in
-                std::iter::successors(Some(pmu.first_event), |&index| Some(next_event(index)))
-                    .take_while(|&index| index >= 0)
-            {
-                let mut event = EventInfo::default();
-                if event_info(index, FOR_PERF, &raw mut event) != 0 {
-                    continue;
-                }
-                let (name, before) = (text(event.texts.name), events.len());
-                for attribute in 0..event.attributes {
-                    let mut mask = AttributeInfo::default();
-                    if attribute_info(index, attribute, FOR_PERF, &raw mut mask) == 0
-                        && mask.kind == UNIT_MASK
-                    {
-                        events.push((
-                            format!("{name}:{}", text(mask.texts.name)),
-                            text(mask.texts.description),
-                        ));
-                    }
-                }
-                if events.len() == before {
-                    events.push((name, text(event.texts.description)));
-                }
-            }
+impl Texts {
+    fn read(&self) -> Described {
+        // SAFETY: only the library sets these, to null or to a static text.
+        let text = |text: *const c_char| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+        [self.name, self.description]
+            .map(|one| text(one).unwrap_or_default().to_string_lossy().into_owned())
+            .into()
+    }
+}
+
+impl<'a> Describer<'a> {
+    fn of(Pfm { library, .. }: &'a Pfm) -> Option<Self> {
+        // SAFETY: the signatures and structs are those of <perfmon/pfmlib.h>.
+        unsafe {
+            Some(Self {
+                pmu_info: library.get("pfm_get_pmu_info").ok()?,
+                next_event: library.get("pfm_get_event_next").ok()?,
+                event_info: library.get("pfm_get_event_info").ok()?,
+                attribute_info: library.get("pfm_get_event_attr_info").ok()?,
+            })
         }
     }
-    Some(events)
+
+    /// The indices of a PMU's events; none unless it is a core's that this machine has.
+    fn events_of(&self, number: c_int) -> impl Iterator<Item = c_int> {
+        let mut pmu = PmuInfo::default();
+        // SAFETY: the library checks the number, and writes only the struct.
+        let is_known = unsafe { (self.pmu_info)(number, &raw mut pmu) } == 0;
+        let first = (is_known && pmu.kind == CORE && pmu.flags & 1 != 0).then_some(pmu.first_event);
+        // SAFETY: the call takes no pointer, and checks the index.
+        let next = |&index: &c_int| Some(unsafe { (self.next_event)(index) });
+        std::iter::successors(first, next).take_while(|&index| index >= 0)
+    }
+
+    /// With the number of its attributes.
+    fn event(&self, index: c_int) -> Option<(Described, c_int)> {
+        let mut event = EventInfo::default();
+        // SAFETY: the library checks the index, and writes only the struct.
+        let is_known = unsafe { (self.event_info)(index, FOR_PERF, &raw mut event) } == 0;
+        is_known.then(|| (event.texts.read(), event.attributes))
+    }
+
+    fn unit_mask(&self, event: c_int, attribute: c_int) -> Option<Described> {
+        let mut mask = AttributeInfo::default();
+        // SAFETY: the library checks both indices, and writes only the struct.
+        let is_known =
+            unsafe { (self.attribute_info)(event, attribute, FOR_PERF, &raw mut mask) } == 0;
+        (is_known && mask.kind == UNIT_MASK).then(|| mask.texts.read())
+    }
+}
+
+/// Each event, or each of its unit masks.
+pub fn events() -> Vec<Described> {
+    let pfm = PFM.lock().unwrap_or_else(PoisonError::into_inner);
+    let Some(describer) = pfm.as_ref().and_then(Describer::of) else { return Vec::new() };
+    let mut events = Vec::new();
+    for index in (0..PMU_NUMBERS).flat_map(|number| describer.events_of(number)) {
+        let Some(((name, description), attributes)) = describer.event(index) else { continue };
+        let before = events.len();
+        let masks = (0..attributes).filter_map(|attribute| describer.unit_mask(index, attribute));
+        events.extend(masks.map(|(mask, description)| (format!("{name}:{mask}"), description)));
+        if events.len() == before {
+            events.push((name, description));
+        }
+    }
+    events
 }
