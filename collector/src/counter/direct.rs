@@ -227,14 +227,7 @@ impl DirectCounter {
         let mut tallies = Tallies::new(self.subjects.len(), self.unsupported.len());
         let edge = Edge::now();
         for Leaf { counters, subject, owed } in &mut self.leaves {
-            let add = |event: usize, delta: crate::kernel::Delta| {
-                tallies.add(
-                    *subject,
-                    event,
-                    [delta.count, delta.enabled, delta.running],
-                    &mut owed[event],
-                )
-            };
+            let add = |event, delta| tallies.add(*subject, event, delta, &mut owed[event]);
             counters.advance(add).during("read the counters")?;
         }
         let interval = edge.since(&std::mem::replace(&mut self.edge, edge.clone()));

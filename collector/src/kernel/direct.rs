@@ -6,6 +6,7 @@ use std::io;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY;
 
 use super::{
+    Delta,
     perf::{Attr, Counter, Inheritance, Place, Reading},
     unsupported::{is_unsupported, why_unsupported, with_fallbacks},
 };
@@ -15,14 +16,6 @@ use crate::{
     host::privilege::{Privilege, explain, is_refusal},
     warning::Warning,
 };
-
-/// One event's counts since the last look.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Delta {
-    pub count: u64,
-    pub enabled: u64,
-    pub running: u64,
-}
 
 #[derive(Debug)]
 struct Tracked {

@@ -22,6 +22,7 @@ mod plan;
 mod programs;
 #[cfg(feature = "sched")]
 pub mod recorder;
+mod sample;
 #[cfg(feature = "profile")]
 pub mod sampler;
 mod shared;
@@ -33,7 +34,7 @@ mod unsupported;
 
 pub use defaults::default_events;
 #[cfg(feature = "cli")]
-pub use direct::{Delta, Direct};
+pub use direct::Direct;
 #[cfg(feature = "cli")]
 pub use grouping::groups_for_direct_counters;
 pub use hotplug::Hotplug;
@@ -44,8 +45,8 @@ pub use perf::Attr;
 pub use pins::{Keep, Pins};
 pub use plan::{Abilities, Column, Part, Plan};
 pub use programs::layout;
+pub use sample::{Delta, Sample};
 pub use sizes::Sizes;
 pub use source::{Scope, Source, Vitals};
-pub use tables::Sample;
 #[cfg(feature = "cli")]
 pub use trial::opens;

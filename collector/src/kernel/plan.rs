@@ -7,6 +7,7 @@ use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    Delta,
     grouping::pack_by_pmu,
     perf::{Attr, Counter},
     trial::{Wanted, try_event},
@@ -46,6 +47,12 @@ pub struct Part {
     pub count: usize,
     pub enabled: usize,
     pub running: usize,
+}
+
+impl Part {
+    pub fn of(self, row: &[u64]) -> Delta {
+        Delta { count: row[self.count], enabled: row[self.enabled], running: row[self.running] }
+    }
 }
 
 /// An event's parts: one for each PMU, or none if this machine cannot count it.

@@ -7,7 +7,7 @@ use super::{
     report::Line,
     scale::{Sliver, Tally},
 };
-use crate::{events::EventSet, host::cpus::Cpu};
+use crate::{events::EventSet, host::cpus::Cpu, kernel::Delta};
 
 /// Whom a row is for.
 #[derive(Clone, Debug)]
@@ -30,8 +30,8 @@ impl Tallies {
     }
 
     /// Adds one counter's reading, which is scaled by itself.
-    pub fn add(&mut self, subject: usize, event: usize, reading: [u64; 3], owed: &mut u64) {
-        self.cells[subject * self.width + event].add_leaf(reading, Sliver::among(self.width), owed);
+    pub fn add(&mut self, subject: usize, event: usize, delta: Delta, owed: &mut u64) {
+        self.cells[subject * self.width + event].add_leaf(delta, Sliver::among(self.width), owed);
     }
 
     pub fn report(

@@ -131,8 +131,7 @@ impl Ledger {
         tallies.resize(self.columns.len(), Tally::default());
         for (event, part) in parts(&self.columns).filter(|_| !life.words.is_empty()) {
             let (tally, mut owed) = (&mut tallies[event], 0);
-            let reading = [part.count, part.enabled, part.running].map(|word| life.words[word]);
-            tally.add_leaf(reading, self.sliver, &mut owed);
+            tally.add_leaf(part.of(&life.words), self.sliver, &mut owed);
             // Its own tasks never had a counter for long, but its descendants did.
             let late = if tally.has_rate { scale(tally.count, owed, tally.running) } else { 0 };
             (tally.value, tally.own) =

@@ -273,11 +273,7 @@ impl Ledger {
             };
             let tallies = self.rollup.row(names, (row, cpu));
             for ((event, part), owed) in parts(&self.columns).zip(owed) {
-                tallies[event].add_leaf(
-                    [part.count, part.enabled, part.running].map(|word| words[word]),
-                    self.sliver,
-                    owed,
-                );
+                tallies[event].add_leaf(part.of(words), self.sliver, owed);
             }
         }
     }

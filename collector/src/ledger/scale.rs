@@ -1,6 +1,7 @@
 //! From what a counter counted to an estimate for all the time that its cgroup ran.
 
 use super::report::{Count, Status};
+use crate::kernel::Delta;
 
 /// The fraction of a cgroup's time, as its denominator, at or below which a counter gives no rate.
 /// When rotation and scheduling are in step, it has seen little but the context switches.
@@ -44,7 +45,7 @@ impl Tally {
     /// counting: that grows until there is a rate to estimate it by, and then is paid.
     pub fn add_leaf(
         &mut self,
-        [count, enabled, running]: [u64; 3],
+        Delta { count, enabled, running }: Delta,
         sliver: Sliver,
         owed: &mut u64,
     ) {
@@ -103,9 +104,9 @@ mod tests {
     #[test]
     fn time_with_no_counter_or_a_sliver_of_one_is_paid_at_the_next_rate() {
         let (mut first, mut second, mut owed) = (Tally::default(), Tally::default(), 0);
-        first.add_leaf([0, 100, 0], Sliver::among(2), &mut owed);
-        first.add_leaf([0, 1000, 50], Sliver::among(2), &mut owed);
-        second.add_leaf([30, 10, 10], Sliver::among(2), &mut owed);
+        first.add_leaf(Delta { count: 0, enabled: 100, running: 0 }, Sliver::among(2), &mut owed);
+        first.add_leaf(Delta { count: 0, enabled: 1000, running: 50 }, Sliver::among(2), &mut owed);
+        second.add_leaf(Delta { count: 30, enabled: 10, running: 10 }, Sliver::among(2), &mut owed);
         let (first, second) = (first.finish(true), second.finish(true));
         assert_eq!((first.value, first.status), (None, Status::NotCounted));
         assert_eq!(
