@@ -3,7 +3,9 @@
 mod hierarchy;
 mod list_file;
 mod path;
+mod places;
 mod recall;
+mod resolver;
 #[cfg(feature = "cli")]
 pub mod scratch;
 mod selection;

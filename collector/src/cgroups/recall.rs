@@ -4,7 +4,8 @@ use std::os::unix::ffi::OsStrExt as _;
 
 use super::{
     CgroupPath, Patterns, Request, Selection,
-    values::{at_any_depth, is_glob, membership_line, split_list},
+    places::{membership_line, split_list},
+    selection::{at_any_depth, is_glob},
 };
 use crate::{
     error::{Error, Result},

@@ -5,7 +5,10 @@ use std::str::FromStr;
 use globset::{Glob, GlobBuilder, GlobSet};
 
 use super::CgroupPath;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    text::escape,
+};
 
 /// How many levels below a chosen cgroup have rows of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +41,15 @@ fn refuse(error: globset::Error) -> Error {
 pub fn glob(text: &str) -> Result<Glob> {
     // A backslash is an ordinary character in systemd's names.
     GlobBuilder::new(text).literal_separator(true).backslash_escape(false).build().map_err(refuse)
+}
+
+/// The globs for a name, or a glob of names, wherever it is.
+pub fn at_any_depth(name: &[u8]) -> [String; 2] {
+    [globset::escape(&escape(name)), escape(name)].map(|name| format!("**/{name}"))
+}
+
+pub fn is_glob(text: &[u8]) -> bool {
+    text.iter().any(|byte| b"*?[{".contains(byte))
 }
 
 /// Globs over paths as the output spells them.
