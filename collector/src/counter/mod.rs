@@ -8,6 +8,7 @@ pub(crate) mod direct;
 mod edge;
 mod engine;
 mod keeper;
+mod start;
 
 use std::sync::Arc;
 
