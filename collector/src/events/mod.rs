@@ -6,11 +6,14 @@ mod expression;
 pub(crate) mod generic;
 #[cfg(feature = "cli")]
 mod listing;
+mod lookup;
 mod metrics;
+mod mistake;
 mod modifiers;
 mod pfm;
 pub(crate) mod pmu;
 mod recall;
+mod resolve;
 mod set;
 mod syntax;
 #[cfg(test)]
@@ -22,6 +25,7 @@ pub(crate) use generic::WAITS;
 #[cfg(feature = "cli")]
 pub(crate) use listing::{Listed, Origin};
 pub use metrics::Metric;
+use mistake::Mistake;
 pub use modifiers::Modifiers;
 use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
 pub use set::{EventSet, MAX_EVENTS};
@@ -114,30 +118,5 @@ impl Event {
 
     pub(crate) fn is_a_wait(&self) -> bool {
         matches!(self.computed(), Some(Computed::Wait(_)))
-    }
-}
-
-/// A mistake at a byte offset in what the user wrote.
-#[derive(Debug, PartialEq, Eq)]
-struct Mistake {
-    at: usize,
-    message: String,
-}
-
-impl Mistake {
-    fn new(at: usize, message: impl Into<String>) -> Self {
-        Self { at, message: message.into() }
-    }
-
-    /// The message, then the text around the place, with a caret under it.
-    fn within(self, text: &str) -> crate::Error {
-        const CONTEXT: usize = 60;
-        let at = text.floor_char_boundary(self.at);
-        let from = text.floor_char_boundary(at.saturating_sub(CONTEXT));
-        let to = text.floor_char_boundary(at + CONTEXT);
-        let [before, after] = [&text[from..at], &text[at..to]].map(crate::text::escape_os);
-        let indent = unicode_width::UnicodeWidthStr::width(before.as_str());
-        let message = crate::text::escape_os(&self.message);
-        crate::Error::Event(format!("{message}\n    {before}{after}\n    {:indent$}^", ""))
     }
 }
