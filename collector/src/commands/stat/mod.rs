@@ -2,6 +2,8 @@
 
 mod args;
 mod comments;
+mod expression;
+mod finder;
 mod lines;
 mod print;
 mod sink;

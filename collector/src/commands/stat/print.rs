@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::{
     comments::{Comment, Rule},
-    lines::{Line, without},
+    finder::without,
+    lines::Line,
     totals::{Cell, Means},
 };
 use crate::{Cpu, Labels, events::Event};

@@ -1,0 +1,40 @@
+//! POSIX basic regular expressions. The C library's are the very ones that perf uses.
+
+use std::ffi::CString;
+
+use crate::{commands::Usage, text::escape};
+
+pub struct Expression(Box<libc::regex_t>);
+
+impl Expression {
+    pub fn new(text: &[u8]) -> Result<Self, Usage> {
+        let refuse = || {
+            Usage(format!(
+                "--for-each-cgroup: {} is not a basic regular expression; put \\ before a [ that stands for itself",
+                escape(text)
+            ))
+        };
+        let text = CString::new(text).map_err(|_| refuse())?;
+        // SAFETY: `regcomp` fills the struct, for which zero is a valid start, from a C string.
+        unsafe {
+            let mut compiled = Box::new(std::mem::zeroed());
+            if libc::regcomp(&raw mut *compiled, text.as_ptr(), libc::REG_NOSUB) == 0 {
+                Ok(Self(compiled))
+            } else {
+                Err(refuse())
+            }
+        }
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        // SAFETY: the expression is compiled, the name is a C string, and no match is asked for.
+        CString::new(name).is_ok_and(|name| unsafe { libc::regexec(&raw const *self.0, name.as_ptr(), 0, std::ptr::null_mut(), 0) } == 0)
+    }
+}
+
+impl Drop for Expression {
+    fn drop(&mut self) {
+        // SAFETY: it was compiled, and is not used again.
+        unsafe { libc::regfree(&raw mut *self.0) }
+    }
+}

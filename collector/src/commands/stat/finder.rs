@@ -1,0 +1,165 @@
+//! Finding cgroups as perf names them, and spelling them as perf prints them.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt as _, sync::Arc};
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::{args::Args, expression::Expression};
+use crate::{
+    Collector, Warning,
+    cgroups::{CgroupId, CgroupPath, Found, Hierarchy, Selection, Top},
+    commands::{Usage, diagnostics::Warner},
+    labels::Namer,
+    text::{escape, escape_cell, suggest, unescape},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cgroup {
+    /// As it was passed, which is how perf prints it.
+    pub shown: Arc<str>,
+    /// As a report spells it.
+    pub path: Arc<str>,
+}
+
+pub fn parts(names: &OsStr) -> impl Iterator<Item = &[u8]> {
+    names.as_bytes().split(|&byte| byte == b',')
+}
+
+/// A name that nobody typed may hold anything, the separator too.
+pub fn without(separator: Option<&str>, name: String) -> String {
+    let marks = separator.into_iter().flat_map(|separator| [separator, "\""]);
+    marks.filter(|mark| !mark.is_empty()).fold(name, |name, mark| {
+        name.replace(mark, &mark.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>())
+    })
+}
+
+pub struct Finder {
+    pub hierarchy: Hierarchy,
+    top: Top,
+    pub named: Vec<CgroupPath>,
+    found: FxHashMap<Vec<u8>, Cgroup>,
+}
+
+impl Finder {
+    /// perf looks under v1's `perf_event` mount if there is one.
+    pub fn new() -> Result<Self> {
+        let all = Hierarchy::all()?;
+        let hierarchy = all
+            .iter()
+            .find(|one| one.has("perf_event"))
+            .map_or_else(|| Hierarchy::usual(&all), Ok)?
+            .clone();
+        Ok(Self {
+            top: hierarchy.open()?,
+            hierarchy,
+            named: Vec::new(),
+            found: FxHashMap::default(),
+        })
+    }
+
+    /// `name` is from the mount point.
+    fn choose(&mut self, name: &[u8], shown: String) -> Option<Cgroup> {
+        let path = self
+            .hierarchy
+            .top
+            .clone()
+            .join(name)
+            .filter(|path| self.top.find(path) == Found::Cgroup)?;
+        let cgroup = Cgroup { shown: shown.into(), path: path.to_string().into() };
+        self.named.push(path);
+        Some(cgroup)
+    }
+
+    pub fn named(&mut self, name: &[u8]) -> Result<Cgroup, Usage> {
+        if let Some(cgroup) = self.found.get(name) {
+            return Ok(cgroup.clone());
+        }
+        // The caller's own spelling, unless that could drive a terminal.
+        let shown =
+            Some(escape(name)).filter(|escaped| escaped.replace("%25", "%").as_bytes() != name);
+        let cgroup =
+            self.choose(name, shown.unwrap_or_else(|| String::from_utf8_lossy(name).into()));
+        let cgroup = cgroup.ok_or_else(|| {
+            Usage({
+                let close = CgroupPath::parse(name).and_then(|path| self.top.nearest(&path));
+                format!(
+                    "there is no cgroup {} in {}{}",
+                    escape(name),
+                    self.hierarchy,
+                    suggest(close, "give its path from that mount point")
+                )
+            })
+        })?;
+        Ok(self.found.entry(name.into()).or_insert(cgroup).clone())
+    }
+
+    /// With the paths of all cgroups, in order.
+    pub fn namer(&self, args: &Args) -> Result<(Namer, Vec<String>)> {
+        let mut paths: Vec<_> = self.top.paths()?.into_values().collect();
+        paths.sort_unstable();
+        let builder = args.names.apply(Collector::builder());
+        let (namer, warnings) = builder.namer_for(Selection::default(), paths.iter())?;
+        Warner::new().warn(warnings.iter().filter(|one| !matches!(one, Warning::NoMatch { .. })));
+        Ok((namer, paths))
+    }
+
+    pub fn by_paths(&mut self, paths: &[String], separator: Option<&str>) -> Result<Vec<Cgroup>> {
+        if paths.is_empty() {
+            return Err(Usage(format!(
+                "no cgroup in {} has such a name; stat counts only those that exist",
+                self.hierarchy
+            ))
+            .into());
+        }
+        let choose = |path: &String| {
+            let below =
+                CgroupPath::parse(&unescape(path.as_bytes()))?.below(&self.hierarchy.top)?;
+            let name = &below.as_bytes()[1..];
+            self.choose(name, without(separator, escape_cell(name)))
+        };
+        Ok(paths.iter().filter_map(choose).collect())
+    }
+
+    /// The cgroups of `--for-each-cgroup`.
+    pub fn each(&mut self, names: &OsStr, separator: Option<&str>) -> Result<Vec<Cgroup>> {
+        if !names.as_bytes().iter().any(|byte| b"{}[]()|*+?^$".contains(byte)) {
+            return parts(names)
+                .map(|name| Ok(self.named(if name.is_empty() { b"/" } else { name })?))
+                .collect();
+        }
+        let expressions = parts(names)
+            .map(|part| Expression::new(if part.is_empty() { b"^/$" } else { part }))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut children: FxHashMap<CgroupId, Vec<_>> = FxHashMap::default();
+        self.top.walk(|entry| {
+            children.entry(entry.parent).or_default().push((entry.id, entry.name.to_vec()))
+        })?;
+
+        // Each cgroup before its children, and those in the folder's order, as perf lists them.
+        let (mut to_visit, mut cgroups) = (vec![(self.top.id, Vec::new())], Vec::new());
+        while let Some((id, path)) = to_visit.pop() {
+            let name = path.get(1..).unwrap_or(b"/");
+            if expressions.iter().any(|expression| expression.matches(name)) {
+                cgroups.extend(self.choose(name, without(separator, escape_cell(name))));
+            }
+            to_visit.extend(
+                children
+                    .remove(&id)
+                    .into_iter()
+                    .flatten()
+                    .rev()
+                    .map(|(id, name)| (id, [&path, &b"/"[..], &name].concat())),
+            );
+        }
+        if cgroups.is_empty() {
+            return Err(Usage(format!(
+                "no cgroup in {} matches {}; these are basic regular expressions, not globs",
+                self.hierarchy,
+                escape(names.as_bytes())
+            ))
+            .into());
+        }
+        Ok(cgroups)
+    }
+}
