@@ -7,9 +7,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
+    console::Console,
     coverage::Stretch,
     groups::Grouping,
-    inputs::{self, Console},
+    inputs,
     sheet::ranked,
     totals::{Summary, Total},
 };

@@ -21,6 +21,10 @@ impl Stretch {
         Self { start: end - length, end, length }
     }
 
+    pub fn duration(self) -> Duration {
+        Duration::from_nanos(self.length.cast_unsigned())
+    }
+
     /// The wall clock is read a little after an interval ends, and may be slewed.
     fn meets(self, next: Self) -> bool {
         const SLACK: i64 = 100_000_000;
@@ -63,8 +67,7 @@ impl Coverage {
     }
 }
 
-impl Stretch {
-    pub fn duration(self) -> Duration {
-        Duration::from_nanos(self.length.cast_unsigned())
-    }
+/// Nanoseconds since 1970, to the second.
+pub fn moment(time: i64) -> String {
+    format!("{:.0}", jiff::Timestamp::from_nanosecond(time.into()).unwrap_or_default())
 }

@@ -2,18 +2,18 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    io::{self, IsTerminal as _, Write as _},
     path::PathBuf,
     sync::Arc,
-    time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail};
 
-use super::coverage::Stretch;
+use super::{
+    console::Console,
+    coverage::{Stretch, moment},
+};
 use crate::{
     Report, Row,
-    commands::diagnostics::say,
     labels::ancestors,
     output::Origin,
     stored::{Period, Reader},
@@ -21,55 +21,6 @@ use crate::{
 
 /// Other programs keep times to the microsecond or the millisecond.
 const SAME_TIME: i64 = 1_000_000;
-
-/// Standard error, on which a line of progress may stand.
-pub struct Console {
-    pub said: BTreeSet<String>,
-    is_terminal: bool,
-    next_progress: Instant,
-    has_line: bool,
-}
-
-impl Console {
-    pub fn new() -> Self {
-        let is_terminal = io::stderr().is_terminal();
-        let next_progress = Instant::now() + Self::pause(is_terminal);
-        Self { said: BTreeSet::new(), is_terminal, next_progress, has_line: false }
-    }
-
-    /// A log wants fewer lines than a person.
-    fn pause(is_terminal: bool) -> Duration {
-        Duration::from_millis(if is_terminal { 300 } else { 5000 })
-    }
-
-    /// Each text once.
-    pub fn warn(&mut self, warning: String) {
-        if self.said.insert(warning.clone()) {
-            self.clear();
-            say(format_args!("warning: {warning}"));
-        }
-    }
-
-    fn progress(&mut self, done: u64, total: u64) {
-        if Instant::now() < self.next_progress {
-            return;
-        }
-        self.next_progress = Instant::now() + Self::pause(self.is_terminal);
-        let share = (100 * done).checked_div(total).map(|share| format!(", {}%", share.min(99)));
-        let text = format!("reading: {} MB{}", done / 1_000_000, share.unwrap_or_default());
-        if self.is_terminal {
-            self.has_line = write!(io::stderr(), "\rcollector: {text}\x1b[K").is_ok();
-        } else {
-            say(text);
-        }
-    }
-
-    fn clear(&mut self) {
-        if std::mem::take(&mut self.has_line) {
-            let _ = write!(io::stderr(), "\r\x1b[K");
-        }
-    }
-}
 
 /// What one file holds of one host.
 struct Extent {
@@ -169,7 +120,7 @@ pub fn read(
                 }
                 Some(Extent { file, .. }) => bail!(
                     "{file} and {name} both hold counts of {host} at {}, which would be added twice; give only one, or use --compare",
-                    super::sheet::moment(interval.end)
+                    moment(interval.end)
                 ),
                 None => {
                     extent.add(&report, interval);

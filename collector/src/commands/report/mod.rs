@@ -6,6 +6,7 @@
 mod args;
 mod charts;
 mod compare;
+mod console;
 mod coverage;
 mod groups;
 mod inputs;
@@ -19,8 +20,8 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, ensure};
 pub use args::Args;
+use console::Console;
 use groups::{CPU_MODEL, Grouping};
-use inputs::Console;
 use sheet::{Naming, Sheet};
 use totals::{Summary, Total, Totals};
 

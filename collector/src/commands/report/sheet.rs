@@ -6,6 +6,7 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr as _;
 
 use super::{
+    coverage::moment,
     groups::{CGROUP, CPU, Grouping, HOST},
     totals::{Summary, Total},
 };
@@ -28,11 +29,6 @@ pub struct Sheet {
     pub names: Vec<String>,
     pub lines: Vec<Line>,
     pub notes: Vec<String>,
-}
-
-/// Nanoseconds since 1970, to the second.
-pub fn moment(time: i64) -> String {
-    format!("{:.0}", jiff::Timestamp::from_nanosecond(time.into()).unwrap_or_default())
 }
 
 pub fn title(summary: &Summary) -> String {
