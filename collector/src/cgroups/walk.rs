@@ -12,7 +12,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{CgroupId, CgroupPath, Hierarchy};
+use super::{CgroupId, CgroupPath, Hierarchy, spell_child};
 use crate::{
     error::{During as _, Result},
     text::{escape, nearest},
@@ -99,9 +99,8 @@ impl Top {
     pub fn paths(&self) -> Result<FxHashMap<CgroupId, String>> {
         let mut paths = FxHashMap::from_iter([(self.id, escape(self.path.as_bytes()))]);
         self.walk(|entry| {
-            let parent = paths.get(&entry.parent).map(|parent| parent.trim_end_matches('/'));
-            if let Some(parent) = parent.filter(|parent| parent.len() < 4096) {
-                paths.insert(entry.id, format!("{parent}/{}", escape(entry.name)));
+            if let Some(parent) = paths.get(&entry.parent).filter(|parent| parent.len() < 4096) {
+                paths.insert(entry.id, spell_child(parent, entry.name));
             }
         })?;
         Ok(paths)

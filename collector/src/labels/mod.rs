@@ -16,7 +16,7 @@ use std::{borrow::Cow, path::PathBuf};
 
 pub use directory::Doorbell;
 pub use namer::Namer;
-pub use path::{ancestors, may_be_in_a_directory};
+pub use path::{ancestors, lineage, may_be_in_a_directory};
 pub use recall::is_label;
 use serde::{Deserialize, Serialize};
 pub use sieve::{By, Sieve, Wanted};

@@ -2,7 +2,10 @@
 //! that a path of an unexpected shape gets no label rather than a wrong one.
 
 use super::{Kind, Labels, UNIT};
-use crate::text::{decode, unescape};
+use crate::{
+    cgroups::UNATTRIBUTED,
+    text::{decode, unescape},
+};
 
 const CONTAINER: [&str; 3] = ["runtime", "container_id", "container"];
 const UNIT_TYPES: [&str; 6] = [".service", ".scope", ".slice", ".mount", ".socket", ".swap"];
@@ -22,6 +25,11 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
         0 => (path != "/").then_some("/"),
         end => Some(&path[..end]),
     })
+}
+
+/// The same, and `/` for `(unattributed)`: every row whose counts hold this one's.
+pub fn lineage(path: &str) -> impl Iterator<Item = &str> {
+    ancestors(path).chain((path == UNATTRIBUTED).then_some("/"))
 }
 
 /// Whether a cgroup of this name may be one that the kubelet or a runtime has a name for.

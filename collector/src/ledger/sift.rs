@@ -3,10 +3,7 @@
 use std::collections::HashMap;
 
 use super::Report;
-use crate::{
-    cgroups::UNATTRIBUTED,
-    labels::{Labels, Namer, ancestors},
-};
+use crate::labels::{Labels, Namer, lineage};
 
 impl Report {
     /// Gives each row its labels, and with `as_fields` has the formats write them.
@@ -38,8 +35,7 @@ impl Report {
         let heirs: HashMap<_, _> =
             busy.map(|line| ((&*line.cgroup, line.cpu), line.counts.start)).collect();
         for line in dropped.iter().filter(|line| !line.is_at_rest()) {
-            let root = (&*line.cgroup == UNATTRIBUTED).then_some("/");
-            let mut above = ancestors(&line.cgroup).chain(root);
+            let mut above = lineage(&line.cgroup);
             let Some(&heir) = above.find_map(|path| heirs.get(&(path, line.cpu))) else { continue };
             for (from, to) in line.counts.clone().zip(heir..) {
                 let own = self.counts[from].self_value.unwrap_or(0);

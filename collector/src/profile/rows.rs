@@ -11,12 +11,11 @@ use rustc_hash::FxHashMap;
 use super::model::Row;
 use crate::{
     Builder,
-    cgroups::{CgroupId, Hierarchy, IDLE, Selection, Top, UNATTRIBUTED},
+    cgroups::{CgroupId, Hierarchy, IDLE, Selection, Top, UNATTRIBUTED, spell_child},
     error::Result,
     host::monotonic_ns,
     kernel::{Change, sampler::Census},
     labels::{Namer, ancestors},
-    text::escape,
     warning::Warning,
 };
 
@@ -72,8 +71,7 @@ impl Rows {
         while let Some((change, at)) = self.census.notes.next() {
             match change {
                 Change::Made { id, parent, name } => {
-                    let parent = self.paths.get(&parent).map(|path| path.trim_end_matches('/'));
-                    let path = parent.map(|parent| format!("{parent}/{}", escape(&name)));
+                    let path = self.paths.get(&parent).map(|parent| spell_child(parent, &name));
                     self.paths.extend(path.map(|path| (id, path.into())));
                 }
                 Change::Removed(id) => self.removed.push((at, id)),

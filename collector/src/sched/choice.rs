@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Builder, Depth, Result, UNATTRIBUTED, Warning,
-    cgroups::{CgroupId, Selection, Top},
+    cgroups::{CgroupId, Selection, Top, spell_child},
     labels::Namer,
     text::escape,
 };
@@ -60,10 +60,7 @@ impl Choice {
             .get(&CgroupId(made.parent))
             .filter(|(path, _)| path.starts_with('/') && name.len() + 1 < NAME_BYTES)
         {
-            self.judge(
-                CgroupId(made.id),
-                format!("{}/{}", parent.trim_end_matches('/'), escape(name)).into(),
-            );
+            self.judge(CgroupId(made.id), spell_child(parent, name).into());
         }
     }
 

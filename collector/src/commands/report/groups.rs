@@ -9,10 +9,10 @@ use anyhow::Result;
 
 use super::args::Args;
 use crate::{
-    Count, Cpu, Error, IDLE, Labels, Report, Row, Status, UNATTRIBUTED,
+    Count, Cpu, Error, IDLE, Labels, Report, Row, Status,
     cgroups::{Depth, Request, Value, read_list},
     commands::Usage,
-    labels::{self, Sieve, Wanted, ancestors, field_of_pod_label, is_label},
+    labels::{self, Sieve, Wanted, ancestors, field_of_pod_label, is_label, lineage},
     output::Origin,
     text::{escape_os, nearest, suggest},
 };
@@ -186,8 +186,7 @@ fn own_parts(report: &Report) -> Vec<Vec<Count>> {
         busy().map(|(index, row)| ((row.cgroup(), row.cpu()), index)).collect();
     let mut parts: Vec<_> = report.rows().map(|row| row.counts().to_vec()).collect();
     for (_, row) in busy() {
-        let mut above =
-            ancestors(row.cgroup()).skip(1).chain((row.cgroup() == UNATTRIBUTED).then_some("/"));
+        let mut above = lineage(row.cgroup()).skip(1);
         let Some(&parent) = above.find_map(|path| places.get(&(path, row.cpu()))) else { continue };
         for (own, child) in parts[parent].iter_mut().zip(row.counts()) {
             own.count = own.count.saturating_sub(child.count);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::columns::{Cell, Columns};
-use crate::{Cpu, Labels, Report, Row, UNATTRIBUTED, labels::ancestors, ledger::Taking};
+use crate::{Cpu, Labels, Report, Row, labels::lineage, ledger::Taking};
 
 /// A cgroup. There is one for each path, so that frames compare addresses and not text.
 #[derive(Debug)]
@@ -32,10 +32,9 @@ pub struct Nodes(HashMap<Arc<str>, Rc<Node>>);
 
 impl Nodes {
     fn get(&mut self, path: &str) -> Rc<Node> {
-        let root = (path == UNATTRIBUTED).then_some("/");
-        let lineage = || ancestors(path).chain(root);
-        let unknown: Vec<_> = lineage().take_while(|&path| !self.0.contains_key(path)).collect();
-        let mut parent = lineage().nth(unknown.len()).map(|known| self.0[known].clone());
+        let unknown: Vec<_> =
+            lineage(path).take_while(|&path| !self.0.contains_key(path)).collect();
+        let mut parent = lineage(path).nth(unknown.len()).map(|known| self.0[known].clone());
         for path in unknown.into_iter().rev() {
             let node = Rc::new(Node { path: path.into(), parent, labels: RefCell::default() });
             self.0.insert(node.path.clone(), node.clone());
