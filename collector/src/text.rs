@@ -36,6 +36,18 @@ pub fn escape_cell(name: &[u8]) -> String {
     text
 }
 
+/// Every byte as `%XX`, for one that means something where it stands.
+pub fn escape_all(text: &str) -> String {
+    let mut escaped = String::new();
+    push_bytes(&mut escaped, text.as_bytes());
+    escaped
+}
+
+/// A C string, which may also fill its buffer.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
 fn push_bytes(text: &mut String, bytes: &[u8]) {
     for byte in bytes {
         // Writing to a `String` cannot fail.

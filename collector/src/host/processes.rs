@@ -5,10 +5,14 @@ use std::fs;
 use rustc_hash::FxHashMap;
 use rustix::process::{Pid, getpid};
 
+/// A `/proc` from another PID namespace gives numbers that mean other processes here.
+pub fn proc_is_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|link| link == getpid().to_string())
+}
+
 /// The living descendants of `ancestor`, parents first, without the subtrees of `except`.
 pub fn descendants(ancestor: Pid, except: &[Pid]) -> Vec<Pid> {
-    // A /proc from another PID namespace would give numbers that mean other processes here.
-    if !fs::read_link("/proc/self").is_ok_and(|link| link == getpid().to_string()) {
+    if !proc_is_ours() {
         return Vec::new();
     }
     let mut children: FxHashMap<_, Vec<_>> = FxHashMap::default();

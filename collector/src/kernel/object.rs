@@ -17,6 +17,7 @@ use super::{
 use crate::{
     error::{During as _, Error, Result},
     host::privilege::{explain, is_refusal},
+    text::until_nul,
 };
 
 /// For an object's bytes: `include_bytes` alone gives no alignment, and the ELF reader wants it.
@@ -107,7 +108,7 @@ impl Linked {
         load(&mut []).map_err(|cause| {
             let mut log = vec![0; 16 << 20];
             let _ = load(&mut log);
-            let log = String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default());
+            let log = String::from_utf8_lossy(until_nul(&log));
             let lacks_privilege = is_refusal(&cause) && crate::host::privilege::Privilege::of_this_process().obstacle().is_some();
             if log.is_empty() || lacks_privilege {
                 return explain(format_args!("load the BPF program {name}"), cause);

@@ -39,17 +39,19 @@ pub(crate) fn figure(text: &mut String, value: f64) -> std::fmt::Result {
     }
 }
 
+/// What one of the above writes, for a caller that has no buffer to reuse.
+pub(crate) fn shown<T>(write: fn(&mut String, T) -> std::fmt::Result, value: T) -> String {
+    let mut text = String::new();
+    // Writing to a `String` cannot fail.
+    let _ = write(&mut text, value);
+    text
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    fn shown<T>(write: fn(&mut String, T) -> std::fmt::Result, value: T) -> String {
-        let mut text = String::new();
-        write(&mut text, value).unwrap();
-        text
-    }
 
     #[test]
     fn rounding_carries_into_the_next_unit() {

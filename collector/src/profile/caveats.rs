@@ -40,8 +40,7 @@ pub fn of_event(name: &str, losses: Losses) -> impl Iterator<Item = String> {
 
 pub fn of_records(troubles: &Troubles) -> impl Iterator<Item = String> {
     let Troubles { lost_records, throttlings, throttled_ns, .. } = *troubles;
-    let mut time = String::new();
-    let _ = numbers::time(&mut time, throttled_ns);
+    let time = numbers::shown(numbers::time, throttled_ns);
     [
         (throttlings > 0).then(|| format!(
             "the kernel throttled sampling {throttlings} times, and took no samples for {time} over all CPUs; sample less often, or raise kernel.perf_event_max_sample_rate"

@@ -9,7 +9,7 @@ use std::{
     },
     path::Path,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, SystemTime},
@@ -20,7 +20,10 @@ use rustix::{
     io::Errno,
 };
 
-use crate::{host::monotonic_ns, kernel::sampler::Mapped};
+use crate::{
+    host::{monotonic_ns, processes::proc_is_ours},
+    kernel::sampler::Mapped,
+};
 
 const LOOK_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
@@ -42,9 +45,7 @@ fn opened(result: rustix::io::Result<OwnedFd>) -> Option<OwnedFd> {
 /// The folder of a process or a thread in `/proc`, unless that is another PID namespace's, where
 /// the number means someone else.
 pub fn proc_folder(pid: u32) -> Option<String> {
-    static IS_OURS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-        fs::read_link("/proc/self").is_ok_and(|link| link == std::process::id().to_string())
-    });
+    static IS_OURS: LazyLock<bool> = LazyLock::new(proc_is_ours);
     (*IS_OURS && pid != 0).then(|| format!("/proc/{pid}"))
 }
 

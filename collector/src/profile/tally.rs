@@ -16,7 +16,7 @@ use super::{
 use crate::{
     error::Result,
     kernel::sampler::{Record, Sum},
-    text::{escape, escape_os},
+    text::{escape, escape_os, until_nul},
 };
 
 /// How a user stack ends.
@@ -150,9 +150,9 @@ impl Tally {
 }
 
 fn name(bytes: [u8; 16]) -> String {
-    match bytes.split(|&byte| byte == 0).next() {
-        None | Some([]) => "(unnamed)".into(),
-        Some(name) => escape(name),
+    match until_nul(&bytes) {
+        [] => "(unnamed)".into(),
+        name => escape(name),
     }
 }
 

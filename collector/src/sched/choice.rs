@@ -9,7 +9,7 @@ use crate::{
     Builder, Depth, Result, UNATTRIBUTED, Warning,
     cgroups::{CgroupId, Selection, Top, spell_child},
     labels::Namer,
-    text::escape,
+    text::until_nul,
 };
 
 pub struct Choice {
@@ -52,8 +52,7 @@ impl Choice {
     }
 
     pub fn made(&mut self, made: &Made) {
-        let name =
-            bytemuck::bytes_of(&made.name).split(|&byte| byte == 0).next().unwrap_or_default();
+        let name = until_nul(bytemuck::bytes_of(&made.name));
         // One whose name may have been cut is looked for when a task is seen in it.
         if let Some((parent, _)) = self
             .known

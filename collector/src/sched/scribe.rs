@@ -7,7 +7,7 @@ use collector_common::sched::{Glimpse, Introduction, Moment};
 use rustc_hash::FxHashMap;
 
 use super::recording::{Event, Identity, TaskNumber, What, Writer};
-use crate::text::escape_cell;
+use crate::text::{escape_cell, until_nul};
 
 struct Task {
     number: TaskNumber,
@@ -55,8 +55,7 @@ impl<W: Write> Scribe<W> {
             self.write(gone.number, 0, What::Vanishes)?;
         }
         let Some(cgroup) = cgroup else { return Ok(()) };
-        let name =
-            bytemuck::bytes_of(&who.name).split(|&byte| byte == 0).next().unwrap_or_default();
+        let name = until_nul(bytemuck::bytes_of(&who.name));
         let identity = Identity {
             tid: who.thread,
             pid: who.process,

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     IDLE, Status,
     output::{
-        numbers::figure,
+        numbers::{figure, shown},
         table::{Column, ESTIMATE},
     },
 };
@@ -119,10 +119,8 @@ pub fn sheet([a, b]: [&Summary; 2], naming: &Naming) -> Sheet {
                 false => before.own.max(after.own) * (new - old).abs() / old.abs().max(new.abs()),
             };
             let cell = |value: f64, reading: Reading| {
-                let mut text = String::from(if reading.is_scaled { "~" } else { "" });
-                // Writing to a `String` cannot fail.
-                let _ = figure(&mut text, value / divisor);
-                (text, Some(value / divisor))
+                let mark = if reading.is_scaled { "~" } else { "" };
+                (format!("{mark}{}", shown(figure, value / divisor)), Some(value / divisor))
             };
             let percent =
                 Some(100.0 * (new - old) / old.abs()).filter(|percent| percent.is_finite());

@@ -110,10 +110,7 @@ pub fn run(args: &Args) -> Result<u8> {
 }
 
 pub fn time(ns: u64) -> String {
-    let mut text = String::new();
-    // Writing to a `String` cannot fail.
-    let _ = numbers::time(&mut text, ns);
-    text
+    numbers::shown(numbers::time, ns)
 }
 
 fn table(out: &mut dyn Write, all: &[Total], length: u64) -> io::Result<()> {

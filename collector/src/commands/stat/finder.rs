@@ -11,7 +11,7 @@ use crate::{
     cgroups::{CgroupId, CgroupPath, Found, Hierarchy, Selection, Top},
     commands::{Usage, diagnostics::Warner},
     labels::Namer,
-    text::{escape, escape_cell, suggest, unescape},
+    text::{escape, escape_all, escape_cell, suggest, unescape},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,9 +29,9 @@ pub fn parts(names: &OsStr) -> impl Iterator<Item = &[u8]> {
 /// A name that nobody typed may hold anything, the separator too.
 pub fn without(separator: Option<&str>, name: String) -> String {
     let marks = separator.into_iter().flat_map(|separator| [separator, "\""]);
-    marks.filter(|mark| !mark.is_empty()).fold(name, |name, mark| {
-        name.replace(mark, &mark.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>())
-    })
+    marks
+        .filter(|mark| !mark.is_empty())
+        .fold(name, |name, mark| name.replace(mark, &escape_all(mark)))
 }
 
 pub struct Finder {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     Count, Report, Status,
     events::{Event, Metric},
-    output::numbers,
+    output::numbers::{self, shown},
 };
 
 /// Headings that leave room for a name on 80 columns.
@@ -39,10 +39,9 @@ impl Cell {
     }
 
     pub fn text(self) -> String {
-        let mut text = String::from(if self.is_scaled { "~" } else { "" });
+        let mark = if self.is_scaled { "~" } else { "" };
         self.known()
-            .and_then(|value| numbers::figure(&mut text, value.into()).ok())
-            .map_or("-".into(), |()| text)
+            .map_or("-".into(), |value| format!("{mark}{}", shown(numbers::figure, value.into())))
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
         perf::{Attr, Counter},
         shared::Memory,
     },
+    text::until_nul,
 };
 
 /// What the kernel lets anyone lock for each CPU.
@@ -153,7 +154,7 @@ fn parse(kind: u32, misc: u16, body: &[u64]) -> Option<(Option<u64>, Record)> {
             PERF_RECORD_MMAP2,
             &[_, start, length, offset, device, inode, generation, modes, ref name @ .., _],
         ) => {
-            let name = bytemuck::cast_slice::<_, u8>(name).split(|&byte| byte == 0).next()?;
+            let name = until_nul(bytemuck::cast_slice(name));
             let mapped = Mapped {
                 start,
                 end: start.checked_add(length)?,

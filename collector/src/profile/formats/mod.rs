@@ -36,14 +36,7 @@ impl Format {
 
 /// A weight, for people.
 fn amount(event: &Event, weight: u64) -> String {
-    let mut text = String::new();
-    // Writing to a `String` cannot fail.
-    let _ = if event.is_time {
-        numbers::time(&mut text, weight)
-    } else {
-        numbers::magnitude(&mut text, weight)
-    };
-    text
+    numbers::shown(if event.is_time { numbers::time } else { numbers::magnitude }, weight)
 }
 
 fn percent(part: u64, whole: u64) -> f64 {

@@ -10,6 +10,8 @@ mod reader;
 
 pub use reader::{Job, Reader};
 
+use crate::text::until_nul;
+
 #[derive(Clone, Copy, Debug)]
 struct Symbol {
     start: u64,
@@ -43,11 +45,7 @@ impl Symbols {
         let address = self.address(offset)?;
         let before = self.symbols.partition_point(|symbol| symbol.start <= address);
         let symbol = self.symbols[..before].last().filter(|symbol| address < symbol.end)?;
-        self.names
-            .get(symbol.name..)?
-            .split(|&byte| byte == 0)
-            .next()
-            .filter(|name| !name.is_empty())
+        Some(until_nul(self.names.get(symbol.name..)?)).filter(|name| !name.is_empty())
     }
 }
 

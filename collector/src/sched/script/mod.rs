@@ -9,6 +9,8 @@ use std::fmt;
 
 pub use plan::Plan;
 
+use crate::text::escape_all;
+
 /// A place in [`Script::tasks`].
 pub type Index = u32;
 
@@ -82,11 +84,9 @@ pub struct Mistake {
 
 /// Spaces at its ends would be lost.
 fn with_its_spaces(text: &str) -> String {
-    let spell =
-        |spaces: &str| spaces.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>();
     let (front, rest) = text.split_at(text.len() - text.trim_start().len());
     let (middle, back) = rest.split_at(rest.trim_end().len());
-    spell(front) + middle + &spell(back)
+    escape_all(front) + middle + &escape_all(back)
 }
 
 impl fmt::Display for Script {
