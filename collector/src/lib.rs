@@ -24,41 +24,29 @@
     allow(dead_code, unused_imports, reason = "some parts are there for one command only")
 )]
 
-// In the order of a count's way: a module imports only from those above it.
-
-mod error;
-mod text;
-
-mod host;
-
-mod warning;
-
-pub mod events;
-
+// `docs/architecture.md` says which of these may import which.
 mod cgroups;
-
-mod labels;
-
-mod kernel;
-
-mod ledger;
-
-mod counter;
-
-pub mod output;
-
-#[cfg(feature = "profile")]
-mod profile;
-
-#[cfg(feature = "cli")]
-mod stored;
-
-#[cfg(feature = "sched")]
-mod sched;
-
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod commands;
+mod counter;
+mod error;
+pub mod events;
+mod host;
+mod kernel;
+mod labels;
+mod ledger;
+#[cfg(test)]
+mod order;
+pub mod output;
+#[cfg(feature = "profile")]
+mod profile;
+#[cfg(feature = "sched")]
+mod sched;
+#[cfg(feature = "cli")]
+mod stored;
+mod text;
+mod warning;
 
 pub use cgroups::{Depth, IDLE, UNATTRIBUTED};
 pub use counter::{Builder, Collector, DEFAULT_MAX_CGROUPS, Stopped};
