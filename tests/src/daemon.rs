@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{Read as _, Write as _},
+    io::{self, Read as _, Write as _},
     net::{SocketAddr, TcpStream},
     path::PathBuf,
     time::Duration,
@@ -45,17 +45,8 @@ impl Daemon {
         Self { address: after.split(' ').next().unwrap().parse().unwrap(), run, run_dir }
     }
 
-    /// `headers` are whole lines. HTTP/1.0, so that the body ends with the connection.
     pub fn get(&self, path: &str, headers: &[&str]) -> Answer {
-        let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
-        let mut stream = TcpStream::connect(self.address).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).unwrap();
-        let mut all = Vec::new();
-        stream.read_to_end(&mut all).unwrap();
-        let end = all.windows(4).position(|four| four == b"\r\n\r\n").expect("no answer");
-        let head = String::from_utf8_lossy(&all[..end]).into_owned();
-        Answer { status: head[9..12].parse().unwrap(), head, body: all.split_off(end + 4) }
+        get(self.address, path, headers).unwrap()
     }
 
     #[track_caller]
@@ -89,6 +80,20 @@ impl Daemon {
         self.run.signal(Signal::KILL);
         self.run.wait();
     }
+}
+
+/// `headers` are whole lines. HTTP/1.0, so that the body ends with the connection.
+pub fn get(address: SocketAddr, path: &str, headers: &[&str]) -> io::Result<Answer> {
+    let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
+    let mut stream = TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(Duration::from_secs(60)))?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes())?;
+    let mut all = Vec::new();
+    stream.read_to_end(&mut all)?;
+    let end =
+        all.windows(4).position(|four| four == b"\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+    let head = String::from_utf8_lossy(&all[..end]).into_owned();
+    Ok(Answer { status: head[9..12].parse().unwrap(), head, body: all.split_off(end + 4) })
 }
 
 pub struct Answer {

@@ -4,6 +4,7 @@
 pub mod cgroup;
 pub mod code;
 pub mod daemon;
+pub mod disk;
 pub mod fleet;
 pub mod folded;
 pub mod inspect;

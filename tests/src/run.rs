@@ -61,7 +61,14 @@ impl Call {
 
     /// The same, with `workload` after `--`.
     #[track_caller]
-    pub fn start_with(mut self, stdout: Option<Stdio>, workload: &[&str]) -> Run {
+    pub fn start_with(self, stdout: Option<Stdio>, workload: &[&str]) -> Run {
+        match self.try_start(stdout, workload) {
+            Ok(run) => run,
+            Err(ended) => panic!("it did not start: {ended:?}"),
+        }
+    }
+
+    pub fn try_start(mut self, stdout: Option<Stdio>, workload: &[&str]) -> Result<Run, Ended> {
         let (mut ready, writer) = std::io::pipe().unwrap();
         let number = self.inherit(&writer);
         self = self.words(format!("--ready-fd {number}"));
@@ -71,10 +78,11 @@ impl Call {
         let run = self.spawn(stdout);
         drop(writer);
         let mut said = [0];
-        if ready.read_exact(&mut said).is_err() || said != *b"\n" {
-            panic!("it did not start: {:?}", run.wait());
+        if ready.read_exact(&mut said).is_ok() && said == *b"\n" {
+            Ok(run)
+        } else {
+            Err(run.wait())
         }
-        run
     }
 
     /// Lets the process inherit a descriptor, and returns its number.

@@ -13,7 +13,13 @@ use crate::{
 };
 
 /// Where machines mount the hierarchy that a run counts, the longest first.
-const MOUNTS: [&str; 3] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup/perf_event", "/sys/fs/cgroup"];
+const MOUNTS: [&str; 5] = [
+    "/sys/fs/cgroup/unified",
+    "/sys/fs/cgroup/perf_event",
+    "/sys/fs/cgroup/cpu,cpuacct",
+    "/sys/fs/cgroup/cpu",
+    "/sys/fs/cgroup",
+];
 
 fn path_of(text: &[u8]) -> Result<CgroupPath> {
     let spelt = unescape(membership_line(text).map_or(text, |(_, path)| path));

@@ -14,6 +14,9 @@ pub enum Format {
     Parquet,
 }
 
+/// The extensions of files that a table of text would be a surprise in.
+const OTHERS: &str = "tsv gz zst xz xlsx parquet html htm svg png pdf folded pprof pftrace sched";
+
 /// In lower case.
 pub fn extension(path: Option<&Path>) -> Option<String> {
     path?.extension()?.to_str().map(str::to_lowercase)
@@ -28,7 +31,7 @@ impl Format {
             (_, Some("json" | "jsonl" | "ndjson")) => Self::Json,
             #[cfg(feature = "parquet")]
             (_, Some("parquet")) => Self::Parquet,
-            (_, Some(other)) if ["tsv", "gz", "zst", "xz", "xlsx", "parquet"].contains(&other) => {
+            (_, Some(other)) if OTHERS.split(' ').any(|ending| ending == other) => {
                 return Err(Usage(format!(
                     "there is no format for .{other}; name a .csv or .jsonl file, or give --format"
                 )));

@@ -37,7 +37,10 @@ use clap::{
 
 pub use memory::Allocator;
 
-use crate::{cgroups::scratch, text::escape_os};
+use crate::{
+    cgroups::scratch,
+    text::{escape_os, nearest, suggest},
+};
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("COLLECTOR_COMMIT"), ")");
 
@@ -55,7 +58,7 @@ const STANDS_IN: &str =
 
 /// Performance counters for every cgroup, all the time.
 #[derive(Parser)]
-#[command(name = "collector", version = VERSION, args_conflicts_with_subcommands = true, after_help = EXAMPLES, max_term_width = 100)]
+#[command(name = "collector", version = VERSION, args_conflicts_with_subcommands = true, subcommand_value_name = "SUBCOMMAND", after_help = EXAMPLES, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -130,7 +133,14 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
             Some(flag) if error.kind() == ErrorKind::UnknownArgument && word(1) == "stat" => {
                 return Err(Usage(format!("stat does not support {}; `collector stat --help` lists the flags that it does", escape_os(flag.to_string()))).into());
             }
-            _ => error.exit(),
+            Some(_) if is_a_stray_word(&error, &word(1)) => {
+                let cli = Cli::command();
+                let names = cli.get_subcommands().map(clap::Command::get_name);
+                let usual = "`collector --help` lists them, and a command to run goes after --";
+                let mend = suggest(nearest(&word(1), names), usual);
+                return Err(Usage(format!("there is no subcommand {}{mend}", word(1))).into());
+            }
+            _ => return answer(&error),
         },
     };
     let cli = Cli::from_arg_matches(&matches)?;
@@ -151,6 +161,20 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         (Some(Command::Profile(args)), _) => profile::run(*args),
         (Some(Command::Generate(args)), _) => generate::run(&args, &Cli::command()),
         _ => count::run(cli.count),
+    }
+}
+
+fn is_a_stray_word(error: &clap::Error, first: &str) -> bool {
+    let stray =
+        error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
+    !first.starts_with('-') && stray.is_some_and(|stray| stray.to_string() == first)
+}
+
+/// Help and the version, or a mistake, which reads as our own do.
+fn answer(error: &clap::Error) -> Result<u8> {
+    match error.render().to_string().strip_prefix("error: ") {
+        Some(mistake) => Err(Usage(mistake.trim_end().into()).into()),
+        None => error.exit(),
     }
 }
 

@@ -1,6 +1,11 @@
 //! The options that several commands share, so that each has one name and one meaning.
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Result;
 use clap::CommandFactory as _;
@@ -15,20 +20,20 @@ use crate::{
 #[group(args = ["cgroups", "cgroups_from", "cgroup_of", "depth", "exclude", "max_cgroups", "pod", "container", "unit", "job"])]
 #[command(next_help_heading = "Cgroups")]
 pub struct Cgroups {
-    /// The cgroups to report: folders, paths from the root, lines of /proc/PID/cgroup, or quoted
+    /// The cgroups to choose: folders, paths from the root, lines of /proc/PID/cgroup, or quoted
     /// globs, which also match cgroups made later [default: every cgroup that runs]
     #[arg(long, value_name = "VALUE", num_args = 1..)]
     cgroups: Vec<OsString>,
     /// Read such values from a file, one a line; - is standard input
     #[arg(long, value_name = "FILE")]
     pub cgroups_from: Vec<PathBuf>,
-    /// Report the cgroup that this process is in
+    /// Choose the cgroup that this process is in
     #[arg(long, value_name = "PID")]
     cgroup_of: Vec<u32>,
-    /// Add rows for this many levels of descendants
+    /// Keep this many levels of descendants apart
     #[arg(long, value_name = "N|all")]
     depth: Option<Depth>,
-    /// Drop the rows that match; a glob without a slash matches at any depth
+    /// Leave out the cgroups that match; a glob without a slash matches at any depth
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<OsString>,
     /// Size the kernel's tables for this many cgroups
@@ -41,16 +46,16 @@ pub struct Cgroups {
 /// The names that need no runtime or kubelet at hand.
 #[derive(clap::Args)]
 pub struct Chosen {
-    /// Report the pods of this name; this and the next three take globs
+    /// Choose the pods of this name; this and the next three take globs
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = names)]
     pod: Vec<List>,
-    /// Report the containers and VMs of this name, or whose id starts with these 12 digits
+    /// Choose the containers and VMs of this name, or whose id starts with these 12 digits
     #[arg(long, value_name = "NAME|ID", value_parser = names)]
     container: Vec<List>,
-    /// Report this systemd unit
+    /// Choose this systemd unit
     #[arg(long, value_name = "NAME", value_parser = names)]
     unit: Vec<List>,
-    /// Report this Slurm job
+    /// Choose this Slurm job
     #[arg(long, value_name = "ID", value_parser = names)]
     job: Vec<List>,
     /// Add each cgroup's pod, container, unit and other names to its rows
@@ -152,6 +157,10 @@ impl Cgroups {
         builder.start().map_err(|error| self.explain(error))
     }
 
+    pub fn refuse_a_file(&self) -> Result<(), Usage> {
+        refuse_a_file(&self.cgroups)
+    }
+
     /// A value that is unknown because it is a subcommand is called so.
     pub fn explain(&self, error: Error) -> anyhow::Error {
         let swallowed =
@@ -174,6 +183,21 @@ impl Events {
     }
 }
 
+/// For a command that reads files, one of which `--cgroups` may have swallowed.
+pub fn refuse_a_file(cgroups: &[OsString]) -> Result<(), Usage> {
+    let is_run = |path: &&Path| {
+        let is_in_a_cgroup =
+            path.ancestors().take(2).any(|folder| folder.join("cgroup.procs").exists());
+        !is_in_a_cgroup && (path.is_file() || (path.is_relative() && path.is_dir()))
+    };
+    match cgroups.iter().skip(1).map(Path::new).find(is_run).map(escape_os) {
+        Some(name) => {
+            Err(Usage(format!("--cgroups took {name} for a cgroup; files come before --cgroups")))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Under this name, clap takes it for one value.
 type List = Vec<String>;
 
@@ -191,21 +215,41 @@ pub fn pid(text: &str) -> Result<Pid, String> {
         .ok_or_else(|| "write a number above 0".into())
 }
 
-/// Reads `500ms`, `10s`, `1.5m` or `1h30m`.
+/// Reads `500MB`, `2GiB` or `64k`. `words` tell the range.
+pub fn size(text: &str, range: RangeInclusive<u64>, words: &str) -> Result<u64, String> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let prefix = ["k", "m", "g", "t"].into_iter().zip(1..).find_map(|(prefix, power)| {
+        match unit.strip_prefix(prefix)? {
+            "b" => Some(1000f64.powi(power)),
+            "" | "i" | "ib" => Some(1024f64.powi(power)),
+            _ => None,
+        }
+    });
+    let bytes =
+        number.trim().parse::<f64>().ok().zip(prefix).map(|(number, prefix)| number * prefix);
+    let bytes = bytes.map(|bytes| bytes as u64).filter(|bytes| range.contains(bytes));
+    bytes.ok_or_else(|| format!("write a size {words} with its unit, such as 512KiB or 2MiB"))
+}
+
+/// Reads `500ms`, `10s`, `1.5m`, `1h30m` or `7d`.
 pub fn time(text: &str) -> Result<Duration, String> {
     // The timers' resolution, and ten years.
-    const RANGE: std::ops::RangeInclusive<Duration> =
+    const RANGE: RangeInclusive<Duration> =
         Duration::from_millis(1)..=Duration::from_secs(87_600 * 3600);
     let text = text.trim().to_lowercase();
     if text.parse::<f64>().is_ok_and(f64::is_finite) {
         return Err(format!("a time needs its unit, such as {text}ms, {text}s or {text}m"));
     }
-    let time: jiff::SignedDuration =
-        text.parse().map_err(|_| "write a time such as 500ms, 10s, 2m or 24h")?;
+    // The library would take the comma of 1,000ms for a decimal point.
+    let span = text.parse::<jiff::Span>().ok().filter(|_| !text.contains(','));
+    let time =
+        span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    let time = time.ok_or("write a time such as 500ms, 1.5s, 2m, 24h or 7d")?;
     time.try_into()
         .ok()
         .filter(|time| RANGE.contains(time))
-        .ok_or_else(|| "a time must be between 1ms and 87600h".into())
+        .ok_or_else(|| "a time must be between 1ms and 3650d".into())
 }
 
 #[cfg(test)]
@@ -223,11 +267,13 @@ mod tests {
             ("1.5s", 1500),
             ("1h30m", 5_400_000),
             (" 2 min ", 120_000),
+            ("3650d", 315_360_000_000),
         ] {
             assert_eq!(time(text), Ok(Duration::from_millis(ms)), "{text}");
         }
         assert!(time("10").unwrap_err().contains("unit"));
-        for text in ["", "0s", "-1s", "10us", "1x", "99999999999h", "inf"] {
+        for text in ["", "0s", "-1s", "10us", "1x", "99999999999h", "inf", "1,000ms", "3651d", "1y"]
+        {
             assert!(time(text).is_err(), "{text}");
         }
     }

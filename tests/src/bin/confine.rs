@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     fs,
     os::unix::process::CommandExt as _,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, exit},
 };
 
@@ -13,9 +13,12 @@ use collector_tests::cgroup::mount as cgroup_mount;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::{
     mount::{
-        MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_change, unmount,
+        MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_change,
+        mount_remount, unmount,
     },
-    process::{Pid, Uid, kill_process, set_parent_process_death_signal},
+    process::{
+        Pid, Resource, Rlimit, Uid, kill_process, set_parent_process_death_signal, setrlimit,
+    },
     thread::{self, CapabilitySet, CapabilitySets, UnshareFlags},
 };
 
@@ -36,6 +39,30 @@ struct Args {
     /// Have a seccomp filter refuse the bpf system call
     #[arg(long)]
     seccomp: bool,
+    /// Stay root, without these capabilities; ALL is all
+    #[arg(long, value_delimiter = ',')]
+    without: Vec<String>,
+    /// Make the mounts at and below this folder read-only
+    #[arg(long)]
+    read_only: Option<PathBuf>,
+    /// The limit on open files
+    #[arg(long)]
+    descriptors: Option<u64>,
+    /// The limit on the address space, in bytes
+    #[arg(long)]
+    memory: Option<u64>,
+    /// The limit on a file's size, in bytes
+    #[arg(long)]
+    file_size: Option<u64>,
+    /// Close this descriptor
+    #[arg(long)]
+    close: Option<i32>,
+    /// Send standard error to standard output
+    #[arg(long)]
+    merge: bool,
+    /// Take standard output for standard input too, and leave our own terminal
+    #[arg(long)]
+    terminal: bool,
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -53,6 +80,13 @@ fn main() -> anyhow::Result<()> {
     }
     for pair in args.bind.chunks(2) {
         mount_bind(&pair[0], &pair[1])?;
+    }
+    let mounts = fs::read_to_string("/proc/self/mounts")?;
+    let points = mounts.lines().filter_map(|line| line.split(' ').nth(1));
+    for point in
+        points.filter(|point| args.read_only.iter().any(|top| Path::new(point).starts_with(top)))
+    {
+        mount_remount(point, MountFlags::BIND | MountFlags::RDONLY, "")?;
     }
 
     // By its descriptor, since nobody may not be allowed along its path.
@@ -84,7 +118,36 @@ fn main() -> anyhow::Result<()> {
         kept.into_iter()
             .try_for_each(|one| thread::configure_capability_in_ambient_set(one, true))?;
     }
+    deprive(&args)?;
     Err(command.exec().into())
+}
+
+fn deprive(args: &Args) -> anyhow::Result<()> {
+    for (name, one) in CapabilitySet::all().iter_names() {
+        if args.without.iter().any(|unwanted| [name, "ALL"].contains(&&**unwanted)) {
+            thread::remove_capability_from_bounding_set(one)?;
+        }
+    }
+    if args.terminal {
+        rustix::process::setsid()?;
+        rustix::stdio::dup2_stdin(std::io::stdout())?;
+    }
+    if args.merge {
+        rustix::stdio::dup2_stderr(std::io::stdout())?;
+    }
+    if let Some(number) = args.close {
+        // SAFETY: it only marks the descriptor, which the exec then closes.
+        unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+    let limits = [
+        (Resource::Nofile, args.descriptors),
+        (Resource::As, args.memory),
+        (Resource::Fsize, args.file_size),
+    ];
+    for (resource, limit) in limits.into_iter().filter(|(_, limit)| limit.is_some()) {
+        setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+    }
+    Ok(())
 }
 
 /// Runs the command in the new PID namespace, and passes SIGINT and the exit code on.

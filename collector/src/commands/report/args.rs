@@ -23,7 +23,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Stored runs in Parquet, CSV or JSON Lines, or folders of them; - is standard input
-    #[arg(value_name = "FILE", required_unless_present = "compare")]
+    #[arg(value_name = "FILE", required_unless_present_any = ["compare", "cgroups"])]
     pub files: Vec<PathBuf>,
     /// Take the intervals that end after WHEN: 10m (ago), 14:30, or 2026-01-31T14:30Z; local time
     /// unless it has a zone
@@ -44,16 +44,16 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["compare", "output", "format", "from", "to", "group_by"])]
     pub recover: bool,
 
-    /// The cgroups to report: paths from the root, or quoted globs [default: all]
+    /// The cgroups to choose: paths from the root, or quoted globs [default: all]
     #[arg(long, value_name = "VALUE", num_args = 1.., help_heading = "Cgroups")]
     pub cgroups: Vec<OsString>,
     /// Read such values from a file, one a line
     #[arg(long, value_name = "FILE", help_heading = "Cgroups")]
     pub cgroups_from: Vec<PathBuf>,
-    /// Add rows for this many levels of descendants
+    /// Keep this many levels of descendants apart
     #[arg(long, value_name = "N|all", help_heading = "Cgroups")]
     pub depth: Option<Depth>,
-    /// Drop the rows that match; their counts stay in their ancestors'
+    /// Leave out the cgroups that match; their counts stay in their ancestors'
     #[arg(long, value_name = "GLOB", help_heading = "Cgroups")]
     pub exclude: Vec<OsString>,
     #[command(flatten, next_help_heading = "Names")]
@@ -98,6 +98,12 @@ impl Args {
     pub fn sides(&self) -> Result<Vec<Side>, Usage> {
         let usual = period(self.from, self.to)?;
         if self.compare.is_empty() {
+            if self.files.is_empty() {
+                options::refuse_a_file(&self.cgroups)?;
+                return Err(Usage(
+                    "there is no FILE to read; name stored runs, before --cgroups".into(),
+                ));
+            }
             return Ok(vec![Side { paths: self.files.clone(), period: usual }]);
         }
         // One moment for both, so that ranges which meet neither overlap nor leave a gap.

@@ -146,6 +146,10 @@ pub fn sheet([a, b]: [&Summary; 2], naming: &Naming) -> Sheet {
         notes.extend(alone.map(|name| format!("only {side} has {name}")));
     }
     notes.extend(lines.is_empty().then(|| "nothing that both have counted has changed".into()));
+    notes.extend(
+        (!lines.is_empty())
+            .then(|| "these are rates; the same work in a longer run has lower ones".into()),
+    );
     notes.extend(is_scaled.then(|| ESTIMATE.into()));
     Sheet {
         title: format!("A: {}\nB: {}", title(a), title(b)),

@@ -44,8 +44,11 @@ pub fn run(args: &Args) -> Result<u8> {
     let file = args.output.as_deref().filter(|&path| path != "-");
     let is_page =
         args.format.is_none() && matches!(extension(file).as_deref(), Some("html" | "htm"));
-    let (format, sides, mut grouping) =
-        (Format::choose(args.format, file)?, args.sides()?, Grouping::new(args)?);
+    let (format, sides, mut grouping) = (
+        Format::choose(args.format.or(is_page.then_some(Format::Table)), file)?,
+        args.sides()?,
+        Grouping::new(args)?,
+    );
     let files = sides.iter().map(|side| expand(&side.paths)).collect::<Result<Vec<_>>>()?;
     for input in files.iter().flatten() {
         let name = escape_os(input);

@@ -5,14 +5,14 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr as _;
 
 use super::{cannot_read, recording, write_to};
 use crate::{
-    commands::diagnostics::Warner,
-    output::{csv_text, numbers},
+    commands::{Usage, diagnostics::Warner, format},
+    output::{self, csv_text, numbers},
     sched::totals::{self, Total},
 };
 
@@ -91,20 +91,25 @@ impl<'a> Row<'a> {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
+    let format = match args.format {
+        Some(format) => format,
+        None => match format::Format::choose(None, args.output.as_deref())?.as_text() {
+            Some(output::Format::Table) => Format::Table,
+            Some(output::Format::Csv) => Format::Csv,
+            Some(output::Format::Json) => Format::Json,
+            None => bail!(Usage("a list has no Parquet form; name a .csv or .jsonl file".into())),
+        },
+    };
     let mut reader = recording(&args.file)?;
     let all = totals::of(&mut reader).with_context(|| cannot_read(&args.file))?;
     Warner::new().warn(reader.warnings());
-    let extension =
-        args.output.as_ref().and_then(|path| path.extension()?.to_str()).map(str::to_lowercase);
     let mut rows = all.iter().map(Row::of);
-    let write = |out: &mut dyn Write| match (args.format, extension.as_deref()) {
-        (Some(Format::Csv), _) | (None, Some("csv")) => {
+    let write = |out: &mut dyn Write| match format {
+        Format::Csv => {
             writeln!(out, "{FIELDS}").and_then(|()| rows.try_for_each(|row| row.csv(out)))
         }
-        (Some(Format::Json), _) | (None, Some("json" | "jsonl" | "ndjson")) => {
-            rows.try_for_each(|row| row.json(out))
-        }
-        _ => table(out, &all, reader.time),
+        Format::Json => rows.try_for_each(|row| row.json(out)),
+        Format::Table => table(out, &all, reader.time),
     };
     write_to(args.output.as_deref(), &args.file, |out| Ok({ write }(out)?)).map(|()| 0)
 }

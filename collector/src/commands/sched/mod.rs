@@ -70,7 +70,7 @@ struct Part {
     /// A recording or a script; - is standard input
     file: PathBuf,
     /// Only the tasks with this id or name, or in this cgroup; it takes globs
-    #[arg(short, long, value_name = "TASK")]
+    #[arg(short, long, value_name = "TASK,...")]
     select: Vec<String>,
     /// Keep the waits for other tasks, as sleeps of their recorded length
     #[arg(short, long)]

@@ -2,6 +2,7 @@
 
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     fmt::Write as _,
     io::{self, IsTerminal as _, Write as _},
     os::fd::AsFd as _,
@@ -17,9 +18,13 @@ use super::{
     print_script,
 };
 use crate::{
-    commands::{destination::print, diagnostics::say, supervision::Signals},
+    commands::{
+        destination::{Destination, WAITING, print},
+        diagnostics::say,
+        supervision::Signals,
+    },
     sched::{
-        replay::{Played, Rebuilt, Replay},
+        replay::{Played, Quota, Quotas, Rebuilt, Replay},
         script::{Script, Task},
     },
 };
@@ -27,7 +32,7 @@ use crate::{
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// Where a line cannot be written over.
 const SAY_EVERY: Duration = Duration::from_secs(5);
-/// The tasks that get a line of their own in the end.
+/// The cgroups and the tasks that get a line of their own in the end.
 const BUSIEST: usize = 10;
 
 #[derive(clap::Args)]
@@ -40,6 +45,9 @@ pub struct Args {
     /// Build the tasks' cgroups again under this cgroup, and run them there
     #[arg(long, value_name = "DIR")]
     under: Option<PathBuf>,
+    /// Build them in a cgroup of its own, and give this one so many CPUs, such as batch=0.5
+    #[arg(long, value_name = "CGROUP=CPUS", value_delimiter = ',', conflicts_with_all = ["under", "list", "script"])]
+    quota: Vec<Quota>,
     /// Do as `sched list` instead
     #[arg(short, long, conflicts_with_all = ["script", "select", "preserve_timing", "under"])]
     list: bool,
@@ -58,6 +66,7 @@ pub fn run(args: &Args) -> Result<u8> {
     args.under.as_deref().map(Rebuilt::check).transpose()?;
     let script = args.part.read()?;
     let plan = script.plan().map_err(|mistake| args.part.refuse(mistake))?;
+    let quotas = Quotas::find(&args.quota, &script)?;
     if args.dry_run {
         let burn = time(script.tasks.iter().map(Task::burn).fold(0, u64::saturating_add));
         let (tasks, processes) = (
@@ -68,9 +77,10 @@ pub fn run(args: &Args) -> Result<u8> {
             .map(|()| 0);
     }
 
+    let destination = Destination::chosen(None)?.with_notice(WAITING);
     let signals = Signals::take_over()?;
     signals.catch_suspension()?;
-    let replay = Replay::start(script, plan, args.under.as_deref())?;
+    let replay = Replay::start(script, plan, args.under.as_deref(), &quotas)?;
     let has_ended = watch(&replay, &signals);
     if io::stderr().is_terminal() {
         let _ = io::stderr().write_all(b"\r\x1b[K");
@@ -79,7 +89,9 @@ pub fn run(args: &Args) -> Result<u8> {
         say(format_args!("stopped after {:.0}% of the statements", 100.0 * replay.progress()));
         return Ok(0);
     }
-    print(&comparison(replay.script(), &Vec::from_iter(replay.played().flatten()))).map(|()| 0)
+    let text = comparison(replay.script(), &Vec::from_iter(replay.played().flatten()));
+    drop(replay);
+    destination.answer(|out| Ok(out.write_all(text.as_bytes())?)).map(|()| 0)
 }
 
 /// Returns false if we are told to stop.
@@ -99,8 +111,8 @@ fn watch(replay: &Replay, signals: &Signals) -> Result<bool> {
             (LOOK_EVERY / 10).saturating_sub(elapsed - std::mem::replace(&mut looked, elapsed)),
         );
         let progress = format!(
-            "replaying: {:.0}% after {:.1} s",
-            100.0 * replay.progress(),
+            "replaying: {:.0}% of the statements after {:.1} s",
+            (100.0 * replay.progress()).floor(),
             elapsed.as_secs_f64()
         );
         if io::stderr().is_terminal() {
@@ -127,20 +139,38 @@ fn comparison(script: &Script, played: &[Played]) -> String {
         let _ =
             writeln!(text, "{recorded:>10}{replayed:>10}{:>9}  {what}", change.unwrap_or_default());
     };
-    let recorded =
-        |figure: usize| script.tasks.iter().map(move |task| task.recorded.map(|both| both[figure]));
-    line(
-        Some(script.tasks.iter().map(Task::burn).sum()),
-        Some(played.iter().map(|one| one.burn).sum()),
-        "burn",
-    );
-    line(recorded(0).sum(), played.iter().map(|one| one.runqueue).sum(), "run-queue wait");
-    line(recorded(1).max().flatten(), played.iter().map(|one| one.end).max(), "total time");
-    let mut tasks: Vec<_> =
-        script.tasks.iter().zip(played).map(|(task, played)| (task.burn(), task, played)).collect();
-    tasks.sort_by_key(|&(burn, ..)| Reverse(burn));
-    for (burn, task, played) in tasks.into_iter().take(BUSIEST) {
-        line(Some(burn), Some(played.burn), &format!("burn of [{}/{}]", task.name, task.id));
+    let mut tasks = Vec::from_iter(script.tasks.iter().zip(played));
+    let burn = |tasks: &[(&Task, &Played)]| tasks.iter().map(|(task, _)| task.burn()).sum::<u64>();
+    line(Some(burn(&tasks)), Some(played.iter().map(|one| one.burn).sum()), "burn");
+
+    // A sum over all would hide that one cgroup's gain is another's loss.
+    let mut by_cgroup = BTreeMap::<_, Vec<_>>::new();
+    tasks.iter().for_each(|&pair| by_cgroup.entry(&pair.0.cgroup).or_default().push(pair));
+    let has_several = by_cgroup.len() > 1;
+    let mut cgroups =
+        Vec::from_iter(by_cgroup.into_iter().filter(|(path, _)| has_several && !path.is_empty()));
+    cgroups.sort_by_cached_key(|(_, tasks)| Reverse(burn(tasks)));
+    let cgroups = cgroups.iter().take(BUSIEST).map(|(path, tasks)| (format!(" of {path}"), tasks));
+    for (whose, tasks) in [(String::new(), &tasks)].into_iter().chain(cgroups) {
+        let recorded = |figure: usize| {
+            tasks.iter().map(move |(task, _)| task.recorded.map(|both| both[figure]))
+        };
+        let played = || tasks.iter().map(|(_, played)| played);
+        line(
+            recorded(0).sum(),
+            played().map(|one| one.runqueue).sum(),
+            &format!("runqueue-wait{whose}"),
+        );
+        line(
+            recorded(1).max().flatten(),
+            played().map(|one| one.end).max(),
+            &format!("total time{whose}"),
+        );
+    }
+
+    tasks.sort_by_cached_key(|(task, _)| Reverse(task.burn()));
+    for (task, played) in tasks.into_iter().take(BUSIEST) {
+        line(Some(task.burn()), Some(played.burn), &format!("burn of [{}/{}]", task.name, task.id));
     }
     text
 }

@@ -31,20 +31,21 @@ pub const FIXED: &[&str] = &[
 #[derive(clap::Args)]
 #[command(
     after_help = "Unless cgroups are chosen, it exports /, its children, and every container, pod, \
-        service, batch job and VM. SIGHUP reads the configuration again."
+        service, batch job and VM. SIGHUP reads the configuration again.",
+    mut_arg("cgroups", |arg| arg.help("The cgroups to export: folders, paths from the root, or quoted globs [default: see below]"))
 )]
 pub struct Args {
     /// Read options from this TOML file; those on the command line win
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Check the options and the files that they name, and count nothing
+    /// Check the options and the files that they name, but not what the machine can count
     #[arg(long)]
     pub check: bool,
     /// Drain the kernel's tables this often, besides at every scrape
     #[arg(short = 'I', long, value_name = "TIME", value_parser = options::time, default_value = "10s")]
     pub interval: Duration,
     /// How lines on standard error are written
-    #[arg(long, ignore_case = true, default_value = "logfmt")]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, default_value = "logfmt")]
     pub log_format: log::Format,
     /// Write a newline to descriptor N, and close it, once counting has begun
     #[arg(long, value_name = "N")]

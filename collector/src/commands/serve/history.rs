@@ -33,27 +33,12 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = "1GiB")]
     store_size: u64,
     /// Remove files that are older than this
-    #[arg(long, value_name = "TIME", value_parser = options::time, default_value = "168h")]
+    #[arg(long, value_name = "TIME", value_parser = options::time, default_value = "7d")]
     store_age: Duration,
 }
 
 fn size(text: &str) -> Result<u64, String> {
-    const LEAST: f64 = 64e3;
-    let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let prefix = ["k", "m", "g", "t"].into_iter().zip(1..).find_map(|(prefix, power)| {
-        match unit.strip_prefix(prefix)? {
-            "b" => Some(1000f64.powi(power)),
-            "" | "i" | "ib" => Some(1024f64.powi(power)),
-            _ => None,
-        }
-    });
-    let bytes =
-        number.trim().parse::<f64>().ok().zip(prefix).map(|(number, prefix)| number * prefix);
-    bytes
-        .filter(|&bytes| bytes >= LEAST)
-        .map(|bytes| bytes as u64)
-        .ok_or_else(|| "write a size of 64kB or more with its unit, such as 500MB or 2GiB".into())
+    options::size(text, 64_000..=u64::MAX, "of 64kB or more")
 }
 
 #[derive(Default)]

@@ -54,6 +54,8 @@ impl Rule {
         let clock = || events.iter().position(is_clock);
         let (divisor, factor, decimals, suffix, unit) = if is_clock(event) {
             (None, 1.0, 3, "", "CPUs utilized")
+        } else if event.is_time() {
+            (None, 1.0, 3, "", "tasks on average")
         } else if is(event, "instructions") {
             (Some(partner("cycles")?), 1.0, 2, " ", "insn per cycle")
         } else if is(event, "cycles") {

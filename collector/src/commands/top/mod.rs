@@ -42,7 +42,8 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 #[command(
     after_help = "Press ? in the view for its keys. Unless -e says otherwise, it counts the default \
-    events, runqueue-wait, throttled-time and preempted-by-others."
+    events, runqueue-wait, throttled-time and preempted-by-others.",
+    mut_arg("events", |arg| arg.help("Events in perf's syntax; see `collector list` [default: see below]"))
 )]
 pub struct Args {
     /// Play this stored run back: Parquet, CSV, JSON Lines, or a folder of `serve --store`
@@ -65,6 +66,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     let ready = args.ready_fd.map(Ready::adopt).transpose()?;
+    if args.stored.is_none() {
+        args.cgroups.refuse_a_file()?;
+    }
     if !terminal::is_there() {
         let instead = args
             .stored

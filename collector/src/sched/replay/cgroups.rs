@@ -19,6 +19,11 @@ use crate::{
 
 const PROCS: &str = "cgroup.procs";
 
+/// A script's paths have no `..`.
+pub fn folder_of(top: &Path, cgroup: &str) -> PathBuf {
+    top.join(OsStr::from_bytes(&unescape(cgroup.trim_start_matches('/').as_bytes())))
+}
+
 /// Those that had to be made. Dropping it removes them.
 #[derive(Default)]
 pub struct Rebuilt(Scratch);
@@ -45,16 +50,15 @@ impl Rebuilt {
     pub fn make(&mut self, top: &Path, script: &Script, plan: &Plan) -> Result<Vec<PathBuf>> {
         let mut homes = vec![PathBuf::new(); plan.processes.len()];
         for (task, &process) in script.tasks.iter().zip(&plan.process_of).rev() {
-            // A script's paths have no `..`.
-            homes[process] = top
-                .join(OsStr::from_bytes(&unescape(task.cgroup.trim_start_matches('/').as_bytes())));
+            homes[process] = folder_of(top, &task.cgroup);
         }
         for home in &mut homes {
             let missing: Vec<_> =
                 home.ancestors().take_while(|folder| !folder.is_dir() && *folder != "").collect();
             let made: io::Result<()> =
                 missing.into_iter().rev().try_for_each(|one| self.0.make(one));
-            let usual = "--under needs leave to write there, and names that are no control file's";
+            let usual =
+                "that needs root, a writable cgroup mount, and names that are no control file's";
             made.map_err(|error| {
                 failure(format_args!("cannot make the cgroup {}", escape_os(&home)), error, usual)
             })?;

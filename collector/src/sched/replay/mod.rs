@@ -1,6 +1,7 @@
 //! Playing a script with real threads and processes. This process only watches them.
 
 mod cgroups;
+mod quota;
 mod spawn;
 mod stage;
 mod worker;
@@ -15,6 +16,7 @@ use std::{
 
 use anyhow::{Context as _, Result, bail};
 pub use cgroups::Rebuilt;
+pub use quota::{Quota, Quotas};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
@@ -58,10 +60,17 @@ fn await_any(pipes: &[BorrowedFd<'_>], patience: Duration) -> bool {
 
 impl Replay {
     /// This process must have one thread.
-    pub fn start(script: Script, plan: Plan, under: Option<&Path>) -> Result<Self> {
-        let mut cgroups = Rebuilt::default();
+    pub fn start(
+        script: Script,
+        plan: Plan,
+        under: Option<&Path>,
+        quotas: &Quotas,
+    ) -> Result<Self> {
+        let (mut cgroups, top) = (Rebuilt::default(), quotas.top()?);
+        let under = top.as_deref().or(under);
         let homes =
             under.map(|top| cgroups.make(top, &script, &plan)).transpose()?.unwrap_or_default();
+        top.iter().try_for_each(|top| quotas.set(top))?;
         let stage = Stage::new(script.tasks.len(), plan.channels.len(), plan.processes.len())?;
         let ((tether, lifeline), (alive, held)) = (io::pipe()?, io::pipe()?);
         set_child_subreaper(Some(getpid()))?;

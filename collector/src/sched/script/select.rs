@@ -14,7 +14,19 @@ impl Script {
     /// Which tasks have one of these ids or names, or lie in one of these cgroups. Each must match.
     pub fn find(&self, wanted: &[String]) -> Result<Vec<bool>> {
         let mut chosen = vec![wanted.is_empty(); self.tasks.len()];
-        for text in wanted {
+        // A comma makes a list, unless it is a name's or a glob's own.
+        let is_whole = |text: &str| {
+            text.contains('{')
+                || self
+                    .tasks
+                    .iter()
+                    .any(|task| task.name.contains(text) || task.cgroup.contains(text))
+        };
+        let parts = wanted.iter().flat_map(|text| {
+            let is_list = text.contains(',') && !is_whole(text);
+            text.split(move |mark| is_list && mark == ',')
+        });
+        for text in parts {
             let pattern = glob(text).ok().map(|glob| glob.compile_matcher());
             let is_like = |name: &str| {
                 name == text || pattern.as_ref().is_some_and(|pattern| pattern.is_match(name))
@@ -23,9 +35,9 @@ impl Script {
                 .map(|path| path.to_string())
                 .unwrap_or_default();
             let by_name = |task: &Task| {
-                task.id == *text
+                task.id == text
                     || is_like(&task.name)
-                    || format!("{}/{}", task.name, task.id) == *text
+                    || format!("{}/{}", task.name, task.id) == text
             };
             let by_cgroup = |task: &Task| {
                 !task.cgroup.is_empty()

@@ -18,9 +18,11 @@ mod cluster;
 mod counts;
 mod docker;
 mod events;
+mod faults;
 mod hardware;
 mod hook;
 mod http;
+mod installed;
 mod kubelet;
 mod machines;
 mod names;
@@ -79,6 +81,9 @@ const MODULES: &[&[Test]] = &[
     profile::TESTS,
     profile::names::TESTS,
     profile::formats::TESTS,
+    faults::TESTS,
+    faults::files::TESTS,
+    installed::TESTS,
     prometheus::TESTS,
     cluster::TESTS,
     systemd_unit::TESTS,

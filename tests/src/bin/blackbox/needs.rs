@@ -23,6 +23,9 @@ pub enum Need {
     Prometheus,
     Cluster,
     Pprof,
+    Installed,
+    Packages,
+    Shells,
     V2,
     V1,
     PerfEventV1,
@@ -67,6 +70,11 @@ impl Need {
             Self::Prometheus => Peers::Debian.are_there(),
             Self::Cluster => Peers::Cluster.are_there(),
             Self::Pprof => Peers::Pprof.are_there(),
+            Self::Installed => collector_tests::program("installs/cargo").exists(),
+            Self::Packages => collector_tests::program("installs/dist").exists(),
+            Self::Shells => ["man", "bash", "zsh", "fish"]
+                .iter()
+                .all(|name| Command::new(name).arg("--version").output().is_ok()),
             Self::V2 => cgroup::mount(None).is_some(),
             Self::V1 => cgroup::mount(Some("pids")).is_some(),
             Self::PerfEventV1 => cgroup::mount(Some("perf_event")).is_some(),
@@ -116,6 +124,9 @@ impl Need {
                 | Self::Prometheus
                 | Self::Cluster
                 | Self::Pprof
+                | Self::Installed
+                | Self::Packages
+                | Self::Shells
         );
         let promised = env::var("COLLECTOR_REQUIRE").unwrap_or_default();
         (can_be_installed && env::var_os("CI").is_some())
@@ -138,6 +149,11 @@ impl Need {
                 "curl, and the kube-apiserver that `cargo xtask test` gets by micromamba"
             }
             Self::Pprof => "curl, and the pprof that `cargo xtask test` unpacks",
+            Self::Installed => "git, for the install that `cargo xtask test` makes",
+            Self::Packages => {
+                "dpkg, rpm and micromamba, for the packages that `cargo xtask test` makes"
+            }
+            Self::Shells => "man, zsh and fish (apt install man-db zsh fish)",
             Self::V2 => "cgroup v2",
             Self::V1 => "the pids controller on cgroup v1",
             Self::PerfEventV1 => "the perf_event controller on cgroup v1",

@@ -1,24 +1,18 @@
 //! Runs that are stored as Parquet, through a stop, a crash and a full disk.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use collector_tests::{
     cgroup::Sandbox,
     daemon::Daemon,
+    disk::Disk,
     peers::duckdb,
     rows::Rows,
     run::{Call, collector},
     wait_until,
     worker::Worker,
 };
-use rustix::{
-    mount::{MountFlags, UnmountFlags, mount, unmount},
-    process::Signal,
-};
-use tempfile::TempDir;
+use rustix::process::Signal;
 
 use crate::assert_touches;
 
@@ -50,30 +44,6 @@ fn in_duckdb(folder: &Path, cgroup: &str) -> u64 {
         "SELECT sum(value) FROM '*.parquet' WHERE cgroup = '{cgroup}' AND event = '{EVENT}'"
     );
     duckdb(folder, &query).trim().parse().unwrap()
-}
-
-/// A file system that holds minutes of intervals.
-struct Disk(TempDir);
-
-impl Disk {
-    fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        mount("tmpfs", folder.path(), "tmpfs", MountFlags::empty(), c"size=32m").unwrap();
-        Self(folder)
-    }
-
-    /// Returns the file that fills it.
-    fn fill(&self) -> PathBuf {
-        let ballast = self.0.path().join("ballast");
-        fs::write(&ballast, vec![0; 33 << 20]).unwrap_err();
-        ballast
-    }
-}
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        unmount(self.0.path(), UnmountFlags::DETACH).unwrap();
-    }
 }
 
 fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
@@ -153,7 +123,7 @@ fn a_killed_run_keeps_its_intervals_and_is_recovered_for_duckdb() {
 
 fn a_full_disk_ends_a_run_and_keeps_its_intervals() {
     let (sandbox, disk) = (Sandbox::new(), Disk::new());
-    let (mut worker, file) = (Worker::inside(&sandbox), disk.0.path().join("run.parquet"));
+    let (mut worker, file) = (Worker::inside(&sandbox), disk.path().join("run.parquet"));
     let run = collector(format!("-e {EVENT} -I 1h --cgroups {} -o", sandbox.path))
         .arg(&file)
         .start_as_it_is(None);
@@ -169,7 +139,7 @@ fn a_full_disk_ends_a_run_and_keeps_its_intervals() {
     collector("report --recover").arg(&file).output().fails(1, "No space left");
     fs::remove_file(ballast).unwrap();
     collector("report --recover").arg(&file).output().success();
-    assert_eq!(in_duckdb(disk.0.path(), &sandbox.path), before);
+    assert_eq!(in_duckdb(disk.path(), &sandbox.path), before);
 }
 
 fn scrapes_do_not_cut_stored_intervals_which_have_only_exported_rows() {
@@ -197,7 +167,7 @@ fn scrapes_do_not_cut_stored_intervals_which_have_only_exported_rows() {
 
 fn a_daemon_outlives_a_full_disk_and_the_next_recovers_its_store() {
     let (sandbox, disk) = (Sandbox::new(), Disk::new());
-    let (mut worker, store) = (Worker::inside(&sandbox), disk.0.path().join("store"));
+    let (mut worker, store) = (Worker::inside(&sandbox), disk.path().join("store"));
     let options =
         format!("-e {EVENT} -I 100ms --cgroups {} --store {}", sandbox.path, store.display());
     let daemon = Daemon::start(&options);
