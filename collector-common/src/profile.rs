@@ -76,6 +76,8 @@ plain! {
         pub room: u64,
         /// Clears the bits of a data address that lie within a page; 0 if addresses are not wanted.
         pub page_mask: u64,
+        /// A bit for each event that has a data address.
+        pub with_address: u64,
         /// 1 if only one process and its descendants are sampled.
         pub follows: u64,
         /// A trace event is sampled once in this many hits.

@@ -16,6 +16,7 @@ macro_rules! entries {
         #[unsafe(link_section = "perf_event")]
         fn $overflow(context: Context) -> u32 {
             let [period, address] = period_and_address(context);
+            let address = if setting!(with_address) & (1 << $event) == 0 { 0 } else { address };
             sample(context, $event, period, address, 1);
             0
         }

@@ -14,6 +14,13 @@ pub enum Format {
     Parquet,
 }
 
+/// The formats of a command that answers a question.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Answer {
+    Table,
+    Json,
+}
+
 /// The extensions of files that a table of text would be a surprise in.
 const OTHERS: &str = "tsv gz zst xz xlsx parquet html htm svg png pdf folded pprof pftrace sched";
 

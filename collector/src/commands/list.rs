@@ -6,7 +6,7 @@ use anyhow::Result;
 use globset::GlobBuilder;
 use serde_json::json;
 
-use super::{Usage, destination::print, diagnostics::say};
+use super::{Usage, destination::print, diagnostics::say, format::Answer};
 use crate::{
     events::{Catalog, Encoding, EventSet, Listed, Origin},
     host::{cpus::CpuSet, privilege::Privilege},
@@ -23,13 +23,6 @@ pub struct Args {
     /// json is JSON Lines, and has each event's encoding
     #[arg(long, ignore_case = true, default_value = "table")]
     format: Answer,
-}
-
-/// The formats of a command that answers a question.
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Answer {
-    Table,
-    Json,
 }
 
 pub fn run(args: &Args) -> Result<u8> {

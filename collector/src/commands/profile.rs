@@ -18,7 +18,7 @@ use rustix::{
 
 use super::{
     Usage,
-    destination::Destination,
+    destination::{Destination, WAITING},
     diagnostics::{Warner, say},
     options,
     supervision::{self, Ending, Recipe, Signals, Supervision, Workload},
@@ -33,9 +33,10 @@ use crate::{
 /// The longest time between two drains, and between two looks for the processes of `--pid`.
 const TICK: Duration = Duration::from_millis(100);
 /// The size of a table, without and with data addresses.
-const TABLE_KB: [u64; 2] = [512, 2048];
+const TABLE_BYTES: [u64; 2] = [512 << 10, 2 << 20];
 
 #[derive(clap::Args)]
+#[command(mut_arg("max_cgroups", |arg| arg.hide(true)))]
 pub struct Args {
     #[command(flatten)]
     cgroups: options::Cgroups,
@@ -58,9 +59,9 @@ pub struct Args {
     /// Sample on these CPUs only, such as 0-3,8
     #[arg(short = 'C', long, value_name = "LIST", help_heading = "Events")]
     cpus: Option<CpuSet>,
-    /// The size of each of a CPU's two tables of samples [default: 512, with --data 2048]
-    #[arg(long, value_name = "KB", value_parser = table_kb, help_heading = "Events")]
-    table_kb: Option<u64>,
+    /// The size of each of a CPU's two tables of samples [default: 512KiB, with --data 2MiB]
+    #[arg(long, value_name = "SIZE", value_parser = table_size, help_heading = "Events")]
+    table_size: Option<u64>,
 
     /// Stop after TIME [default: at Ctrl-C]
     #[arg(short, long, value_name = "TIME", value_parser = options::time, help_heading = "Time")]
@@ -69,7 +70,7 @@ pub struct Args {
     #[arg(last = true, id = "COMMAND", help_heading = "Time")]
     workload: Vec<OsString>,
 
-    /// [default: by the extension of -o (.folded, .pprof, .pb.gz, .svg), else table]
+    /// folded is for flamegraph.pl, and svg is a flame graph [default: by the extension of -o (.folded, .pprof, .pb.gz, .svg), else table]
     #[arg(long, ignore_case = true, help_heading = "Output")]
     format: Option<Format>,
     /// Write to FILE [default: standard output]
@@ -87,9 +88,8 @@ pub struct Args {
 }
 
 /// Older kernels take no larger value in a map.
-fn table_kb(text: &str) -> Result<u64, &'static str> {
-    let fits = |kb: &u64| kb.is_power_of_two() && (4..=2048).contains(kb);
-    text.parse().ok().filter(fits).ok_or("write a power of two from 4 to 2048")
+fn table_size(text: &str) -> Result<u64, String> {
+    options::size(text, 4000..=2 << 20, "from 4KiB to 2MiB").map(u64::next_power_of_two)
 }
 
 impl Args {
@@ -132,7 +132,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let targets = Targets::of(&args.pid, false).map_err(Usage)?;
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let mut builder = args.cgroups.apply(Collector::builder())?;
-    let mut destination = Destination::chosen(args.output.as_deref())?;
+    let destination = Destination::chosen(args.output.as_deref())?.with_notice(WAITING);
     builder = args.events.iter().fold(builder, crate::Builder::events);
     builder = args.cpus.iter().cloned().fold(builder, crate::Builder::cpus);
 
@@ -146,7 +146,7 @@ pub fn run(mut args: Args) -> Result<u8> {
         with_data: args.data,
         followed: (follows_workload || !args.pid.is_empty()).then_some(&args.pid),
         format,
-        table_bytes: args.table_kb.unwrap_or(TABLE_KB[usize::from(args.data)]) << 10,
+        table_bytes: args.table_size.unwrap_or(TABLE_BYTES[usize::from(args.data)]),
     };
     let mut profiler = Profiler::open(&request).map_err(|error| args.cgroups.explain(error))?;
     let mut warner = Warner::default();
@@ -172,19 +172,15 @@ pub fn run(mut args: Args) -> Result<u8> {
         }
         recipe => recipe.map(|recipe| recipe.start(signals.inherited)).transpose()?,
     };
-    destination.commit()?;
     supervision.signal_ready();
     let mut watch = Watch { signals: &signals, supervision: &supervision, workload, targets, end };
     let code = watch.until_stopped(&mut profiler)?.exit_code();
 
     let progress = |done, all| say(format_args!("reading symbols: {done} of {all} files"));
     let (profile, caveats, _remains) = profiler.stop(progress)?;
-    let written = format.write(&profile, args.top, destination);
+    let written = destination.answer(|out| Ok(format.write(&profile, args.top, out)?));
     warner.warn(caveats);
-    match written {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(code),
-    }
+    written.map(|()| code)
 }
 
 /// All that can stop a profile. Dropping it ends a workload that still runs.

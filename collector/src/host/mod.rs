@@ -12,7 +12,7 @@ pub mod privilege;
 pub mod processes;
 pub mod text_file;
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, sync::LazyLock};
 
 /// The content of a one-line file, such as a sysctl.
 pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
@@ -47,8 +47,21 @@ pub fn name() -> String {
     crate::text::escape_cell(rustix::system::uname().nodename().to_bytes())
 }
 
-/// The monotonic clock, which the kernel side reads too, in nanoseconds.
-pub fn monotonic_ns() -> u64 {
+/// The monotonic clock as this process sleeps by it, in nanoseconds.
+pub fn own_monotonic_ns() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// The same as the kernel side reads it, which is without a time namespace's offset.
+pub fn monotonic_ns() -> u64 {
+    static OFFSET: LazyLock<Option<i64>> = LazyLock::new(|| {
+        let offsets = read_line("/proc/self/timens_offsets")?;
+        let mut words =
+            offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?.split_whitespace();
+        let mut number = || words.next()?.parse::<i64>().ok();
+        Some(number()?.saturating_mul(1_000_000_000).saturating_add(number()?))
+    });
+    let offset = OFFSET.unwrap_or(0);
+    own_monotonic_ns().wrapping_sub(offset.cast_unsigned())
 }

@@ -13,12 +13,17 @@ use super::{
     perf::{Attr, Counter, Reading},
     plan::Group,
 };
-use crate::host::cpus::Cpu;
+use crate::{
+    error::{During as _, Result},
+    host::cpus::Cpu,
+};
 
 /// The leader of each group that this CPU has. The map keeps the members open.
 #[derive(Debug)]
 pub struct Counters {
     leaders: Vec<Option<Counter>>,
+    /// By group.
+    is_pinned: Vec<bool>,
     /// For each group, the time that it had been off the PMU when that was last asked.
     missed: Vec<u64>,
 }
@@ -52,17 +57,29 @@ impl Counters {
         };
         Ok(Self {
             leaders: groups.iter().map(open).collect::<io::Result<_>>()?,
+            is_pinned: groups.iter().map(|group| group.members[0].attr.modifiers.pinned).collect(),
             missed: vec![0; groups.len()],
         })
     }
 
     /// Those that another process has left in the map. They count, but cannot be asked or stopped.
     pub fn inherited() -> Self {
-        Self { leaders: Vec::new(), missed: Vec::new() }
+        Self { leaders: Vec::new(), is_pinned: Vec::new(), missed: Vec::new() }
     }
 
-    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
-        self.leaders.iter().flatten().try_for_each(|leader| leader.set_enabled(enabled))
+    /// Runs `order`, which begins or ends the charging. Counters count only within that, so that no
+    /// count is left over. But a pinned one cannot be read while it is disabled, and so encloses it.
+    pub fn switch<T>(&self, enabled: bool, order: impl FnOnce() -> Result<T>) -> Result<T> {
+        let switch = |pinned: bool| {
+            let leaders = self.leaders.iter().zip(&self.is_pinned).filter(|(_, is)| **is == pinned);
+            let mut leaders = leaders.filter_map(|(leader, _)| leader.as_ref());
+            leaders
+                .try_for_each(|leader| leader.set_enabled(enabled))
+                .during("start or stop the counters")
+        };
+        switch(enabled)?;
+        let outcome = order()?;
+        switch(!enabled).map(|()| outcome)
     }
 
     pub fn read(&self, group: usize) -> io::Result<Option<Reading>> {

@@ -94,9 +94,10 @@ impl Direct {
                 let leader = group
                     .and_then(|group| leaders[group])
                     .map(|(event, part)| &counters[event][part].counter);
-                let opened = with_fallbacks(Attr::of(encoding, event.modifiers), |attr| {
-                    Counter::alone(attr, place, inheritance, leader)
-                });
+                let opened =
+                    with_fallbacks(Attr::of(encoding, event.modifiers), place.cpu, |attr| {
+                        Counter::alone(attr, place, inheritance, leader)
+                    });
                 match opened {
                     Ok((counter, _)) => {
                         if let Some(group) = group {

@@ -86,10 +86,11 @@ pub fn groups_for_direct_counters(
     let mut wanted = Vec::new();
     for (index, event) in set.events().iter().enumerate() {
         for encoding in event.encodings.iter().filter(|encoding| !encoding.is_software()) {
-            let opened =
-                super::unsupported::with_fallbacks(Attr::of(encoding, event.modifiers), |attr| {
-                    Counter::on_this_thread(attr)
-                });
+            let opened = super::unsupported::with_fallbacks(
+                Attr::of(encoding, event.modifiers),
+                None,
+                |attr| Counter::on_this_thread(attr),
+            );
             wanted.extend(opened.map(|(_, attr)| Wanted {
                 event: index,
                 encoding,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    events::{Computed, EventSet},
+    events::{Computed, EventSet, pmu::Pmu},
     host::cpus::CpuSet,
     warning::Warning,
 };
@@ -129,6 +129,16 @@ impl Plan {
             trials: trials.into(),
             ..Self::lay_out(events.len(), &software, &groups, &computed, abilities)
         })
+    }
+
+    /// A core type's PMU lists only the CPUs that are online, so one that comes later is added.
+    pub(super) fn widen(&mut self, pmus: &[Pmu]) {
+        for own in self.groups.iter_mut().filter_map(|group| group.cpus.as_mut()) {
+            let mut all = pmus.iter().filter_map(|pmu| pmu.cpus.as_ref());
+            if let Some(now) = all.find(|now| !now.and(own).is_empty()) {
+                *own = own.iter().chain(now.iter()).collect();
+            }
+        }
     }
 
     fn lay_out(

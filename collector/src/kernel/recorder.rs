@@ -8,7 +8,7 @@ use collector_common::sched::{self, Introduction, Made, Moment, Order, Settings,
 
 use super::{
     Offsets,
-    bpf::{MapShape, Program, ProgramKind},
+    bpf::{MapShape, Program, ProgramKind, fact},
     btf::{Btf, VMLINUX},
     object::{Aligned, Linked},
     raise_limits,
@@ -58,7 +58,7 @@ pub enum Record {
 }
 
 pub struct Recorder {
-    _links: Vec<OwnedFd>,
+    hooks: Vec<(Program, OwnedFd)>,
     visit: Program,
     queue: RingBuf<MapData>,
     listed: HashMap<MapData, u64, u8>,
@@ -135,9 +135,9 @@ impl Recorder {
         }
         let attach = |(name, kind, tracepoint): (&str, _, Option<String>)| {
             let tracepoint = tracepoint.and_then(|name| CString::new(name).ok());
-            object.hook(name, kind, tracepoint.as_deref()).map(|(_, link)| link)
+            object.hook(name, kind, tracepoint.as_deref())
         };
-        let (links, visit) = (
+        let (hooks, visit) = (
             hooks.into_iter().map(attach).collect::<Result<_>>()?,
             object.load("visit", ProgramKind::RawTracepoint)?,
         );
@@ -148,7 +148,7 @@ impl Recorder {
         const ACTION: &str = "open the recorder's maps";
         let listed = MapData::from_fd(object.take_map("LISTED")?.into());
         Ok(Self {
-            _links: links,
+            hooks,
             visit,
             queue: object.take_queue("QUEUE", ACTION)?,
             listed: listed
@@ -168,8 +168,11 @@ impl Recorder {
         self.shared().loader == u64::from(std::process::id())
     }
 
+    /// With the times that the kernel skipped a program, which was preempted on the same CPU.
     pub fn lost(&self) -> u64 {
-        self.shared().lost
+        let skipped =
+            self.hooks.iter().filter_map(|(program, _)| fact(program, "recursion_misses"));
+        self.shared().lost + skipped.sum::<u64>()
     }
 
     /// See [`Chosen`]. Returns false if there is no room.

@@ -26,7 +26,7 @@ pub struct Wanted<'a> {
 }
 
 pub fn try_open(attr: Attr, cpu: Cpu) -> io::Result<(Counter, Attr)> {
-    with_fallbacks(attr, |attr| Counter::on_cpu(attr, cpu, None))
+    with_fallbacks(attr, Some(cpu), |attr| Counter::on_cpu(attr, cpu, None))
 }
 
 pub fn trial_cpu(encoding: &Encoding, cpus: &CpuSet) -> Option<Cpu> {

@@ -5,7 +5,10 @@ use std::io;
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use super::perf::{Attr, Counter};
-use crate::events::{Encoding, Event};
+use crate::{
+    events::{Encoding, Event},
+    host::cpus::Cpu,
+};
 
 /// The answers with which a PMU says that it has no such event, or cannot count it so.
 pub fn is_unsupported(error: &io::Error) -> bool {
@@ -19,6 +22,7 @@ pub fn is_unsupported(error: &io::Error) -> bool {
 /// Opens one counter, and returns it with the attribute that worked.
 pub fn with_fallbacks(
     mut attr: Attr,
+    cpu: Option<Cpu>,
     open: impl Fn(&Attr) -> io::Result<Counter>,
 ) -> io::Result<(Counter, Attr)> {
     loop {
@@ -27,9 +31,18 @@ pub fn with_fallbacks(
             Err(error) if !is_unsupported(&error) => return Err(error),
             // Precision is about where a sample lands, and x86 refuses it for a plain count.
             Err(_) if attr.modifiers.precise > 0 => attr.modifiers.precise = 0,
-            // Before Linux 6.6, arm64 takes the core type from the CPU, not from `config`.
+            // Apple's PMU never counts a guest, nor does one that is lent to a guest.
+            Err(error)
+                if error.raw_os_error() == Some(libc::EOPNOTSUPP)
+                    && !(attr.modifiers.exclude_guest || attr.modifiers.exclude_host) =>
+            {
+                attr.modifiers.exclude_guest = true;
+            }
+            // Before Linux 6.6, arm64 takes the core type from the CPU, not from `config`. Without
+            // a CPU it would take the first type for each of them.
             Err(_)
                 if cfg!(target_arch = "aarch64")
+                    && cpu.is_some()
                     && matches!(attr.kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE)
                     && attr.configs[0] >> 32 != 0 =>
             {

@@ -25,7 +25,7 @@ pub fn of_event(name: &str, losses: Losses) -> impl Iterator<Item = String> {
     let share = 100.0 * running_ns as f64 / enabled_ns as f64;
     [
         (no_room > 0).then(|| format!(
-            "{no_room} samples of {name} found a CPU's table full, and are lost; sample less often, or raise --table-kb (up to 2048)"
+            "{no_room} samples of {name} found a CPU's table full, and are lost; sample less often, or raise --table-size (up to 2MiB)"
         )),
         (skipped > 0).then(|| format!(
             "the kernel did not hand over {skipped} samples of {name}, of any cgroup: they came too fast, or during another use of BPF; sample less often"

@@ -306,3 +306,41 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn no_cut_and_no_changed_byte_of_parquet_or_a_journal_gives_a_wrong_number() {
+    let (folder, reports) = (tempfile::tempdir().unwrap(), run(2));
+    let is_binary =
+        |path: &std::path::PathBuf| fs::read(path).is_ok_and(|bytes| bytes.contains(&0));
+    let files =
+        Vec::from_iter(in_every_format(folder.path(), &reports).into_iter().filter(is_binary));
+    assert_eq!(files.len(), 2);
+    for whole in files.iter().map(|path| fs::read(path).unwrap()) {
+        let is_journal = whole.starts_with(frames::MAGIC);
+        for at in (0..whole.len()).step_by(if is_journal { 7 } else { 1 }) {
+            let mut changed = whole.clone();
+            changed[at] ^= 1 << (at % 8);
+            for bytes in [&changed[..], &whole[..at]] {
+                let Ok((read, warnings)) = read_bytes(bytes) else { continue };
+                assert_same(&read, &reports[..read.len()]);
+                // Damage may pass for a cut only in the last interval.
+                let may_lack = if bytes.len() < whole.len() { 2 } else { usize::from(is_journal) };
+                assert!(
+                    read.len() + may_lack >= 2 && (read.len() == 2 || !warnings.is_empty()),
+                    "{at}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_journal_with_a_damaged_length_is_not_recovered_short() {
+    let mut bytes =
+        fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/samples/run-1.journal")).unwrap();
+    bytes[frames::MAGIC.len() + 5] = 1;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, &bytes).unwrap();
+    assert!(journal::recover(file.path()).unwrap_err().to_string().contains("it is damaged"));
+    assert_eq!(fs::read(&file).unwrap(), bytes);
+}

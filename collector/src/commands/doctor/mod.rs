@@ -9,7 +9,7 @@ use std::fmt::Write as _;
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::{destination::print, list::Answer};
+use super::{destination::print, format::Answer};
 
 #[derive(clap::Args)]
 pub struct Args {

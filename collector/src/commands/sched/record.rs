@@ -20,7 +20,7 @@ use crate::{
         destination::{Destination, is_broken_pipe},
         diagnostics::{Warner, say},
         options,
-        supervision::{Ready, Recipe, Signals, Workload},
+        supervision::{Ending, Ready, Recipe, Signals, Workload},
     },
     host::{
         monotonic_ns,
@@ -56,9 +56,9 @@ pub struct Args {
     /// Stop after TIME [default: at Ctrl-C]
     #[arg(short, long, value_name = "TIME", value_parser = options::time)]
     duration: Option<Duration>,
-    /// The kernel's queue, rounded up to a power of two; 1024 holds about 6,500 switches
-    #[arg(long, value_name = "KIB", default_value_t = 32 << 10, value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
-    buffer_kib: u32,
+    /// The kernel's queue, rounded up to a power of two; 1MiB holds about 6,500 switches
+    #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = buffer_size)]
+    buffer_size: u32,
     /// Write a newline to descriptor N, and close it, once recording has begun
     #[arg(long, value_name = "N")]
     ready_fd: Option<RawFd>,
@@ -67,6 +67,11 @@ pub struct Args {
     workload: Vec<OsString>,
     #[command(flatten)]
     cgroups: options::Cgroups,
+}
+
+fn buffer_size(text: &str) -> Result<u32, String> {
+    options::size(text, 4000..=1 << 30, "from 4KiB to 1GiB")
+        .map(|bytes| bytes.next_power_of_two() as u32)
 }
 
 struct Session {
@@ -91,8 +96,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let mut out = Destination::chosen(Some(&args.output))?.with_notice(BLOCKED);
 
     let signals = Signals::take_over()?;
-    let mut recorder =
-        Recorder::open(&hierarchy, chosen, (args.buffer_kib << 10).next_power_of_two())?;
+    let mut recorder = Recorder::open(&hierarchy, chosen, args.buffer_size)?;
     ensure!(
         args.pid.is_empty() || recorder.shares_our_pids(),
         "-p needs the host's PID namespace (--pid=host); or choose the process's cgroup with --cgroup-of"
@@ -133,7 +137,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let Scribe { count, lost, .. } = session.scribe;
     if lost > 0 {
         say(format_args!(
-            "warning: {lost} events were lost, and the recording marks where; raise --buffer-kib, or choose fewer tasks (at most {MAX_TASKS} alive at once)"
+            "warning: {lost} events were lost, and the recording marks where; raise --buffer-size, or choose fewer tasks (at most {MAX_TASKS} alive at once)"
         ));
     }
     say(format_args!(
@@ -160,24 +164,21 @@ impl Session {
         workload: &mut Option<Workload>,
         is_over: impl Fn() -> bool,
     ) -> Result<u8> {
-        let mut code = None;
-        while code.is_none() && !is_over() {
+        let mut ending = None;
+        while ending.is_none() && !is_over() {
             let is_empty = self.drain()?;
             self.choice.reconsider();
-            if signals.wait_for(if is_empty { PERIOD } else { Duration::ZERO }).stop {
-                break;
-            }
-            code = workload.as_mut().and_then(Workload::exit_code);
+            signals.await_one(if is_empty { PERIOD } else { Duration::ZERO });
+            ending = signals.take_ending(workload).0;
         }
-        if let Some(ended) = workload.take_if(|_| code.is_some()) {
-            ended.let_go();
+        if let Some(Ending::Workload(_)) = ending {
             std::thread::sleep(LAST_SWITCH);
         }
         self.recorder.end()?;
         let end = monotonic_ns();
         while !self.drain()? {}
         self.scribe.finish(end, self.recorder.lost())?;
-        Ok(code.unwrap_or(0))
+        Ok(ending.map_or(0, Ending::exit_code))
     }
 
     /// Returns whether the queue is empty.

@@ -98,13 +98,14 @@ impl Signals {
 
     /// The same, after waiting for one.
     pub fn wait(&self) -> Arrived {
-        self.wait_for(Duration::MAX)
+        self.await_one(Duration::MAX);
+        self.take()
     }
 
-    pub fn wait_for(&self, patience: Duration) -> Arrived {
+    /// It is left to be taken.
+    pub fn await_one(&self, patience: Duration) {
         let _ =
             poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], patience.try_into().ok().as_ref());
-        self.take()
     }
 
     /// Becomes readable when a signal is waiting.

@@ -136,14 +136,14 @@ impl Workload {
     }
 
     /// Its exit code; or 0 if we are told to stop first, which ends it.
-    pub fn wait(mut self, signals: &super::Signals) -> u8 {
-        while !signals.wait().stop {
-            if let Some(code) = self.exit_code() {
-                self.let_go();
-                return code;
+    pub fn wait(self, signals: &super::Signals) -> u8 {
+        let mut this = Some(self);
+        loop {
+            signals.await_one(Duration::MAX);
+            if let (Some(ending), _) = signals.take_ending(&mut this) {
+                return ending.exit_code();
             }
         }
-        0
     }
 
     /// For one that has ended by itself: what it chose to leave running stays.

@@ -3,7 +3,8 @@
 use std::io;
 
 use perf_event_open_sys::bindings::{
-    PERF_SAMPLE_ADDR, PERF_SAMPLE_CALLCHAIN, PERF_TYPE_TRACEPOINT,
+    PERF_COUNT_SW_PAGE_FAULTS, PERF_COUNT_SW_PAGE_FAULTS_MAJ, PERF_COUNT_SW_PAGE_FAULTS_MIN,
+    PERF_SAMPLE_ADDR, PERF_SAMPLE_CALLCHAIN, PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT,
 };
 
 use super::{Losses, records::Ring};
@@ -23,6 +24,8 @@ use crate::{
     },
 };
 
+const FAULTS: [u32; 3] =
+    [PERF_COUNT_SW_PAGE_FAULTS, PERF_COUNT_SW_PAGE_FAULTS_MIN, PERF_COUNT_SW_PAGE_FAULTS_MAJ];
 const MAX_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 /// Not a round number, so that it does not keep step with a workload's own timers.
 const USUAL_HZ: u64 = 997;
@@ -76,6 +79,18 @@ impl Sampled {
         self.period().filter(|_| is_tracepoint(&self.event))
     }
 
+    /// For other events, some kernels leave whatever was on their stack in the address.
+    pub(super) fn has_address(&self) -> bool {
+        let is_so = |encoding: &Encoding| match encoding.is_software() {
+            true => {
+                encoding.kind == PERF_TYPE_SOFTWARE
+                    && FAULTS.map(u64::from).contains(&encoding.configs[0])
+            }
+            false => self.event.modifiers.precise > 0,
+        };
+        self.event.encodings.iter().all(is_so)
+    }
+
     pub fn period(&self) -> Option<u64> {
         if let Rate::Period(period) = self.rate { Some(period) } else { None }
     }
@@ -98,7 +113,8 @@ impl Sampled {
                 | u64::from(if with_data { PERF_SAMPLE_ADDR } else { 0 });
             Counter::open(Ring::on_our_clock(raw), -1, cpu.0 as i32, None)
         };
-        with_fallbacks(Attr::of(encoding, self.event.modifiers), open).map(|(counter, _)| counter)
+        with_fallbacks(Attr::of(encoding, self.event.modifiers), Some(cpu), open)
+            .map(|(counter, _)| counter)
     }
 
     fn encoding_on(&self, cpu: Cpu) -> Option<&Encoding> {
@@ -149,14 +165,19 @@ impl Opened {
                     return explain(action, cause);
                 }
                 Error::Unsupported(format!(
-                    "cannot sample {}: {}; try it with fewer modifiers, or -e cpu-clock",
+                    "cannot sample {}: {}; -e cpu-clock works everywhere",
                     event.name,
                     why_unsupported(event, encoding, &cause)
                 ))
             })?;
             // That is where the kernel says that it has throttled the event.
             counter.set_output(&ring.event).during(action)?;
-            counter.set_program(&program).map_err(|cause| explain(action, cause))?;
+            counter.set_program(&program).map_err(|cause| match cause.raw_os_error() {
+                Some(libc::EINVAL) if is_traced => Error::Unsupported(format!(
+                    "cannot {action}: the kernel takes no program on it, as on a kprobe or uprobe; count it, or sample a tracepoint"
+                )),
+                _ => explain(action, cause),
+            })?;
             counters.push((ring.cpu, counter));
         }
         if counters.is_empty() {

@@ -96,6 +96,10 @@ impl Sampler {
             is_arm64: cfg!(target_arch = "aarch64").into(),
             room: setup.table_bytes / 8 - 1,
             page_mask: if setup.with_data { !(page - 1) } else { 0 },
+            with_address: (0..)
+                .zip(setup.events)
+                .map(|(bit, one)| u64::from(one.has_address()) << bit)
+                .sum(),
             follows: setup.follows.into(),
             trace_period: setup.events.iter().find_map(Sampled::trace_period).unwrap_or(1),
         };

@@ -6,6 +6,7 @@
 use std::{mem::offset_of, rc::Rc, sync::atomic::Ordering};
 
 use collector_common::profile::{self as layout, CpuState, SLACK, Table};
+use perf_event_open_sys::bindings::PERF_CONTEXT_MAX;
 use rustc_hash::FxHashMap;
 
 use crate::{error::Result, host::cpus::Cpu, kernel::shared::Shared};
@@ -96,7 +97,13 @@ fn parse(words: &[u64], sums: &mut Vec<Sum>) -> Option<()> {
             // The hash ends at a zero, so what follows one may be another sample's.
             let mut frames = |count: u32| -> Option<Vec<_>> {
                 let frames = take(&mut rest, count.into())?.iter().copied();
-                Some(frames.take_while(|&frame| frame != 0).collect())
+                // A precise event's stack has the kernel's marks of whose frames follow.
+                Some(
+                    frames
+                        .take_while(|&frame| frame != 0)
+                        .filter(|&frame| frame < PERF_CONTEXT_MAX)
+                        .collect(),
+                )
             };
             let (kernel, user) = (frames(task.kernel_frames)?, frames(task.user_frames)?);
             stacks.insert(place, Rc::new(Stack { task, kernel, user }));

@@ -4,7 +4,8 @@ use collector_common::{COUNTERS_ENDED, Order, TRY_AGAIN};
 
 use super::Source;
 use crate::{
-    error::{During as _, Error, Result},
+    error::{Error, Result},
+    events::pmu::{DEVICES, Pmu},
     host::{
         cpus::{Cpu, CpuSet},
         privilege::explain,
@@ -18,9 +19,7 @@ const ENOTSUPP: i32 = 524;
 
 impl Source {
     pub(super) fn begin_on(&mut self, cpu: Cpu) -> Result<bool> {
-        let is_alive = self.order(cpu, Order::Begin)?;
-        self.counters[&cpu].set_enabled(true).during("enable the counters")?;
-        Ok(is_alive)
+        self.counters[&cpu].switch(true, || self.order(cpu, Order::Begin))
     }
 
     /// Runs `step` for each CPU, always in the same order, so that every CPU's interval has the
@@ -77,6 +76,7 @@ impl Source {
         }
         let counted = self.counters.keys().copied().collect();
         for cpu in self.scope.cpus.and(&CpuSet::online()?).without(&counted).iter() {
+            self.plan.widen(&Pmu::all(DEVICES.as_ref()));
             match open_cpu(cpu, &self.plan, &self.counters_map) {
                 Ok(None) => {}
                 Ok(Some(counters)) => {

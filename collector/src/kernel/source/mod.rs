@@ -68,11 +68,9 @@ impl Source {
         let left = self.epoch;
         self.epoch += 1;
         self.is_counting &= !and_end;
-        self.each_cpu(|source, cpu| {
-            if and_end {
-                source.counters[&cpu].set_enabled(false).during("disable the counters")?;
-            }
-            source.order(cpu, if and_end { Order::End } else { Order::Settle })
+        self.each_cpu(|source, cpu| match and_end {
+            true => source.counters[&cpu].switch(false, || source.order(cpu, Order::End)),
+            false => source.order(cpu, Order::Settle),
         })?;
         sample.clear();
         let cpus = self.counters.keys().copied().chain(self.given_up.iter().map(|&(cpu, _)| cpu));

@@ -22,15 +22,13 @@ pub enum Format {
 
 impl Format {
     /// A table has the first `top` functions of each cgroup.
-    pub fn write(self, profile: &Profile, top: usize, out: impl Write) -> io::Result<()> {
-        let mut out = io::BufWriter::new(out);
+    pub fn write(self, profile: &Profile, top: usize, mut out: impl Write) -> io::Result<()> {
         match self {
             Self::Table => table::write(profile, top, &mut out),
             Self::Folded => folded::write(profile, &mut out),
             Self::Pprof => pprof::write(profile, &mut out),
             Self::Svg => svg::write(profile, &mut out),
-        }?;
-        out.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
+        }
     }
 }
 

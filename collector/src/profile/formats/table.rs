@@ -80,7 +80,7 @@ fn write_cgroup(
     shares.sort_by_key(|(_, share)| Reverse(share.own));
     let rest = shares.split_off(top.min(shares.len()));
 
-    const HEADINGS: [&str; 4] = ["PROCESS", "FILE", "DATA", "FUNCTION"];
+    const HEADINGS: [&str; 4] = ["process", "file", "data", "function"];
     let has_data = stacks.iter().any(|stack| stack.data.is_some());
     let width = |column: usize| {
         shares.iter().map(|(key, _)| key[column].width()).fold(HEADINGS[column].len(), usize::max)
@@ -92,7 +92,7 @@ fn write_cgroup(
             padded.map(|(name, width)| format!("{name}{}  ", " ".repeat(width - name.width())));
         padded.collect::<String>() + key[3]
     };
-    writeln!(out, "{:>7} {:>7} {:>8}  {}", "SELF", "TOTAL", "SAMPLES", names(&HEADINGS))?;
+    writeln!(out, "{:>7} {:>7} {:>8}  {}", "self", "total", "samples", names(&HEADINGS))?;
     for (key, Share { own, total, samples }) in &shares {
         let [own, total] = [own, total].map(|&part| percent(part, weight));
         writeln!(out, "{own:>6.1}% {total:>6.1}% {samples:>8}  {}", names(key))?;

@@ -29,7 +29,7 @@ use stage::Stage;
 use worker::Play;
 
 use super::script::{Plan, Script};
-use crate::{host::monotonic_ns, text::escape_os};
+use crate::{host::own_monotonic_ns, text::escape_os};
 
 /// What a task did, in nanoseconds.
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +75,7 @@ impl Replay {
         let ((tether, lifeline), (alive, held)) = (io::pipe()?, io::pipe()?);
         set_child_subreaper(Some(getpid()))?;
         let play: &Play =
-            Box::leak(Box::new(Play { script, plan, stage, homes, start: monotonic_ns() }));
+            Box::leak(Box::new(Play { script, plan, stage, homes, start: own_monotonic_ns() }));
         let mut lifeline = Some(lifeline);
         let first = || {
             // Tied before its own copy is closed, which then is the last if we have been killed.

@@ -16,7 +16,7 @@ use rustix::{
 
 use super::{spawn, stage::Stage};
 use crate::{
-    host::monotonic_ns,
+    host::own_monotonic_ns,
     sched::script::{Index, Plan, Script, Statement},
     text::unescape,
 };
@@ -39,7 +39,7 @@ fn cpu_time() -> u64 {
 /// Until a moment and not for a time, so that a signal does not make it longer.
 fn sleep_until(moment: u64) {
     let until = Timespec::try_from(Duration::from_nanos(moment)).unwrap_or_default();
-    while monotonic_ns() < moment {
+    while own_monotonic_ns() < moment {
         let _ = clock_nanosleep_absolute(ClockId::Monotonic, &until);
     }
 }
@@ -47,8 +47,8 @@ fn sleep_until(moment: u64) {
 /// In user mode, and in steps, since asking for the CPU time is a system call.
 fn burn_until(target: u64) {
     while let left @ 1.. = target.saturating_sub(cpu_time()) {
-        let until = monotonic_ns() + left.min(100_000);
-        while monotonic_ns() < until {}
+        let until = own_monotonic_ns() + left.min(100_000);
+        while own_monotonic_ns() < until {}
     }
 }
 
@@ -141,7 +141,7 @@ impl Play {
                     burned = burned.saturating_add(time);
                     burn_until(burned);
                 }
-                Statement::Sleep(time) => sleep_until(monotonic_ns().saturating_add(time)),
+                Statement::Sleep(time) => sleep_until(own_monotonic_ns().saturating_add(time)),
                 Statement::Wait(other, _) => channel([other, index]).take(),
                 Statement::Wake(other) => channel([index, other]).give(),
                 Statement::Fork(child) => match self.plan.process_of[child as usize] {
@@ -154,7 +154,7 @@ impl Play {
             progress.statements.store(done, SeqCst);
         }
 
-        progress.end.store(monotonic_ns() - self.start, SeqCst);
+        progress.end.store(own_monotonic_ns() - self.start, SeqCst);
         progress.burn.store(cpu_time(), SeqCst);
         let waited = fs::read_to_string("/proc/thread-self/schedstat")
             .ok()

@@ -14,6 +14,7 @@ use serde_json::Value;
 use crate::{assert_touches, needs::Need, show};
 
 tests! {
+    a_pinned_event_counts_up_to_the_stop needs Msr,
     each_spec_means_what_it_means_to_perf needs Perf X86,
     a_vendors_name_goes_through_libpfm needs Libpfm X86,
     the_most_events_are_counted_at_once,
@@ -314,6 +315,17 @@ fn doctor_runs_without_root_and_gives_the_mend() {
     let ended = confined("--seccomp", "doctor").output();
     assert!(
         ended.code == Some(1) && ended.stdout.contains("mend: allow the system calls bpf"),
+        "{ended:?}"
+    );
+}
+
+fn a_pinned_event_counts_up_to_the_stop() {
+    let mut worker = collector_tests::worker::Worker::start();
+    worker.tell("spin");
+    let ended =
+        collector("-d 300ms -I 100ms -e msr/tsc/D --cgroups / --format json").output().success();
+    assert!(
+        ended.rows().0.iter().all(|row| row.status == "counted") && ended.stderr.is_empty(),
         "{ended:?}"
     );
 }

@@ -17,6 +17,7 @@ use collector_tests::{
 };
 
 tests! {
+    a_bare_port_takes_both_families,
     each_route_and_format_is_answered_as_asked,
     a_token_guards_the_metrics_and_a_reload_changes_it,
     curl_gets_the_metrics_through_tls_and_gzip needs Curl,
@@ -131,4 +132,25 @@ fn an_address_in_use_is_named() {
     collector(format!("serve -e cs --listen {}", daemon.address))
         .output()
         .fails(1, "give --listen a free address");
+}
+
+fn a_bare_port_takes_both_families() {
+    // In a network of its own, so that nothing else can reach it.
+    let test = || {
+        // SAFETY: it unshares no descriptors, and only for this thread.
+        unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }.unwrap();
+        collector_tests::node::sh("ip link set lo up");
+        let _daemon = Daemon::start("-e cs --listen :9783");
+        let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
+        for address in ["127.0.0.1:9783", "[::1]:9783"].into_iter().take(1 + usize::from(has_ipv6))
+        {
+            assert_eq!(
+                collector_tests::daemon::get(address.parse().unwrap(), "/metrics", &[])
+                    .unwrap()
+                    .status,
+                200
+            );
+        }
+    };
+    std::thread::spawn(test).join().unwrap();
 }

@@ -16,6 +16,7 @@ use rustix::process::Signal;
 use crate::{assert_near, assert_touches, changes::count_calls, needs::Need, show};
 
 tests! {
+    a_time_namespace_moves_no_time needs TimeNamespace,
     without_btf_counts_and_short_lived_names_are_right needs V2,
     without_btf_cgroup_v1_is_refused needs V1,
     without_the_helper_doctor_says_so_and_counts_are_right needs NoHelper,
@@ -233,4 +234,19 @@ fn every_one_of_many_cpus_is_counted_and_rates_are_right() {
 fn an_isolated_cpu_gets_a_note() {
     collector("-d 1ms").output().success().says("isolated (nohz_full) CPU 1; -C 0");
     assert_eq!(collector("-d 1ms -C 0").output().success().stderr, "");
+}
+
+fn a_time_namespace_moves_no_time() {
+    let shifted = || {
+        let unshare = collector_tests::run::Call(std::process::Command::new("unshare"));
+        unshare.words("--time --monotonic 86400 --fork").arg(collector_tests::program("collector"))
+    };
+    let before = jiff::Timestamp::now();
+    let rows = shifted().words("-d 10ms -e cs --cgroups / --format json").output().success().rows();
+    assert!((before..jiff::Timestamp::now()).contains(&rows.0[0].time.parse().unwrap()));
+
+    let file = collector_tests::sched::File::new();
+    shifted().words("sched record -o").arg(file.path()).words("-- sleep 0.1").output().success();
+    assert!((90_000_000..60_000_000_000).contains(&file.task("sleep").sleep_ns));
+    shifted().words("sched replay").arg(file.path()).output().success();
 }

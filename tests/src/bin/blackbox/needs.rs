@@ -34,6 +34,8 @@ pub enum Need {
     ManyCpus,
     X86,
     Pmu,
+    Msr,
+    TimeNamespace,
     ExactPmu,
     NoPmu,
     NoHelper,
@@ -87,6 +89,11 @@ impl Need {
             Self::TwoCpus => online_cpus().len() >= 2,
             Self::ManyCpus => online_cpus().len() >= 16,
             Self::X86 => cfg!(target_arch = "x86_64"),
+            Self::Msr => Path::new("/sys/bus/event_source/devices/msr/events/tsc").exists(),
+            Self::TimeNamespace => Command::new("unshare")
+                .args(["--time", "true"])
+                .output()
+                .is_ok_and(|output| output.status.success()),
             Self::Pmu => has_pmu(),
             Self::ExactPmu => Self::Guest.is_met() && Self::Pmu.is_met(),
             Self::NoPmu => !Self::Pmu.is_met(),
@@ -161,6 +168,8 @@ impl Need {
             Self::TwoCpus => "two CPUs",
             Self::ManyCpus => "16 CPUs",
             Self::X86 => "x86-64",
+            Self::Msr => "the msr PMU",
+            Self::TimeNamespace => "time namespaces, and util-linux's unshare",
             Self::Pmu => "a hardware PMU",
             Self::ExactPmu => "the emulated PMU (cargo xtask vm)",
             Self::NoPmu => "a machine without a PMU",

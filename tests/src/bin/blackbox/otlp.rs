@@ -28,6 +28,7 @@ tests! {
     sums_are_cumulative_with_one_start_through_an_outage_and_a_restart,
     a_refusal_is_not_sent_again_and_a_request_to_wait_is_honoured,
     the_queue_is_bounded,
+    names_are_unique_each_cgroup_is_one_resource_and_a_refusals_reason_is_logged,
     a_push_through_tls_trusts_only_the_given_certificate needs Curl,
 }
 
@@ -220,4 +221,24 @@ fn a_push_through_tls_trusts_only_the_given_certificate() {
         let daemon = Daemon::of(call);
         wait_until("it has been answered", || daemon.run.stderr_so_far().contains(words));
     }
+}
+
+fn names_are_unique_each_cgroup_is_one_resource_and_a_refusals_reason_is_logged() {
+    let (listener, url) = receiver();
+    let daemon = Daemon::of(pushing(url, 60_000, "--per-cpu --cgroups /"));
+    let mut push = Push::next(&listener);
+    let mut paths = Vec::new();
+    for resource in &push.message.resource_metrics {
+        let mut names = std::collections::BTreeSet::new();
+        assert!(resource.scope_metrics[0].metrics.iter().all(|metric| names.insert(&*metric.name)));
+        let attributes = &resource.resource.as_ref().unwrap().attributes;
+        paths.extend(names.contains("cgroup.info").then(|| text(attributes, "cgroup.path")));
+    }
+    assert_eq!(paths, ["(idle)", "/"]);
+    // A google.rpc.Status with this message.
+    write!(push.stream, "HTTP/1.1 400 Bad Request\r\ncontent-length: 9\r\n\r\n\x12\x07too old")
+        .unwrap();
+    wait_until("it logs the reason", || {
+        daemon.run.stderr_so_far().contains("Bad Request: too old")
+    });
 }

@@ -22,6 +22,8 @@ use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use crate::{assert_near, needs::Need, show};
 
 tests! {
+    a_restart_brings_no_dead_cgroup_back,
+    a_pause_is_a_gap_in_the_store needs Host,
     what_runs_while_no_daemon_does_is_counted_under_its_name,
     kills_at_random_moments_lose_no_count_and_double_none,
     state_that_does_not_fit_is_replaced_with_the_reason,
@@ -273,4 +275,29 @@ fn a_colleague_gets_every_counter_during_a_pause() {
         500_000_000,
         1.0,
     );
+}
+
+fn a_restart_brings_no_dead_cgroup_back() {
+    let (sandbox, state) = (Sandbox::new(), StateDir::new());
+    let start = || Daemon::start(format!("-e cs --keep-dead 1ms {}", state.options()));
+    let (daemon, gone) = (start(), sandbox.make("gone.service"));
+    assert!(!daemon.scrape().info(&gone.path).is_empty());
+    gone.remove();
+    wait_until("it has gone", || daemon.scrape().info(&gone.path).is_empty());
+    daemon.kill();
+    let next = Daemon::start(format!("-e cs {}", state.options()));
+    assert!(next.scrape().info(&gone.path).is_empty());
+}
+
+fn a_pause_is_a_gap_in_the_store() {
+    let store = tempfile::tempdir().unwrap();
+    let daemon = Daemon::start(format!("-e cpu-clock -I 100ms --store {}", store.path().display()));
+    daemon.pause("-- sleep 1").output().success();
+    wait_until("it counts again", || daemon.scrape().value("collector_paused") == 0.0);
+    std::thread::sleep(collector_tests::ms(500));
+    daemon.run.interrupt();
+    let rows = collector("report --format json").arg(store.path()).output().success().rows();
+    let all = rows.total("/", "cpu-clock") + rows.total("(idle)", "cpu-clock");
+    let cpus = collector_tests::online_cpus().len() as u64;
+    crate::assert_near("the CPUs' time", all, cpus * rows.one("/", "cpu-clock").duration_ns, 15.0);
 }

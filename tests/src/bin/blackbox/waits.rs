@@ -18,6 +18,7 @@ tests! {
     the_wait_agrees_with_the_kernels_schedstat needs TwoCpus,
     a_throttled_cgroup_that_is_alone_blames_no_neighbour needs TwoCpus Quota,
     the_daemon_names_who_took_the_cpu needs TwoCpus,
+    a_server_that_waits_after_each_wake_up_names_who_had_the_cpu needs TwoCpus,
     a_process_has_no_such_events,
 }
 
@@ -115,4 +116,38 @@ fn a_process_has_no_such_events() {
     let ended = collector("stat -x, -e runqueue-wait,cs -- true").output().success();
     assert!(ended.stderr.starts_with("<not supported>,msec,runqueue-wait"), "{}", ended.stderr);
     collector("-d 1ms -e throttled-time -p 1").output().fails(1, "--cgroup-of");
+}
+
+/// The sleepers preempt the spinner all the time, and it never preempts them.
+fn a_server_that_waits_after_each_wake_up_names_who_had_the_cpu() {
+    let (sandbox, cpu) = (Sandbox::new(), online_cpus()[1]);
+    let _kept_off = KeptOff::cpu(cpu);
+    let cgroups =
+        ["server.service", "brief.service", "bully.service"].map(|name| sandbox.make(name));
+    let [mut server, mut brief, mut bully] =
+        cgroups.each_ref().map(|cgroup| Worker::inside(cgroup).on_cpu(cpu));
+    // A task of this policy waits for the running one's time slice to end.
+    let (policy, priority) = (libc::SCHED_BATCH, libc::sched_param { sched_priority: 0 });
+    // SAFETY: the call only reads the parameter.
+    let status =
+        unsafe { libc::sched_setscheduler(server.pid() as i32, policy, &raw const priority) };
+    assert_eq!(status, 0);
+    let daemon = Daemon::start("-e cs --neighbours");
+    bully.tell("spin");
+    brief.tell("nap 1000000 2000");
+    server.ask("nap 100 3000");
+    server.rest();
+
+    let ([server, brief, bully], scrape) = (cgroups.map(|cgroup| cgroup.path), daemon.scrape());
+    let seconds = |name, label, value: &str| {
+        scrape.find(name, &[("cgroup", &server), (label, value)]).map_or(0.0, |one| one.value)
+    };
+    let all = seconds("cgroup_perf_event_seconds_total", "event", "runqueue-wait");
+    let [by_brief, by_bully] =
+        [brief, bully].map(|by| seconds("cgroup_waited_behind_seconds_total", "by", &by));
+    show(format_args!("{:.1}% of the wait is behind the spinner", 100.0 * by_bully / all));
+    assert!(
+        by_bully > 0.6 * all && by_bully > 3.0 * by_brief && by_bully + by_brief <= all,
+        "{by_bully} {by_brief} {all}"
+    );
 }

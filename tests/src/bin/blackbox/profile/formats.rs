@@ -38,6 +38,18 @@ fn pprof_reads_the_functions_weights_and_the_threads_of_older_processes() {
     // Others' faults on that CPU count towards the period too, so only its size is sure.
     let weight: u64 = line.split_whitespace().next().unwrap().parse().unwrap();
     assert!(weight.is_multiple_of(10) && (400..=600).contains(&weight), "{top}");
+    // pprof names the addresses anew, from the program's own tables.
+    let program = collector_tests::program("workload");
+    let anew = Peers::Pprof
+        .call("pprof")
+        .words("-symbolize=force -disasm=toucher")
+        .arg(program)
+        .arg(&file)
+        .output();
+    assert!(
+        anew.stdout.contains("ROUTINE") && anew.stdout.contains(&weight.to_string()),
+        "{anew:?}"
+    );
     let traces = pprof("-traces -focus=toucher").split_whitespace().collect::<Vec<_>>().join(" ");
     let (pid, ppid, cgroup) = (worker.pid(), std::process::id(), &sandbox.path);
     let expected = format!(

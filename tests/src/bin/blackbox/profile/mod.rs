@@ -21,6 +21,7 @@ use crate::show;
 tests! {
     two_functions_get_their_shares_as_in_perf_record needs Host Perf,
     cycles_are_the_default_and_give_the_shares needs ExactPmu,
+    a_precise_event_has_its_stacks needs Host,
     page_faults_are_exact_by_function_and_mapping,
     only_chosen_cgroups_are_sampled_and_those_that_came_and_went_have_names,
     a_process_is_followed_with_its_threads_and_descendants_and_no_other,
@@ -195,7 +196,7 @@ fn samples_that_find_the_table_full_are_counted() {
     let sandbox = Sandbox::new();
     let mut worker = Worker::inside(&sandbox);
     worker.ask("fault anon 1");
-    let run = start(format!("{FAULTS} --data --table-kb 4 --cgroups {}", sandbox.path));
+    let run = start(format!("{FAULTS} --data --table-size 4KiB --cgroups {}", sandbox.path));
     run.signal(Signal::STOP);
     let status = format!("/proc/{}/status", run.pid());
     wait_until("it has stopped", || fs::read_to_string(&status).unwrap().contains("T (stopped)"));
@@ -267,4 +268,10 @@ fn it_stops_and_refuses_as_the_main_job_does() {
         collector("profile -d 1ms -e cycles:pp").output().fails(1, "no hardware PMU");
         assert!(collector("profile -d 1ms").output().success().stdout.contains("cpu-clock"));
     }
+}
+
+fn a_precise_event_has_its_stacks() {
+    let call = of_workload(collector("profile -e cpu-clock:p --format folded"), "split 3000");
+    let folded = Folded::parse(&call.output().success().stdout);
+    assert!(folded.samples(&[], &HEAVY) > 0 && folded.through("[kernel]+") == 0, "{folded:?}");
 }

@@ -191,7 +191,7 @@ fn lost_events_are_marked_and_make_no_false_burn_or_sleep() {
     let (sandbox, file) = (Sandbox::new(), File::new());
     let mut worker = Worker::inside(&sandbox);
     let run =
-        file.record(format!("--buffer-kib 4 --cgroups {}", sandbox.path)).start_as_it_is(None);
+        file.record(format!("--buffer-size 4KiB --cgroups {}", sandbox.path)).start_as_it_is(None);
     run.signal(Signal::STOP);
     worker.tell("repeat 1000000 burn 2; nap 1 2000");
     let await_more = |ms| {
@@ -201,7 +201,7 @@ fn lost_events_are_marked_and_make_no_false_burn_or_sleep() {
     await_more(500);
     run.signal(Signal::CONT);
     await_more(100);
-    run.interrupt().says("events were lost").says("--buffer-kib");
+    run.interrupt().says("events were lost").says("--buffer-size");
     file.call("list").output().success().says("events were lost");
     let task = file.task("workload");
     assert!(

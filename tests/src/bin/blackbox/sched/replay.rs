@@ -15,6 +15,7 @@ use super::MS;
 use crate::assert_near;
 
 tests! {
+    a_quota_slows_its_cgroup_alone_and_leaves_nothing needs Quota,
     tasks_are_real_threads_and_processes_that_keep_their_order,
     any_part_of_a_real_recording_replays_to_its_end needs Host,
     no_wake_up_is_lost_under_signals,
@@ -190,4 +191,25 @@ fn the_short_forms_run_nothing_and_a_mistake_has_its_line() {
     let file = File::new();
     file.record("-- true").output().success();
     assert_eq!(file.call("replay -l").output().success().stdout, file.call("list").output().stdout);
+}
+
+fn a_quota_slows_its_cgroup_alone_and_leaves_nothing() {
+    let script = File::of_script(
+        "[a/1];cgroup /shop/batch;burn 200ms;end;[b/2];cgroup /shop/db;burn 50ms;end",
+    );
+    let run = script.call("replay --quota batch=0.1,db=max").spawn(None);
+    let mount = collector_tests::cgroup::mount(Some("cpu"))
+        .or(collector_tests::cgroup::mount(None))
+        .unwrap();
+    let top = mount.join(format!("collector-replay-{}", run.pid()));
+    wait_until("the cgroups are made", || top.join("shop/batch").exists());
+    let said = run.wait().success().stdout;
+    let end = |cgroup: &str| {
+        let line = said
+            .lines()
+            .find(|line| line.ends_with(&format!("total time of /shop/{cgroup}")))
+            .expect(&said);
+        line.split_whitespace().nth(1).unwrap().parse::<jiff::SignedDuration>().unwrap().as_millis()
+    };
+    assert!(end("batch") > 1500 && end("db") < end("batch") && !top.exists(), "{said}");
 }
