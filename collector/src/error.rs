@@ -45,7 +45,7 @@ impl Error {
 /// For a resource that has run out, whatever it was wanted for.
 pub(crate) fn mend(cause: &io::Error) -> Option<&'static str> {
     Some(match cause.raw_os_error()? {
-        libc::EMFILE => "; raise the limit on open files (ulimit -n), or count fewer events",
+        libc::EMFILE => "; raise the limit on open files (ulimit -n)",
         libc::ENOMEM => "; raise the memory limit, or lower --max-cgroups",
         libc::EAGAIN => {
             "; raise the limits on memory and on processes (ulimit -v and -u, pids.max)"

@@ -99,8 +99,12 @@ impl Destination {
 
     /// For a command that cannot stop while it waits for the reader, and so must say that it does.
     pub fn with_notice(mut self, notice: &'static str) -> Self {
-        self.notice = self.file.metadata().is_ok_and(|file| !file.is_file()).then_some(notice);
+        self.set_notice(Some(notice));
         self
+    }
+
+    pub fn set_notice(&mut self, notice: Option<&'static str>) {
+        self.notice = notice.filter(|_| self.file.metadata().is_ok_and(|file| !file.is_file()));
     }
 
     pub fn commit(&mut self) -> Result<()> {

@@ -143,6 +143,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
             _ => return answer(&error),
         },
     };
+    crate::host::keep_spare_descriptors()?;
     let cli = Cli::from_arg_matches(&matches)?;
     match (cli.command, matches.subcommand()) {
         (Some(Command::List(args)), _) => list::run(&args),

@@ -184,6 +184,7 @@ impl Builder {
             ignores: !ledger.shows_root(),
         };
         let mut source = Source::open(plan, &offsets, scope, keep)?;
+        crate::host::keep_spare_descriptors()?;
         source.warnings.extend(warnings);
         let mut engine = Engine::new(source, ledger, top, &offsets, max_cgroups);
         engine.fit = fit;

@@ -1,6 +1,6 @@
 //! CPU numbers and the kernel's lists of them.
 
-use std::{collections::BTreeSet, fmt, fs, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use crate::error::{Error, Result};
 
@@ -73,13 +73,10 @@ impl CpuSet {
 
     fn listed(state: &str) -> Result<Self> {
         let path = format!("/sys/devices/system/cpu/{state}");
-        let unreadable = |why: String| {
-            Error::Unsupported(format!(
-                "cannot read {path}: {why}; mount sysfs with `mount -t sysfs sysfs /sys`"
-            ))
-        };
-        let text = fs::read_to_string(&path).map_err(|error| unreadable(error.to_string()))?;
-        text.parse().map_err(|error: Error| unreadable(error.to_string()))
+        let text = super::read_mounted(&path, "mount sysfs with `mount -t sysfs sysfs /sys`")?;
+        String::from_utf8_lossy(&text)
+            .parse()
+            .map_err(|error| Error::Unsupported(format!("cannot read {path}: {error}")))
     }
 }
 

@@ -14,9 +14,17 @@ pub mod text_file;
 
 use std::{fs, path::Path, sync::LazyLock};
 
+use crate::error::{During as _, Error, failure};
+
 /// The content of a one-line file, such as a sysctl.
 pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+/// A file that is there wherever its file system is mounted.
+fn read_mounted(path: &str, mend: &str) -> crate::Result<Vec<u8>> {
+    let action = format_args!("cannot read {path}");
+    fs::read(path).map_err(|cause| Error::Unsupported(failure(action, cause, mend).to_string()))
 }
 
 /// The value of a `key: value` line in a file such as `/proc/self/status`.
@@ -64,4 +72,15 @@ pub fn monotonic_ns() -> u64 {
     });
     let offset = OFFSET.unwrap_or(0);
     own_monotonic_ns().wrapping_sub(offset.cast_unsigned())
+}
+
+/// Fails unless a few more descriptors can be had. Facts are read as they are needed, and a file
+/// that cannot be opened for want of one would pass for a fact that the machine lacks.
+pub fn keep_spare_descriptors() -> crate::Result<()> {
+    const SPARE: usize = 8;
+    let one = |_| rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC);
+    match (0..SPARE).map(one).collect::<Result<Vec<_>, _>>() {
+        Err(error @ rustix::io::Errno::MFILE) => Err(error).during("open files"),
+        _ => Ok(()),
+    }
 }

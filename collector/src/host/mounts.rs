@@ -1,13 +1,10 @@
 //! The mounts of this process, from `/proc/self/mountinfo`.
 
-use std::{ffi::OsString, fs, os::unix::ffi::OsStringExt as _, path::PathBuf};
+use std::{ffi::OsString, os::unix::ffi::OsStringExt as _, path::PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
-use crate::{
-    error::{Error, Result},
-    text::decode,
-};
+use crate::{error::Result, text::decode};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
@@ -29,11 +26,10 @@ impl Mount {
 }
 
 pub fn all() -> Result<Vec<Mount>> {
-    let table = fs::read("/proc/self/mountinfo").map_err(|error| {
-        Error::Unsupported(format!(
-            "cannot read /proc/self/mountinfo: {error}; mount procfs with `mount -t proc proc /proc`"
-        ))
-    })?;
+    let table = super::read_mounted(
+        "/proc/self/mountinfo",
+        "mount procfs with `mount -t proc proc /proc`",
+    )?;
     Ok(table.split(|&byte| byte == b'\n').filter_map(parse).collect())
 }
 

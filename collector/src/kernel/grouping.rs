@@ -89,7 +89,7 @@ pub fn groups_for_direct_counters(
             let opened = super::unsupported::with_fallbacks(
                 Attr::of(encoding, event.modifiers),
                 None,
-                |attr| Counter::on_this_thread(attr),
+                Counter::on_this_thread,
             );
             wanted.extend(opened.map(|(_, attr)| Wanted {
                 event: index,

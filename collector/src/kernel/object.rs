@@ -110,7 +110,8 @@ impl Linked {
             let _ = load(&mut log);
             let log = String::from_utf8_lossy(until_nul(&log));
             let lacks_privilege = is_refusal(&cause) && crate::host::privilege::Privilege::of_this_process().obstacle().is_some();
-            if log.is_empty() || lacks_privilege {
+            let lacks_room = matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENOMEM));
+            if log.is_empty() || lacks_privilege || lacks_room {
                 return explain(format_args!("load the BPF program {name}"), cause);
             }
             let lines: Vec<_> = log.lines().collect();
@@ -147,7 +148,15 @@ impl Linked {
     pub fn take_queue(&mut self, name: &str, action: &str) -> Result<RingBuf<MapData>> {
         MapData::from_fd(self.take_map(name)?.into())
             .and_then(|map| aya::maps::Map::RingBuf(map).try_into())
-            .map_err(io::Error::other)
+            .map_err(system_error)
             .during(action)
+    }
+}
+
+/// aya's own message names the call, and not what the system answered.
+pub fn system_error(error: aya::maps::MapError) -> io::Error {
+    match error {
+        aya::maps::MapError::SyscallError(call) => call.io_error,
+        error => io::Error::other(error),
     }
 }

@@ -1,6 +1,6 @@
 //! The running kernel side of `collector sched record`.
 
-use std::{ffi::CString, io, mem::offset_of, os::fd::OwnedFd, sync::atomic::Ordering::SeqCst};
+use std::{ffi::CString, mem::offset_of, os::fd::OwnedFd, sync::atomic::Ordering::SeqCst};
 
 use aya::maps::{HashMap, Map, MapData, RingBuf};
 use aya_obj::generated::BPF_F_MMAPABLE;
@@ -10,7 +10,7 @@ use super::{
     Offsets,
     bpf::{MapShape, Program, ProgramKind, fact},
     btf::{Btf, VMLINUX},
-    object::{Aligned, Linked},
+    object::{Aligned, Linked, system_error},
     raise_limits,
     shared::Shared,
 };
@@ -153,7 +153,7 @@ impl Recorder {
             queue: object.take_queue("QUEUE", ACTION)?,
             listed: listed
                 .and_then(|map| Map::HashMap(map).try_into())
-                .map_err(io::Error::other)
+                .map_err(system_error)
                 .during(ACTION)?,
             shared: Shared::of(&object.take_map(".data.shared")?).during(ACTION)?,
         })

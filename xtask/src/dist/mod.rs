@@ -35,9 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// Fails unless what `make` runs is installed.
 pub fn check_tools() -> Result<()> {
-    for (program, package) in
-        [("dpkg-deb", "dpkg"), ("rpmbuild", "rpm"), ("readelf", "binutils"), ("xz", "xz-utils")]
-    {
+    for (program, package) in [("dpkg-deb", "dpkg"), ("rpmbuild", "rpm"), ("readelf", "binutils")] {
         ensure!(is_installed(program), "{program} is missing: apt install {package}");
     }
     old_glibc(Arch::NATIVE).map(drop)

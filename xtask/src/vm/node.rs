@@ -75,6 +75,12 @@ pub fn add_files(top: &Path, programs: &Path, script: &str) -> Result<String> {
         let mut strip = Command::new("strip");
         strip.arg("--strip-debug").arg(programs.join(name)).arg("-o").arg(bin.join(name)).run()?;
     }
+    // `cargo xtask test` has made it, if it could.
+    for package in fs::read_dir(programs.join("installs/dist")).into_iter().flatten().flatten() {
+        if package.path().extension().is_some_and(|ending| ending == "deb") {
+            copy(&package.path(), &bin, "installs/dist/collector.deb")?;
+        }
+    }
     for (path, text) in FILES.into_iter().chain([("usr/local/share/blackbox.sh", script)]) {
         let path = added.join(path);
         fs::create_dir_all(path.parent().unwrap_or(top))?;

@@ -120,7 +120,6 @@ pub fn run(mut args: Args) -> Result<u8> {
 
     let mut workload = recipe.map(|recipe| recipe.start(signals.inherited)).transpose()?;
     out.commit()?;
-    let mut session = Session { recorder, chosen, choice, scribe: Scribe::new(out, start.0)? };
     ready.map(Ready::signal);
     if workload.is_none() && args.duration.is_none() {
         say("recording; press Ctrl-C to stop");
@@ -129,12 +128,14 @@ pub fn run(mut args: Args) -> Result<u8> {
         args.duration.is_some_and(|time| start.1.elapsed() >= time)
             || targets.have_ended() == Some(true)
     };
-    let code = match session.record(&signals, &mut workload, is_over) {
+    let recorded = Scribe::new(out, start.0).map_err(Into::into).and_then(|scribe| {
+        let mut session = Session { recorder, chosen, choice, scribe };
+        session.record(&signals, &mut workload, is_over).map(|code| (code, session.scribe))
+    });
+    let (code, Scribe { count, lost, .. }) = match recorded {
         Err(error) if is_broken_pipe(&error) => return Ok(0),
-        code => code?,
+        recorded => recorded?,
     };
-
-    let Scribe { count, lost, .. } = session.scribe;
     if lost > 0 {
         say(format_args!(
             "warning: {lost} events were lost, and the recording marks where; raise --buffer-size, or choose fewer tasks (at most {MAX_TASKS} alive at once)"

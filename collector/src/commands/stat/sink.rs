@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     Report,
-    commands::{destination::Destination, run::Sink},
+    commands::{
+        destination::{Destination, WAITING},
+        run::Sink,
+    },
     events::Event,
 };
 
@@ -57,13 +60,16 @@ impl StatSink {
     /// Prints the runs that have ended since this was last called.
     pub fn summarize(&mut self, usage: Option<[Duration; 2]>) -> io::Result<()> {
         let runs = std::mem::take(&mut self.runs);
-        self.print(|sink, text| {
+        self.out.set_notice(Some(WAITING));
+        let printed = self.print(|sink, text| {
             if runs.runs == 0 {
                 Ok(())
             } else {
                 sink.printer.summary(text, &runs, &sink.events, usage)
             }
-        })
+        });
+        self.out.set_notice(None);
+        printed
     }
 
     fn print(

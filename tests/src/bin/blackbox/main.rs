@@ -25,6 +25,7 @@ mod http;
 mod installed;
 mod kubelet;
 mod machines;
+mod manual;
 mod names;
 mod needs;
 #[cfg(feature = "decoders")]
@@ -84,6 +85,7 @@ const MODULES: &[&[Test]] = &[
     faults::TESTS,
     faults::files::TESTS,
     installed::TESTS,
+    manual::TESTS,
     prometheus::TESTS,
     cluster::TESTS,
     systemd_unit::TESTS,

@@ -26,6 +26,7 @@ pub enum Need {
     Installed,
     Packages,
     Shells,
+    Redis,
     V2,
     V1,
     PerfEventV1,
@@ -75,6 +76,9 @@ impl Need {
             Self::Installed => collector_tests::program("installs/cargo").exists(),
             Self::Packages => collector_tests::program("installs/dist").exists(),
             Self::Shells => ["man", "bash", "zsh", "fish"]
+                .iter()
+                .all(|name| Command::new(name).arg("--version").output().is_ok()),
+            Self::Redis => ["redis-server", "redis-benchmark", "cc"]
                 .iter()
                 .all(|name| Command::new(name).arg("--version").output().is_ok()),
             Self::V2 => cgroup::mount(None).is_some(),
@@ -134,6 +138,7 @@ impl Need {
                 | Self::Installed
                 | Self::Packages
                 | Self::Shells
+                | Self::Redis
         );
         let promised = env::var("COLLECTOR_REQUIRE").unwrap_or_default();
         (can_be_installed && env::var_os("CI").is_some())
@@ -161,6 +166,7 @@ impl Need {
                 "dpkg, rpm and micromamba, for the packages that `cargo xtask test` makes"
             }
             Self::Shells => "man, zsh and fish (apt install man-db zsh fish)",
+            Self::Redis => "Redis (apt install redis-server)",
             Self::V2 => "cgroup v2",
             Self::V1 => "the pids controller on cgroup v1",
             Self::PerfEventV1 => "the perf_event controller on cgroup v1",

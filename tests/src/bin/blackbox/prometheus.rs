@@ -147,6 +147,9 @@ fn every_query_of_the_dashboard_is_accepted_and_finds_a_service() {
         let is_for_multiplexing = query.contains("running_seconds");
         assert!(!prometheus.query(&query).is_empty() || is_for_multiplexing, "{title}: {query}");
     }
+    // The manual's queries are for containers, of which there are none here.
+    let shown = crate::manual::blocks(".md", "promql");
+    assert!(shown.len() >= 3 && shown.iter().all(|query| prometheus.query(query).is_empty()));
     let groups = prometheus.api("rules", "type=")["groups"].take();
     let rules =
         groups.as_array().unwrap().iter().flat_map(|group| group["rules"].as_array().unwrap());

@@ -1,6 +1,6 @@
 //! `collector report` on a fleet's files, and its page in a browser.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, process::Command};
 
 use collector_tests::{
     cgroup::Sandbox,
@@ -25,11 +25,9 @@ fn the_fleet_queries_of_the_manual_give_what_report_gives() {
         fleet::write_csv(&csv, host, (3, 4), ipc);
         collector("report").arg(csv).arg("-o").arg(store.join("run.parquet")).output().success();
     }
-    let manual = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/stored.md");
-    let manual = fs::read_to_string(manual).unwrap();
-    let queries = manual.split("```sql").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let queries = crate::manual::blocks("stored.md", "sql");
     assert_eq!(
-        Vec::from_iter(queries.map(|query| duckdb(folder.path(), query))),
+        Vec::from_iter(queries.iter().map(|query| duckdb(folder.path(), query))),
         [
             "team-0,0.032\nteam-1,0.016\n",
             "web:1,slow,1.0,2.0\nweb:1,fast,3.0,2.0\n",

@@ -19,6 +19,7 @@ tests! {
     the_final_failure_releases_all needs Node,
     a_reload_takes_a_good_file_and_refuses_a_bad_one needs Node,
     pause_reaches_it needs Node,
+    the_deb_serves_through_an_upgrade_and_its_removal_releases_all needs Node Packages,
 }
 
 const SERVICE: &str = include_str!("../../../../deploy/systemd/collector.service");
@@ -182,4 +183,26 @@ fn pause_reaches_it() {
     });
     worker.ask("call 40");
     assert_eq!(scrape(ADDRESS).count(&sandbox.path, CALLS).unwrap(), 43);
+}
+
+fn the_deb_serves_through_an_upgrade_and_its_removal_releases_all() {
+    let (sandbox, _journal) = (Sandbox::new(), Journal);
+    let mut worker = Worker::inside(&sandbox);
+    let install =
+        format!("PATH=$PATH:/usr/sbin:/sbin dpkg --install {}", crate::installed::package(".deb"));
+    sh("rm -rf /etc/collector /etc/systemd/system/collector*; mv /usr/local/bin/collector /root");
+    sh(&install);
+    assert_eq!(property("ActiveState"), "inactive");
+    sh("systemctl enable --now collector");
+    let (first, faults) = (pid(), || scrape(ADDRESS).count(&sandbox.path, "page-faults").unwrap());
+    assert_eq!(
+        fs::read_link(format!("/proc/{first}/exe")).unwrap().to_str(),
+        Some("/usr/bin/collector")
+    );
+    worker.ask("touch 500");
+    sh(&install);
+    assert_ne!(pid(), first);
+    assert_touches(faults(), 500);
+    sh("PATH=$PATH:/usr/sbin:/sbin dpkg --purge collector; mv /root/collector /usr/local/bin");
+    assert_eq!((pins(), property("LoadState").as_str()), (0, "not-found"));
 }

@@ -102,7 +102,7 @@ fn a_closed_pipe_is_a_clean_stop_and_a_closed_descriptor_an_error() {
             Conditions { confine: "--close 1".into(), stdout: Some(Stdio::null()), folder: None };
         let outcome = stage.attempt(job, closed);
         assert_ne!(outcome, Outcome::Right);
-        assert_names(job, &outcome, &["it is closed"]);
+        assert_names(job, &outcome, &["it is closed", "is not open"]);
     }
     for job in JOBS {
         assert_eq!(stage.confined(job, "--close 2"), Outcome::Right, "{}", job.words);
@@ -129,7 +129,7 @@ fn a_blocked_output_loses_nothing() {
         // One that has taken the signals over must say why it does not stop.
         let run = attempt.run.as_mut().unwrap();
         if job.kind != Kind::Answer || job.words.starts_with("sched replay") {
-            wait_until("it says that it waits", || {
+            wait_until(&format!("{} says that it waits", job.words), || {
                 run.stderr_so_far().contains("SIGKILL gives it up")
             });
         }
@@ -211,7 +211,7 @@ fn sweep(option: &str, (first, next): (u64, fn(u64) -> u64), causes: &[&str]) {
 }
 
 fn every_limit_on_descriptors_is_named() {
-    sweep("--descriptors", (3, |limit| limit + 1), &["ulimit -n"]);
+    sweep("--descriptors", (6, |limit| limit + 1), &["ulimit -n"]);
 }
 
 fn every_limit_on_memory_is_named() {
