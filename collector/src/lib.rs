@@ -36,8 +36,6 @@ mod host;
 mod kernel;
 mod labels;
 mod ledger;
-#[cfg(test)]
-mod order;
 pub mod output;
 #[cfg(feature = "profile")]
 mod profile;

@@ -9,6 +9,8 @@ pub mod fleet;
 pub mod folded;
 pub mod inspect;
 pub mod node;
+#[cfg(test)]
+mod order;
 pub mod peers;
 pub mod perf;
 pub mod prometheus;

@@ -17,6 +17,7 @@ use super::{
     options,
     run::{Pen, Run, Schedule, Sink},
     supervision::{self, Recipe, Signals},
+    values,
 };
 use crate::{
     Builder, Collector, Report, Warning,
@@ -31,16 +32,16 @@ pub struct Args {
     #[command(flatten)]
     cgroups: options::Cgroups,
     /// Count these processes and their descendants instead, until the named ones end
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = options::pid, conflicts_with = "Cgroups")]
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::pid, conflicts_with = "Cgroups", help_heading = "Cgroups")]
     pid: Vec<rustix::process::Pid>,
     #[command(flatten)]
     events: options::Events,
 
     /// Report every TIME, such as 500ms, 10s or 2m [default: once, at the stop]
-    #[arg(short = 'I', long, value_name = "TIME", value_parser = options::time, help_heading = "Time")]
+    #[arg(short = 'I', long, value_name = "TIME", value_parser = values::time, help_heading = "Time")]
     interval: Option<Duration>,
     /// Stop after TIME [default: at Ctrl-C]
-    #[arg(short, long, value_name = "TIME", value_parser = options::time, help_heading = "Time")]
+    #[arg(short, long, value_name = "TIME", value_parser = values::time, help_heading = "Time")]
     duration: Option<Duration>,
     /// Run this once counting has begun, and stop when it ends
     #[arg(last = true, id = "COMMAND", help_heading = "Time")]

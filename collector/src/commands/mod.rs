@@ -26,6 +26,7 @@ mod stat;
 mod supervision;
 #[cfg(feature = "top")]
 mod top;
+mod values;
 
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
@@ -39,7 +40,7 @@ pub use memory::Allocator;
 
 use crate::{
     cgroups::scratch,
-    text::{escape_os, nearest, suggest},
+    text::{escape_os, nearest, respell, suggest},
 };
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("COLLECTOR_COMMIT"), ")");
@@ -174,7 +175,15 @@ fn is_a_stray_word(error: &clap::Error, first: &str) -> bool {
 /// Help and the version, or a mistake, which reads as our own do.
 fn answer(error: &clap::Error) -> Result<u8> {
     match error.render().to_string().strip_prefix("error: ") {
-        Some(mistake) => Err(Usage(mistake.trim_end().into()).into()),
+        Some(mistake) => {
+            // What follows `--` is a command to run, and never a value.
+            let parts = mistake
+                .trim_end()
+                .split("\n\n")
+                .filter(|part| !part.trim_start().starts_with("tip: to pass"));
+            let lines = parts.map(|part| Vec::from_iter(part.lines().map(respell)).join("\n"));
+            Err(Usage(Vec::from_iter(lines).join("\n\n")).into())
+        }
         None => error.exit(),
     }
 }

@@ -12,9 +12,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::{
     diagnostics::say,
-    options,
     serve::control::{NOT_PAUSED, OK, PATIENCE, Request, RunDir},
     supervision::{Recipe, Signals},
+    values,
 };
 use crate::{kernel::Pins, text::escape_os};
 
@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 fn time(text: &str) -> Result<Duration, String> {
-    Some(options::time(text)?)
+    Some(values::time(text)?)
         .filter(|&time| time <= LONGEST_TIME)
         .ok_or("a pause lasts at most 24h; stop the daemon for longer".into())
 }

@@ -22,6 +22,7 @@ use super::{
     diagnostics::{Warner, say},
     options,
     supervision::{self, Ending, Recipe, Signals, Supervision, Workload},
+    values,
 };
 use crate::{
     Collector, CpuSet,
@@ -41,7 +42,7 @@ pub struct Args {
     #[command(flatten)]
     cgroups: options::Cgroups,
     /// Profile these processes and their descendants instead, until the named ones end
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = options::pid, conflicts_with = "Cgroups", help_heading = "Cgroups")]
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::pid, conflicts_with = "Cgroups", help_heading = "Cgroups")]
     pid: Vec<Pid>,
 
     /// Events in perf's syntax [default: cycles, or without a PMU cpu-clock]
@@ -64,7 +65,7 @@ pub struct Args {
     table_size: Option<u64>,
 
     /// Stop after TIME [default: at Ctrl-C]
-    #[arg(short, long, value_name = "TIME", value_parser = options::time, help_heading = "Time")]
+    #[arg(short, long, value_name = "TIME", value_parser = values::time, help_heading = "Time")]
     duration: Option<Duration>,
     /// Run this, and stop when it ends; with no selection, profile it and its descendants
     #[arg(last = true, id = "COMMAND", help_heading = "Time")]
@@ -89,7 +90,7 @@ pub struct Args {
 
 /// Older kernels take no larger value in a map.
 fn table_size(text: &str) -> Result<u64, String> {
-    options::size(text, 4000..=2 << 20, "from 4KiB to 2MiB").map(u64::next_power_of_two)
+    values::size(text, 4000..=2 << 20, "from 4KiB to 2MiB").map(u64::next_power_of_two)
 }
 
 impl Args {

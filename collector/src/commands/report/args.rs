@@ -6,7 +6,7 @@ use jiff::{Timestamp, ZonedDateTime, civil::Time};
 
 use crate::{
     Depth,
-    commands::{Usage, format::Format, options},
+    commands::{Usage, format::Format, options, values},
     stored::{Period, parse_time},
     text::escape_os,
 };
@@ -143,7 +143,7 @@ fn when_at(text: &str, now: &ZonedDateTime) -> Result<i64, String> {
         || now.with().time(text.parse::<Time>().ok().filter(|_| text.contains(':'))?).build().ok();
     let ago = || {
         now.timestamp()
-            .checked_sub(options::time(text.strip_suffix("ago").unwrap_or(text)).ok()?)
+            .checked_sub(values::time(text.strip_suffix("ago").unwrap_or(text)).ok()?)
             .ok()
     };
     let relative =

@@ -33,6 +33,7 @@ use crate::{
 const MAX_SCRIPT_MIB: u64 = 1024;
 
 #[derive(clap::Args)]
+#[command(subcommand_value_name = "SUBCOMMAND")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,

@@ -21,6 +21,7 @@ use crate::{
         diagnostics::{Warner, say},
         options,
         supervision::{Ending, Ready, Recipe, Signals, Workload},
+        values,
     },
     host::{
         monotonic_ns,
@@ -51,10 +52,10 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Record these processes and their descendants, until the named ones end
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = options::pid, conflicts_with = "Cgroups")]
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::pid, conflicts_with = "Cgroups", help_heading = "Cgroups")]
     pid: Vec<Pid>,
     /// Stop after TIME [default: at Ctrl-C]
-    #[arg(short, long, value_name = "TIME", value_parser = options::time)]
+    #[arg(short, long, value_name = "TIME", value_parser = values::time)]
     duration: Option<Duration>,
     /// The kernel's queue, rounded up to a power of two; 1MiB holds about 6,500 switches
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = buffer_size)]
@@ -70,7 +71,7 @@ pub struct Args {
 }
 
 fn buffer_size(text: &str) -> Result<u32, String> {
-    options::size(text, 4000..=1 << 30, "from 4KiB to 1GiB")
+    values::size(text, 4000..=1 << 30, "from 4KiB to 1GiB")
         .map(|bytes| bytes.next_power_of_two() as u32)
 }
 

@@ -45,7 +45,7 @@ pub struct Args {
     /// Build the tasks' cgroups again under this cgroup, and run them there
     #[arg(long, value_name = "DIR")]
     under: Option<PathBuf>,
-    /// Build them in a cgroup of its own, and give this one so many CPUs, such as batch=0.5
+    /// Run the tasks in copies of their cgroups, and limit one to so many CPUs, such as batch=0.5
     #[arg(long, value_name = "CGROUP=CPUS", value_delimiter = ',', conflicts_with_all = ["under", "list", "script"])]
     quota: Vec<Quota>,
     /// Do as `sched list` instead

@@ -3,7 +3,7 @@
 use std::{os::fd::RawFd, path::PathBuf, time::Duration};
 
 use super::{address::Address, log};
-use crate::commands::options;
+use crate::commands::{options, values};
 
 /// Those that say how to run this once, and have no place in a file.
 pub const NOT_IN_A_FILE: [&str; 5] = ["config", "check", "release", "ready-fd", "help"];
@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long)]
     pub check: bool,
     /// Drain the kernel's tables this often, besides at every scrape
-    #[arg(short = 'I', long, value_name = "TIME", value_parser = options::time, default_value = "10s")]
+    #[arg(short = 'I', long, value_name = "TIME", value_parser = values::time, default_value = "10s")]
     pub interval: Duration,
     /// How lines on standard error are written
     #[arg(long, value_name = "FORMAT", ignore_case = true, default_value = "logfmt")]
@@ -72,7 +72,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 100_000, help_heading = "Export")]
     pub max_series: usize,
     /// Export a removed cgroup's last values for this long
-    #[arg(long, value_name = "TIME", value_parser = options::time, default_value = "5m", help_heading = "Export")]
+    #[arg(long, value_name = "TIME", value_parser = values::time, default_value = "5m", help_heading = "Export")]
     pub keep_dead: Duration,
     /// Count the events about waiting too, and name the cgroups that are most in each one's way
     #[arg(long, alias = "neighbors", help_heading = "Export")]

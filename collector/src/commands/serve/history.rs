@@ -15,7 +15,7 @@ use anyhow::Result;
 use super::log::{self, Part};
 use crate::{
     Report,
-    commands::options,
+    commands::values,
     stored::store::{Limits, Store},
 };
 
@@ -33,12 +33,12 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = "1GiB")]
     store_size: u64,
     /// Remove files that are older than this
-    #[arg(long, value_name = "TIME", value_parser = options::time, default_value = "7d")]
+    #[arg(long, value_name = "TIME", value_parser = values::time, default_value = "7d")]
     store_age: Duration,
 }
 
 fn size(text: &str) -> Result<u64, String> {
-    options::size(text, 64_000..=u64::MAX, "of 64kB or more")
+    values::size(text, 64_000..=u64::MAX, "of 64kB or more")
 }
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use rustix::process::Pid;
 
 use crate::{
     CpuSet,
-    commands::{options, supervision},
+    commands::{options, supervision, values},
 };
 
 /// Ten years.
@@ -27,10 +27,10 @@ pub struct Args {
     #[arg(short = 'C', long = "cpu", value_name = "LIST")]
     pub cpus: Option<CpuSet>,
     /// Count these processes, and what they start from now on
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = options::pid)]
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::pid)]
     pub pid: Vec<Pid>,
     /// Count these threads, and what they start from now on
-    #[arg(short, long, value_name = "TID,...", value_delimiter = ',', value_parser = options::pid, conflicts_with = "pid")]
+    #[arg(short, long, value_name = "TID,...", value_delimiter = ',', value_parser = values::pid, conflicts_with = "pid")]
     pub tid: Vec<Pid>,
     /// Leave out the threads and children that are started later
     #[arg(short = 'i', long)]

@@ -32,7 +32,7 @@ pub struct Args {
     ready_fd: Option<RawFd>,
     /// Stop, with a last report, when the process that started this one ends; give its PID to be
     /// sure of noticing an end that came before our start
-    #[arg(long, value_name = "PID", num_args = 0..=1, require_equals = true, value_parser = super::options::pid)]
+    #[arg(long, value_name = "PID", num_args = 0..=1, require_equals = true, value_parser = super::values::pid)]
     exit_with_parent: Option<Option<rustix::process::Pid>>,
     /// Take the commands enable, disable, stop and ping from CTL, and answer ack on ACK
     #[arg(long, value_name = "fifo:CTL[,ACK]|fd:CTL[,ACK]")]

@@ -33,6 +33,7 @@ use super::{
     diagnostics::Warner,
     options,
     supervision::{Ready, Signals},
+    values,
 };
 use crate::{Collector, events::WAITS, text::escape_os};
 
@@ -50,10 +51,10 @@ pub struct Args {
     #[arg(value_name = "FILE|DIR", conflicts_with_all = ["events", "metrics", "cadvisor_events", "cpus", "cgroup_of"])]
     stored: Option<PathBuf>,
     /// Refresh every TIME
-    #[arg(short = 'I', long, value_name = "TIME", value_parser = options::time, default_value = "1s")]
+    #[arg(short = 'I', long, value_name = "TIME", value_parser = values::time, default_value = "1s")]
     interval: Duration,
     /// Stop after TIME [default: at q]
-    #[arg(short, long, value_name = "TIME", value_parser = options::time)]
+    #[arg(short, long, value_name = "TIME", value_parser = values::time)]
     duration: Option<Duration>,
     /// Write a newline to descriptor N, and close it, once counting has begun
     #[arg(long, value_name = "N")]

@@ -9,7 +9,7 @@ use super::{
     rows::{Entry, Order, Outline},
     timeline::Timeline,
 };
-use crate::{commands::options, text::escape_os};
+use crate::{commands::values, text::escape_os};
 
 /// The frames of the detail pane's history.
 const HISTORY: usize = 60;
@@ -203,7 +203,7 @@ impl View {
     /// `text` is a length of time, or a time of day or an instant.
     fn jump(&mut self, is_back: bool, text: &str) {
         let Some(now) = self.frames.last().map(|frame| frame.time) else { return };
-        let by = options::time(text).ok().map(|time| if is_back { now - time } else { now + time });
+        let by = values::time(text).ok().map(|time| if is_back { now - time } else { now + time });
         let of_day = || {
             let today = jiff::Timestamp::try_from(now)
                 .ok()?

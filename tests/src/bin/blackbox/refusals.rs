@@ -13,6 +13,7 @@ use crate::assert_touches;
 tests! {
     a_wrong_call_exits_with_2_and_keeps_the_output_file,
     an_event_that_cannot_be_counted_spoils_nothing_else,
+    the_same_mistake_reads_the_same_in_every_command needs Host,
     a_missing_privilege_is_named,
     a_missing_mount_is_named,
     a_full_disk_is_a_failure,
@@ -78,4 +79,58 @@ fn a_missing_mount_is_named() {
 
 fn a_full_disk_is_a_failure() {
     collector("-I 10ms -o /dev/full").output().fails(1, "cannot write to /dev/full: No space left");
+}
+
+fn the_same_mistake_reads_the_same_in_every_command() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |words: &str| {
+        let mut call = collector(words);
+        call.0.current_dir(folder.path());
+        call.output()
+    };
+    ["-d 1ms -o a.parquet", "sched record -o a.sched -- true"]
+        .into_iter()
+        .for_each(|words| _ = run(words).success());
+    for (commands, mistake, message) in [
+        (
+            &["", "top", "profile", "sched record -o x"][..],
+            "-d 10",
+            "collector: invalid value '10' for '--duration <TIME>': a time needs its unit",
+        ),
+        (
+            &["serve --store-size", "profile --table-size", "sched record -o x --buffer-size"],
+            "64",
+            "with its unit",
+        ),
+        (
+            &["", "serve", "profile", "sched record -o x"],
+            "--cgroups no-such",
+            "there is no cgroup no-such",
+        ),
+        (
+            &["report", "sched list", "sched script", "sched replay", "sched timeline -o x"],
+            "none",
+            "cannot read none: No such file or directory (os error 2); ",
+        ),
+        (
+            &["sched list", "sched script", "sched replay", "sched timeline -o x"],
+            "a.parquet",
+            "`collector report` reads those",
+        ),
+        (&["report"], "a.sched", "`collector sched list` reads those"),
+        (&["report", "top"], "--cgroups / a.parquet", "files come before --cgroups"),
+        (
+            &["report a.parquet -o a.parquet", "sched script a.sched -o a.sched"],
+            "",
+            "-o would overwrite",
+        ),
+        (&["", "report a.parquet", "sched list a.sched", "profile"], "-o x.png", "format"),
+        (&[""], "tpo", "did you mean top?"),
+        (&["", "report"], "--\u{1b}[2J\u{7}", "%07"),
+    ] {
+        commands
+            .iter()
+            .for_each(|command| _ = run(&format!("{command} {mistake}")).fails(2, message));
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fs, path::Path};
 
-const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../collector/src");
 
 /// The row of each module in the table of folders.
 fn rows() -> HashMap<String, usize> {
