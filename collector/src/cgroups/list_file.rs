@@ -5,36 +5,45 @@ use std::path::Path;
 use super::Value;
 use crate::{
     error::{Error, Result},
-    host::text_file,
+    host::text_file::{self, QUOTES, before_comment},
     text::escape_os,
 };
 
-/// Room for a million long paths.
-const MAX_MIB: u64 = 256;
+/// Several times the cgroups of the largest hosts. Each comma begins another.
+const MAX_VALUES: usize = 200_000;
+/// Room for as many of a pod's paths.
+const MAX_MIB: u64 = 64;
+const MAX_LINE_MIB: usize = 1;
 
 /// One value for each line that is not blank. `-` is standard input.
 pub fn read(file: &Path) -> Result<Vec<Value>> {
     let name = escape_os(file);
-    let refuse = |why: &dyn std::fmt::Display| {
-        Error::Cgroup(format!("cannot read the list of cgroups {name}: {why}"))
-    };
-    let values = parse(&text_file::read(file, MAX_MIB).map_err(|why| refuse(&why))?, &name);
-    if values.is_empty() {
-        Err(refuse(&"it names no cgroup; write one a line"))
-    } else {
-        Ok(values)
-    }
+    let values = text_file::read(file, MAX_MIB).and_then(|text| parse(&text, &name));
+    values.map_err(|why| Error::Cgroup(format!("cannot read the list of cgroups {name}: {why}")))
 }
 
-fn parse(text: &[u8], file: &str) -> Vec<Value> {
-    let end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
-    let lines =
-        text.split(|&byte| byte == end).map(|line| line.strip_suffix(b"\r").unwrap_or(line));
-    let value = |(index, line): (usize, &[u8])| {
+fn parse(text: &[u8], file: &str) -> Result<Vec<Value>, String> {
+    let (mut values, mut count) = (Vec::new(), 0);
+    let lines = (1..).zip(text.split(|&byte| byte == b'\n'));
+    for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
+        if line.len() > MAX_LINE_MIB << 20 {
+            return Err(format!(
+                "line {number} is longer than {MAX_LINE_MIB} MiB; write one cgroup a line"
+            ));
+        }
         let tidy = tidy(line);
-        (!tidy.is_empty()).then(|| Value::from_line(line, tidy, format!("{file}:{}", index + 1)))
-    };
-    lines.enumerate().filter_map(value).collect()
+        if tidy.is_empty() {
+            continue;
+        }
+        count += tidy.split(|&byte| byte == b',').count();
+        if count > MAX_VALUES {
+            return Err(format!(
+                "it has more than {MAX_VALUES} values; choose by a glob, or by a parent and --depth"
+            ));
+        }
+        values.push(Value::from_line(line, tidy, format!("{file}:{number}")));
+    }
+    if values.is_empty() { Err("it names no cgroup; write one a line".into()) } else { Ok(values) }
 }
 
 /// A line without its comment, the spaces and empty cells around it, and its quotes. Several quoted
@@ -50,19 +59,15 @@ fn tidy(line: &[u8]) -> Vec<u8> {
         cells.push(cell);
         rest = after;
     }
-    let starts_comment =
-        |&(at, _): &(usize, &str)| at == 0 || rest[..at].ends_with(char::is_whitespace);
-    let end = rest.match_indices('#').find(starts_comment).map_or(rest.len(), |(at, _)| at);
-    cells.push(rest[..end].trim_end_matches(is_padding).into());
+    cells.push(before_comment(rest).trim_end_matches(is_padding).into());
     cells.retain(|cell| !cell.is_empty());
     cells.join(",").into_bytes()
 }
 
 /// The text in the quotes at the start, where a doubled quote is one, and what follows them.
 fn quoted(text: &str) -> Option<(String, &str)> {
-    let pairs = [('"', '"'), ('\'', '\''), ('“', '”')];
     let (mut rest, close) =
-        pairs.into_iter().find_map(|(open, close)| Some((text.strip_prefix(open)?, close)))?;
+        QUOTES.into_iter().find_map(|(open, close)| Some((text.strip_prefix(open)?, close)))?;
     let mut cell = String::new();
     loop {
         let (piece, after) = rest.split_once(close)?;
@@ -78,7 +83,8 @@ mod tests {
     use super::*;
 
     fn values(bytes: &[u8]) -> Vec<String> {
-        parse(&text_file::decode(bytes).unwrap(), "list")
+        parse(&text_file::read_from(bytes, 1).unwrap(), "list")
+            .unwrap()
             .iter()
             .map(|value| String::from_utf8_lossy(&value.text).into())
             .collect()
@@ -86,22 +92,14 @@ mod tests {
 
     #[test]
     fn a_list_reads_the_same_however_it_was_saved() {
-        let utf16 = |order: fn(u16) -> [u8; 2]| {
-            "\u{feff}/a\r\n/b c\r\n".encode_utf16().flat_map(order).collect::<Vec<_>>()
-        };
         let texts = [
-            "/a\n/b c",
-            "\u{feff}/a\r\n/b c\r\n",
-            "/a\r/b c\r",
+            "# c\r/a\r/b c\n",
+            "‘/a’\n„/b c“\n",
             "\n \t\n  /a\u{a0}\n\n/b c \n",
             "# mine\n/a # web\n/b c\n",
             "\"/a\",,\n'/b c';\n,,\n",
         ];
-        for bytes in texts
-            .map(Vec::from)
-            .into_iter()
-            .chain([utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)])
-        {
+        for bytes in texts.map(Vec::from).into_iter().chain(text_file::saved_forms("/a\n/b c\n")) {
             assert_eq!(values(&bytes), ["/a", "/b c"], "{bytes:?}");
         }
     }
@@ -112,11 +110,5 @@ mod tests {
             values(b"\"/a # b\" # web\n\"/say \"\"hi\"\"\"\n\"/c\",\"/d\""),
             ["/a # b", "/say \"hi\"", "/c,/d"]
         );
-    }
-
-    #[test]
-    fn a_file_that_is_not_text_is_refused_with_the_mend() {
-        assert!(text_file::decode(b"/\0a\0").unwrap_err().contains("UTF-8"));
-        assert!(text_file::decode(b"\xff\xfe/\0a").unwrap_err().contains("UTF-8"));
     }
 }

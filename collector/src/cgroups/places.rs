@@ -50,7 +50,8 @@ impl<'a> Mounts<'a> {
             return None;
         }
         let path = inside.unwrap_or(Path::new("")).join(path);
-        let real = path.ancestors().find_map(|start| {
+        let is_short = |start: &&Path| start.as_os_str().len() < libc::PATH_MAX as usize;
+        let real = path.ancestors().filter(is_short).find_map(|start| {
             Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?))
         })?;
         self.under_mount(&real)
@@ -88,9 +89,11 @@ impl<'a> Mounts<'a> {
 
 /// The hierarchy's id and the path in `0::/a` or `4:cpu,cpuacct:/a`.
 pub fn membership_line(text: &[u8]) -> Option<(u32, &[u8])> {
-    let mut fields = text.splitn(3, |&byte| byte == b':');
-    let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
-    Some((id, fields.nth(1).filter(|path| path.starts_with(b"/"))?))
+    // It is asked of the whole rest of a list at each part, so it must not search far.
+    let (id, rest) = text.split_at(text.iter().position(|byte| !byte.is_ascii_digit())?);
+    let id = str::from_utf8(id).ok()?.parse().ok()?;
+    let path = rest.strip_prefix(b":")?.splitn(2, |&byte| byte == b':').nth(1)?;
+    path.starts_with(b"/").then_some((id, path))
 }
 
 /// The parts of a list that names no mount of this machine's.

@@ -20,6 +20,7 @@ use crate::{kernel::Pins, text::escape_os};
 
 const USUAL_TIME: Duration = Duration::from_secs(5 * 60);
 const LONGEST_TIME: Duration = Duration::from_secs(24 * 3600);
+const LONGEST_ANSWER: u64 = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -120,7 +121,7 @@ fn ask(socket: &Path, request: Request) -> io::Result<(UnixStream, String)> {
     let (mut stream, mut answer) = (UnixStream::connect(socket)?, String::new());
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.write_all(request.to_string().as_bytes())?;
-    BufReader::new(&stream).read_line(&mut answer)?;
+    BufReader::new((&stream).take(LONGEST_ANSWER)).read_line(&mut answer)?;
     Ok((stream, answer))
 }
 

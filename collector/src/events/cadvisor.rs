@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::{Catalog, generic::Generic, syntax::number};
+use super::{Catalog, EventSet, generic::Generic, syntax::number};
 use crate::{
     error::{Error, Result},
     host::text_file,
@@ -55,6 +55,11 @@ pub struct Events {
 
 pub fn read(file: &Path, catalog: &Catalog) -> Result<Events> {
     let events = text_file::read_text(file, MAX_MIB).and_then(|text| parse(&text, catalog));
+    // Here a wrong name can still be laid to the file.
+    let events = events.and_then(|events| {
+        let tried = EventSet::default().add_list(catalog, &events.list);
+        tried.map(|_| events).map_err(|mistake| mistake.message)
+    });
     events.map_err(|why| {
         Error::Event(format!(
             "cannot read cAdvisor's events from {}: {}",
@@ -65,7 +70,8 @@ pub fn read(file: &Path, catalog: &Catalog) -> Result<Events> {
 }
 
 fn parse(text: &str, catalog: &Catalog) -> Result<Events, String> {
-    let File { core, uncore } = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    let File { core, uncore } = serde_json::from_str(text)
+        .map_err(|error| format!("{error}{}", text_file::mend_of_line(text, error.line())))?;
     let customs = core.custom_events.unwrap_or_default();
     let spec = |name: &String| match customs.iter().find(|custom| custom.name == *name) {
         Some(custom) => custom.spec(catalog),
@@ -79,7 +85,7 @@ fn parse(text: &str, catalog: &Catalog) -> Result<Events, String> {
     };
     let items = core.events.iter().flatten().map(item).collect::<Result<Vec<_>, String>>()?;
     if items.is_empty() {
-        return Err("it has no core event, and only those can be given to a cgroup".into());
+        return Err("it has no core event, and only those can be given to a cgroup; list some under core.events".into());
     }
     Ok(Events {
         list: items.join(","),
@@ -117,7 +123,6 @@ impl Custom {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::events::EventSet;
 
     fn events(text: &str) -> Result<EventSet, String> {
         let (catalog, mut set) =
@@ -154,10 +159,32 @@ mod tests {
         );
     }
 
+    fn read_bytes(bytes: &[u8]) -> Result<String, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        let events = read(file.path(), &Catalog::from_folders("".as_ref(), "".as_ref()));
+        events.map(|events| events.list).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        for bytes in text_file::saved_forms("{\"Core\": {\n\"Events\": [\" cs \",\n\"faults\"]}}\n")
+        {
+            assert_eq!(read_bytes(&bytes).unwrap(), "cs,faults");
+        }
+    }
+
+    #[test]
+    fn a_wrong_name_is_laid_to_the_file() {
+        let error = read_bytes(br#"{"core": {"events": ["cylces"]}}"#).unwrap_err();
+        assert!(error.contains("events from /") && error.ends_with("mean cycles?"), "{error}");
+    }
+
     #[test]
     fn a_mistake_is_named() {
         for (text, words) in [
             ("{\n\"events\": []}", "expected one of `Core`, `core`"),
+            ("{\n“core”: {}}", "the character U+201C"),
             (r#"{"uncore": {"events": ["cas_count_read"]}}"#, "no core event"),
             (r#"{"core": {"events": [1]}}"#, "a name or an array"),
             (

@@ -13,6 +13,7 @@ use crate::{
 
 /// The most events in one run. Each is read at every switch between cgroups.
 pub const MAX_EVENTS: usize = 128;
+const MAX_METRICS: usize = 128;
 
 /// The events of a run, in the order of their rows, and the figures derived from them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,7 +61,11 @@ impl EventSet {
         self.add_list(catalog, list).map_err(|mistake| mistake.within(list))
     }
 
-    fn add_list(&mut self, catalog: &Catalog, list: &str) -> Result<Vec<usize>, Mistake> {
+    pub(super) fn add_list(
+        &mut self,
+        catalog: &Catalog,
+        list: &str,
+    ) -> Result<Vec<usize>, Mistake> {
         let mut indices = Vec::new();
         for item in syntax::parse(list)? {
             self.groups += 1;
@@ -188,6 +193,11 @@ impl EventSet {
         if names.into_iter().any(|other| *other == metric.name) {
             return Err(
                 written.mistake("an event or a metric already has this name; choose another")
+            );
+        }
+        if self.metrics.len() == MAX_METRICS {
+            return Err(
+                written.mistake(format!("a run has at most {MAX_METRICS} metrics; choose fewer"))
             );
         }
         self.metrics.push(metric);

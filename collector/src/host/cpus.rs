@@ -90,12 +90,12 @@ impl FromStr for CpuSet {
     type Err = Error;
 
     fn from_str(list: &str) -> Result<Self> {
-        let mut cpus = BTreeSet::new();
+        let mut ranges = BTreeSet::new();
         for part in list.split(',').map(str::trim) {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
                 (Ok(first), Ok(last)) if first <= last && last < CPU_LIMIT => {
-                    cpus.extend((first..=last).map(Cpu));
+                    ranges.insert((first, last));
                 }
                 _ => {
                     return Err(Error::Setting(format!(
@@ -104,7 +104,14 @@ impl FromStr for CpuSet {
                 }
             }
         }
-        Ok(Self(cpus))
+        // Each CPU once, however many ranges have it.
+        let mut next = 0u32;
+        let new = |(first, last): (u32, u32)| {
+            let before = next;
+            next = before.max(last + 1);
+            first.max(before)..=last
+        };
+        Ok(ranges.into_iter().flat_map(new).map(Cpu).collect())
     }
 }
 

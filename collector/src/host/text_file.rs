@@ -1,31 +1,57 @@
 //! Files that people write, in the encodings in which their editors save them.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     path::Path,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
+
+use crate::error::any_mend;
+
+static IS_REREADING: AtomicBool = AtomicBool::new(false);
+
+/// From now on only plain files are read. A pipe that is read again is empty, or never answers.
+#[cfg(feature = "serve")]
+pub fn refuse_pipes() {
+    IS_REREADING.store(true, Relaxed);
+}
+
+fn explain(error: io::Error) -> String {
+    format!("{error}{}", any_mend(&error))
+}
 
 /// `-` is standard input.
 fn open(file: &Path) -> Result<Box<dyn Read>, String> {
-    match file.to_str() {
-        Some("-") => Ok(Box::new(io::stdin())),
-        _ => Ok(Box::new(File::open(file).map_err(|error| error.to_string())?)),
+    let is_input = file.as_os_str() == "-";
+    if IS_REREADING.load(Relaxed) && (is_input || !fs::metadata(file).map_err(explain)?.is_file()) {
+        return Err("it is no plain file, so it cannot be read again; restart with one".into());
     }
+    Ok(if is_input { Box::new(io::stdin()) } else { Box::new(File::open(file).map_err(explain)?) })
 }
 
-/// The content as UTF-8 without a BOM, or why not.
+/// The content with no BOM, as UTF-8 if it was UTF-16, and with LF at the end of a line; or why not.
 pub fn read(file: &Path, max_mib: u64) -> Result<Vec<u8>, String> {
     read_from(open(file)?, max_mib)
 }
 
-fn read_from(input: impl Read, max_mib: u64) -> Result<Vec<u8>, String> {
+pub fn read_from(input: impl Read, max_mib: u64) -> Result<Vec<u8>, String> {
     let (max, mut bytes) = (max_mib << 20, Vec::new());
-    if input.take(max + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())? as u64 > max
-    {
-        return Err(format!("it is larger than {max_mib} MiB"));
+    if input.take(max + 1).read_to_end(&mut bytes).map_err(explain)? as u64 > max {
+        return Err(format!(
+            "it is larger than {max_mib} MiB; check that it is the right file, or shorten it"
+        ));
     }
-    Ok(decode(&bytes)?)
+    let mut text = decode(bytes)?;
+    // Some editors end each line with CR alone, and DOS ends a file with Ctrl-Z.
+    while text.pop_if(|last| *last == 0x1a).is_some() {}
+    if text.contains(&b'\r') {
+        let mut before = 0;
+        text.retain(|&byte| (std::mem::replace(&mut before, byte), byte) != (b'\r', b'\n'));
+        text.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    }
+    text.shrink_to_fit();
+    Ok(text)
 }
 
 /// The same, for a format that is all text.
@@ -34,15 +60,13 @@ pub fn read_text(file: &Path, max_mib: u64) -> Result<String, String> {
 }
 
 pub fn text_from(input: impl Read, max_mib: u64) -> Result<String, String> {
-    let text = String::from_utf8(read_from(input, max_mib)?).map_err(|error| {
+    String::from_utf8(read_from(input, max_mib)?).map_err(|error| {
         let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         format!("line {} is not UTF-8; save it as UTF-8", before.split(|&b| b == b'\n').count())
-    })?;
-    // Some editors end each line with CR alone, and DOS ends a file with Ctrl-Z.
-    Ok(text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n"))
+    })
 }
 
-pub fn decode(bytes: &[u8]) -> Result<Vec<u8>, &'static str> {
+fn decode(mut bytes: Vec<u8>) -> Result<Vec<u8>, &'static str> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = bytes.as_chunks();
         let text =
@@ -52,13 +76,78 @@ pub fn decode(bytes: &[u8]) -> Result<Vec<u8>, &'static str> {
             .map(String::into_bytes)
             .ok_or("it starts as UTF-16 and is damaged; save it as UTF-8")
     };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => rest.to_vec(),
-    };
-    if text.contains(&0) {
+    match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => bytes = utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => bytes = utf16(rest, u16::from_be_bytes)?,
+        [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
+        _ => {}
+    }
+    if bytes.contains(&0) {
         return Err("it holds NUL bytes; save it as UTF-8 text");
     }
-    Ok(text)
+    Ok(bytes)
+}
+
+/// A line up to the `#` that is first or follows a space, for where a name may hold one.
+pub fn before_comment(line: &str) -> &str {
+    let starts = |&(at, _): &(usize, &str)| at == 0 || line[..at].ends_with(char::is_whitespace);
+    &line[..line.match_indices('#').find(starts).map_or(line.len(), |(at, _)| at)]
+}
+
+/// The opening and closing quotes of keyboards and of word processors.
+pub const QUOTES: [(char, char); 8] = [
+    ('"', '"'),
+    ('\'', '\''),
+    ('“', '”'),
+    ('‘', '’'),
+    ('„', '“'),
+    ('‚', '‘'),
+    ('«', '»'),
+    ('”', '”'),
+];
+
+/// The mend for a line that a parser has refused, counted from 1. A word processor's quotes and
+/// spaces look right, so one of those is named.
+pub fn mend_of_line(text: &str, line: usize) -> String {
+    let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    match line.chars().find(|c| !c.is_ascii() && !c.is_alphanumeric()) {
+        Some(odd) => format!(
+            "; the line has the character U+{:04X}, so type its quotes and spaces again in a plain editor",
+            u32::from(odd)
+        ),
+        None => "; mend the line".into(),
+    }
+}
+
+/// `text` as editors save it: with each line end, BOM and encoding, blank lines and outer spaces.
+#[cfg(test)]
+pub fn saved_forms(text: &str) -> Vec<Vec<u8>> {
+    let spaced = format!("\n \t\n {}", text.replace('\n', " \t\n\n\t"));
+    let mut forms =
+        vec![spaced.into_bytes(), text.trim_end().into(), format!("{text}\u{1a}").into()];
+    for end in ["\n", "\r\n", "\r"] {
+        let text = text.replace('\n', end);
+        let marked = format!("\u{feff}{text}");
+        let orders = [u16::to_le_bytes, u16::to_be_bytes];
+        forms.extend(orders.map(|order| marked.encode_utf16().flat_map(order).collect()));
+        forms.extend([text, marked].map(String::into_bytes));
+    }
+    forms
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mixed_line_ends_keep_every_line_and_its_number() {
+        assert_eq!(text_from(&b"a\rb\r\n\nc\r\r\nd\n"[..], 1).unwrap(), "a\nb\n\nc\n\nd\n");
+    }
+
+    #[test]
+    fn a_file_that_is_not_text_is_refused_with_the_mend() {
+        for bytes in [&b"/\0a\0"[..], b"\xff\xfe/\0a", b"a\r\xe9"] {
+            assert!(text_from(bytes, 1).unwrap_err().contains("; save it as UTF-8"));
+        }
+    }
 }

@@ -8,6 +8,7 @@ use super::{
     script::{Script, Statement},
     totals,
 };
+use crate::host::text_file;
 
 const MS: u64 = 1_000_000;
 
@@ -196,6 +197,9 @@ fn a_mistake_or_a_deadlock_is_refused_with_its_line() {
     for (text, start) in [
         ("[a/1];brun 5;end", "2: unknown statement brun; did you mean burn?"),
         ("[a/1];burn -5;end", "2: -5 is no time"),
+        ("[a/1];burn 1,000ms;end", "2: 1,000ms is no time"),
+        ("[a/1];cgroup # none;end", "2: `cgroup` needs a value"),
+        ("[a/1];cgroup \"/a b\";end", "2: a cgroup takes no quotes"),
         ("burn 5", "1: this is in no task"),
         ("[a/1];burn 5;[b/2];end", "1: this task has no `end`"),
         ("[a/1];end;[b/1];end", "3: the task on line 1 has the id 1 too"),
@@ -237,6 +241,16 @@ fn a_script_reads_as_people_write_it() {
         script.tasks[0].statements,
         [Statement::Burn(1_500_000), Statement::Sleep(1000), Statement::Exit(0)]
     );
+}
+
+#[test]
+fn a_script_reads_the_same_however_it_was_saved() {
+    let text = "[a/1]\nCgroup /a#b c\t# note\nburn 1 MS\nend\n[b/2]\ncgroup /b\u{a0}# note\nEND\n";
+    for bytes in text_file::saved_forms(text) {
+        let tasks = Script::parse(&text_file::text_from(&bytes[..], 1).unwrap()).unwrap().tasks;
+        assert_eq!([&tasks[0].cgroup, &tasks[1].cgroup], ["/a#b c", "/b"]);
+        assert_eq!(tasks[0].statements, [Statement::Burn(MS)]);
+    }
 }
 
 /// Any order of moments, possible or not, with losses, new threads and processes, and ids used again.
@@ -282,7 +296,7 @@ proptest! {
     }
 
     #[test]
-    fn any_name_survives_print_and_parse(name: Vec<u8>, cgroup in "[ a#\\]/]{0,8}", plain in "[ a#%\\]/]{0,8}") {
+    fn any_name_survives_print_and_parse(name: Vec<u8>, cgroup in "[ \u{a0}a#\\]/]{0,8}", plain in "[ a#%\\]/]{0,8}") {
         for name in [&name[..], plain.as_bytes()] {
             let mut script = Script::parse("[a/1]\nend").unwrap();
             let path = crate::cgroups::CgroupPath::parse(cgroup.as_bytes()).unwrap().to_string();

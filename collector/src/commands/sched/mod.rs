@@ -29,8 +29,8 @@ use crate::{
     text::escape_os,
 };
 
-/// Some fifty million statements.
-const MAX_SCRIPT_MIB: u64 = 1024;
+/// About as many lines as a script may have.
+const MAX_SCRIPT_MIB: u64 = 256;
 
 #[derive(clap::Args)]
 #[command(subcommand_value_name = "SUBCOMMAND")]

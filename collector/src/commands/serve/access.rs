@@ -14,6 +14,8 @@ use super::args::Args;
 use crate::{commands::Usage, host::text_file, text::escape_os};
 
 const MAX_MIB: u64 = 4;
+/// It must fit in a request's head, beside the other headers.
+const MAX_TOKEN: usize = 4096;
 
 pub struct Access {
     pub tls: Option<TlsAcceptor>,
@@ -55,6 +57,9 @@ fn read<T>(
 
 fn token(file: &Path) -> Result<String, Usage> {
     read(file, "the token", |text| match text.trim() {
+        token if token.len() > MAX_TOKEN => Err(format!(
+            "it is longer than {MAX_TOKEN} bytes; make one with `openssl rand -hex 32`"
+        )),
         token if !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) => {
             Ok(token.into())
         }
@@ -67,14 +72,14 @@ pub fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Usage> 
         let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
         all.ok()
             .filter(|all| !all.is_empty())
-            .ok_or("it has no whole BEGIN CERTIFICATE section".into())
+            .ok_or("it has no whole BEGIN CERTIFICATE section; give a PEM file".into())
     })
 }
 
 pub fn private_key(file: &Path) -> Result<PrivateKeyDer<'static>, Usage> {
     read(file, "a key", |text| {
         PrivateKeyDer::from_pem_slice(text.as_bytes())
-            .map_err(|_| "it has no whole, unencrypted BEGIN PRIVATE KEY section".into())
+            .map_err(|_| "it has no whole, unencrypted BEGIN PRIVATE KEY section; give a PEM file with no passphrase".into())
     })
 }
 

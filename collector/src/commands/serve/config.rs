@@ -3,10 +3,13 @@
 use std::{ffi::OsString, path::Path};
 
 use clap::{
-    Arg, ArgMatches, Args as _, Command, FromArgMatches as _, ValueHint, error::ErrorKind,
-    parser::ValueSource,
+    Arg, ArgAction, ArgMatches, Args as _, Command, FromArgMatches as _, ValueHint,
+    error::ErrorKind, parser::ValueSource,
 };
-use toml::de::{DeTable, DeValue};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 
 use super::args::{Args, FIXED, NOT_IN_A_FILE};
 use crate::{
@@ -15,7 +18,12 @@ use crate::{
     text::{escape_os, nearest, suggest},
 };
 
-const MAX_MIB: u64 = 16;
+/// A long list belongs in a file of `cgroups-from`.
+const MAX_MIB: u64 = 1;
+/// For one key. Each comma begins another.
+const MAX_VALUES: usize = 10_000;
+/// For any other key, an empty list would stand for the default, which is not nothing.
+const MAY_BE_EMPTY: [&str; 3] = ["exclude", "metrics", "pod-labels"];
 
 pub struct Config {
     pub args: Args,
@@ -50,12 +58,7 @@ impl Config {
         let text = text_file::read_text(file, MAX_MIB)
             .map_err(|why| Usage(format!("cannot read the configuration {name}: {why}")))?;
         let folder = file.parent().unwrap_or(Path::new(""));
-        let place = |at: usize| {
-            format!(
-                "{name}:{}",
-                text.as_bytes()[..at.min(text.len())].split(|&byte| byte == b'\n').count()
-            )
-        };
+        let place = |at| format!("{name}:{}", line_at(&text, at));
         let written = options_in(&text, folder, &typed.matches).map_err(|(at, why)| {
             Usage(format!("{}: {}", place(at), escape_os(why).replace("%25", "%")))
         })?;
@@ -87,6 +90,10 @@ impl Config {
     }
 }
 
+fn line_at(text: &str, at: usize) -> usize {
+    text.as_bytes()[..at.min(text.len())].split(|&byte| byte == b'\n').count()
+}
+
 /// clap's message on one line, without its usage.
 fn gist(error: &clap::Error) -> String {
     let text = error.to_string();
@@ -101,10 +108,9 @@ fn options_in(
     typed: &ArgMatches,
 ) -> Result<Vec<Written>, (usize, String)> {
     let table = DeTable::parse(text).map_err(|error| {
-        (
-            error.span().map_or(0, |span| span.start),
-            format!("this is not TOML: {}", error.message()),
-        )
+        let at = error.span().map_or(0, |span| span.start);
+        let mend = text_file::mend_of_line(text, line_at(text, at));
+        (at, format!("this is not TOML: {}{mend}", error.message()))
     })?;
     let command = command();
     let keys = || {
@@ -127,7 +133,13 @@ fn options_in(
             return Err((at, format!("{long} is set twice; remove one")));
         }
         seen.push(long);
-        let words = words_for(long, arg, value.get_ref(), folder).map_err(|why| (at, why))?;
+        let words = words_for(long, arg, value, text, folder).map_err(|why| (at, why))?;
+        let values = words.iter().flat_map(|word| word.as_encoded_bytes().split(|&b| b == b','));
+        if values.count() > MAX_VALUES {
+            let why =
+                format!("{long} has more than {MAX_VALUES} values; use globs, or cgroups-from");
+            return Err((at, why));
+        }
         match command.clone().try_get_matches_from(&words) {
             Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
                 return Err((at, gist(&error)));
@@ -142,7 +154,8 @@ fn options_in(
 fn words_for(
     long: &str,
     arg: &Arg,
-    value: &DeValue<'_>,
+    value: &Spanned<DeValue<'_>>,
+    source: &str,
     folder: &Path,
 ) -> Result<Vec<OsString>, String> {
     let with = |text: &str| {
@@ -152,20 +165,32 @@ fn words_for(
         word.push(if is_path { folder.join(text) } else { text.into() });
         word
     };
-    let one = |value: &DeValue<'_>| match value {
+    // TOML would make a dash of the \x2d in one of systemd's names.
+    let has_hex =
+        |written: &str| written.starts_with('"') && written.replace(r"\\", "").contains(r"\x");
+    let one = |value: &Spanned<DeValue<'_>>| match value.get_ref() {
+        DeValue::String(_) if has_hex(&source[value.span()]) => Err(format!(
+            r"{long} has \x in double quotes, where it is an escape; use single quotes"
+        )),
         DeValue::String(text) => Ok(with(text)),
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
             .map(|number| with(&number.to_string()))
             .map_err(|_| format!("{long} is too large")),
         _ => Err(format!("{long} takes a string in quotes, a whole number, or a list of those")),
     };
-    match (value, arg.get_action().takes_values()) {
+    match (value.get_ref(), arg.get_action().takes_values()) {
         (DeValue::Boolean(is_on), false) => {
             Ok(Vec::from_iter(is_on.then(|| format!("--{long}").into())))
         }
         (_, false) => Err(format!("{long} takes true or false, without quotes")),
-        (DeValue::Array(values), true) => values.iter().map(|value| one(value.get_ref())).collect(),
-        (value, true) => Ok(vec![one(value)?]),
+        (DeValue::Array(_), true) if !matches!(arg.get_action(), ArgAction::Append) => {
+            Err(format!("{long} takes one value, and no list; drop the brackets, or the line"))
+        }
+        (DeValue::Array(values), true) if values.is_empty() && !MAY_BE_EMPTY.contains(&long) => {
+            Err(format!("{long} is an empty list; fill it, or for the default remove the line"))
+        }
+        (DeValue::Array(values), true) => values.iter().map(one).collect(),
+        (_, true) => Ok(vec![one(value)?]),
     }
 }
 
@@ -197,6 +222,15 @@ mod tests {
     }
 
     #[test]
+    fn a_configuration_reads_the_same_however_it_was_saved() {
+        let text = "# mine\nCGROUPS = [\n'x\\x2dy', \"x\\\\x2dy\",\n]\n";
+        for bytes in text_file::saved_forms(text) {
+            let matches = read(&bytes, &[]).unwrap().matches;
+            assert_eq!(Vec::from_iter(matches.get_raw("cgroups").unwrap()), [r"x\x2dy"; 2]);
+        }
+    }
+
+    #[test]
     fn a_mistake_has_its_line_and_its_mend() {
         for (text, words) in [
             ("\n\nmax-seris = 5", "c.toml:3: unknown key max-seris; did you mean max-series?"),
@@ -209,6 +243,11 @@ mod tests {
             ("\nlisten = :80", "c.toml:2: this is not TOML"),
             ("max_series = 1\nmax-series = 2", "c.toml:2: max-series is set twice"),
             ("tls-cert = 'a'", "--tls-key"),
+            ("token-file = []", "c.toml:1: token-file takes one value"),
+            ("exclude = []\ncgroups = []", "c.toml:2: cgroups is an empty list"),
+            (r#"exclude = ['a', "x\x2dy"]"#, "c.toml:1: exclude has \\x in double quotes"),
+            ("# é\nunit = “a”", "the character U+201C"),
+            ("unit\u{a0}= 'a'", "the character U+00A0"),
             ("release = true", "unknown key release"),
         ] {
             let error = read(text.as_bytes(), &[]).err().unwrap();

@@ -23,6 +23,7 @@ use crate::{
     cgroups::Hierarchy,
     commands::supervision::{Ready, Signals},
     counter::{Attendant, Attended as _, Shared},
+    host::text_file,
     text::escape_os,
 };
 
@@ -148,6 +149,7 @@ impl Daemon<'_> {
     }
 
     fn reconfigure(&self, site: &Site) -> Result<Duration> {
+        text_file::refuse_pipes();
         let config = Config::read(self.words)?;
         let (fixed, args) = (self.config.fixed_differences(&config), &config.args);
         ensure!(fixed.is_empty(), "a change of {} needs a restart", fixed.join(", "));

@@ -104,7 +104,7 @@ impl fmt::Display for Script {
                 writeln!(f, "    process {}", task.process)?;
             }
             if !task.cgroup.is_empty() {
-                writeln!(f, "    cgroup {}", with_its_spaces(&task.cgroup).replace(" #", " %23"))?;
+                writeln!(f, "    cgroup {}", with_its_spaces(&task.cgroup).replace('#', "%23"))?;
             }
             if task.start > 0 {
                 writeln!(f, "    start {}", task.start)?;

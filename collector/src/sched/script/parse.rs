@@ -5,8 +5,12 @@ use std::collections::HashMap;
 use super::{Index, Mistake, Script, Statement, Task, plan::MAX_TASKS};
 use crate::{
     cgroups::CgroupPath,
+    host::text_file::{QUOTES, before_comment},
     text::{escape_cell, escape_os, nearest, suggest, unescape},
 };
+
+/// Of statements and headings. Each takes 20 bytes, so that the most fit in 1 GB with their text.
+const MAX_LINES: usize = 16_000_000;
 
 const WORDS: [&str; 11] =
     ["burn", "sleep", "wait", "wake", "fork", "exit", "end", "lost", "start", "process", "cgroup"];
@@ -43,9 +47,10 @@ fn time(text: &str) -> Result<u64, String> {
     let plain = text.replace('_', "").parse().ok();
     let with_unit =
         || text.to_lowercase().parse::<jiff::SignedDuration>().ok()?.as_nanos().try_into().ok();
-    plain
-        .or_else(with_unit)
-        .ok_or_else(|| format!("{} is no time; write nanoseconds, or 5ms", escape_os(text)))
+    // The library would take the comma of 1,000ms for a decimal point.
+    plain.or_else(with_unit).filter(|_| !text.contains(',')).ok_or_else(|| {
+        format!("{} is no time; write nanoseconds, 1500us or 1.5ms", escape_os(text))
+    })
 }
 
 impl Script {
@@ -56,8 +61,14 @@ impl Script {
                 .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
         };
         let (mut tasks, mut ids) = (Vec::<Task>::new(), HashMap::new());
-        for (line, heading) in lines().filter_map(|(number, line)| Some((number, heading(line)?))) {
+        for (count, (line, text)) in lines().enumerate() {
             let refuse = |message| Mistake { line, message };
+            if count == MAX_LINES {
+                return Err(refuse(format!(
+                    "a script has at most {MAX_LINES} lines; replay the recording itself, or choose tasks from it with -s"
+                )));
+            }
+            let Some(heading) = heading(text) else { continue };
             let (name, id) = heading.map_err(refuse)?;
             if let Some(other) = ids.insert(id, tasks.len() as Index) {
                 return Err(refuse(format!(
@@ -98,7 +109,12 @@ impl Script {
                     let goes_on =
                         statement(task, text, &ids).map_err(|message| Mistake { line, message })?;
                     task.lines.1.resize(task.statements.len(), line as u32);
-                    open = goes_on.then_some(task);
+                    if goes_on {
+                        open = Some(task);
+                    } else {
+                        task.statements.shrink_to_fit();
+                        task.lines.1.shrink_to_fit();
+                    }
                 }
             }
         }
@@ -117,8 +133,8 @@ impl Script {
 fn statement(task: &mut Task, text: &str, ids: &HashMap<&str, Index>) -> Result<bool, String> {
     let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let word = word.to_lowercase();
-    let comment = if word == "cgroup" { " #" } else { "#" };
-    let rest = rest.split(comment).next().unwrap_or_default().trim();
+    let plain = || rest.split('#').next().unwrap_or_default();
+    let rest = if word == "cgroup" { before_comment(rest) } else { plain() }.trim();
     let other = |id: &str| {
         let mend = || {
             suggest(nearest(id, ids.keys()), "write the id that follows the slash in its heading")
@@ -175,6 +191,9 @@ fn describe(task: &mut Task, word: &str, value: &str) -> Result<(), String> {
         "start" => task.start = time(value)?,
         "process" if is_id(value) => task.process = value.into(),
         "process" => return Err("a process goes by an id, such as that of its first task".into()),
+        _ if value.starts_with(QUOTES.map(|(open, _)| open)) => {
+            return Err("a cgroup takes no quotes, even if it has spaces; drop them".into());
+        }
         _ => {
             task.cgroup = CgroupPath::parse(&unescape(value.as_bytes()))
                 .ok_or("this cgroup lies above the root; drop its ..")?
