@@ -43,6 +43,21 @@ pub fn escape_all(text: &str) -> String {
     escaped
 }
 
+/// A message without the middle of any line that is too long to read, as one that repeats a wrong
+/// file's content may be. What failed and the mend are at its ends.
+#[cfg(feature = "cli")]
+pub fn abridge(message: &str) -> String {
+    const END: usize = 1000;
+    let cut = |line: &str| match line.len().checked_sub(END).filter(|&tail| tail > END) {
+        Some(tail) => {
+            let [head, tail] = [END, tail].map(|at| line.floor_char_boundary(at));
+            format!("{}[{} bytes]{}", &line[..head], tail - head, &line[tail..])
+        }
+        None => line.into(),
+    };
+    message.split_inclusive('\n').map(cut).collect()
+}
+
 /// A C string, which may also fill its buffer.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()

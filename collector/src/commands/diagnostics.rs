@@ -6,9 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::text::abridge;
+
 /// Unlike `eprintln!`, this survives a closed standard error, and writes the line in one piece.
 pub fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("collector: {message}\n").as_bytes());
+    let _ = io::stderr().write_all(abridge(&format!("collector: {message}\n")).as_bytes());
 }
 
 /// An error and its causes, with the system's usual mend if it has none of its own.

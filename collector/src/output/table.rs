@@ -28,6 +28,12 @@ pub enum Column<'a> {
 
 pub const ESTIMATE: &str = "~ marks an estimate: the counter took turns with others";
 
+/// The spaces that fill a cell up to its column's width. One very wide cell does not widen all.
+pub fn room(cell: &str, width: usize) -> usize {
+    const WIDEST: usize = 256;
+    width.min(WIDEST).saturating_sub(cell.width())
+}
+
 impl<'a> Column<'a> {
     pub fn of_numbers(events: &'a [Event], figures: &'a [Metric]) -> impl Iterator<Item = Self> {
         let counted = events.iter().enumerate().map(|(index, event)| Self::Event(index, event));
@@ -45,7 +51,7 @@ impl<'a> Column<'a> {
     }
 
     fn pad(&self, out: &mut Vec<u8>, cell: &str, width: usize) -> io::Result<()> {
-        let room = width - cell.width();
+        let room = room(cell, width);
         match self {
             Self::Name => write!(out, "{cell}{:room$}  ", ""),
             _ => write!(out, "{:room$}{cell}  ", ""),

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Labels, Row, Status,
-    output::table::{Column, ESTIMATE},
+    output::table::{Column, ESTIMATE, room},
 };
 
 #[derive(Serialize)]
@@ -156,7 +156,7 @@ impl Sheet {
         let mut text = format!("{}\n", self.title);
         for row in &rows {
             for (column, cell) in row.iter().enumerate() {
-                let room = widths[column] - cell.width();
+                let room = room(cell, widths[column]);
                 // Writing to a `String` cannot fail.
                 let _ = match column {
                     _ if column < self.figures.len() => write!(text, "{:room$}{cell}  ", ""),

@@ -12,7 +12,7 @@ use unicode_width::UnicodeWidthStr as _;
 use super::{cannot_read, recording, write_to};
 use crate::{
     commands::{Usage, diagnostics::Warner, format},
-    output::{self, csv_text, numbers},
+    output::{self, csv_text, numbers, table::room},
     sched::totals::{self, Total},
 };
 
@@ -133,7 +133,7 @@ fn table(out: &mut dyn Write, all: &[Total], length: u64) -> io::Result<()> {
     let mut line = |tid: &str, times: [String; 4], name: &str, cgroup: &str| {
         let times: String =
             times[..3 + usize::from(has_losses)].iter().map(|time| format!("{time:>10}")).collect();
-        writeln!(out, "{tid:>7}{times}  {name}{:1$}  {cgroup}", "", width - name.width())
+        writeln!(out, "{tid:>7}{times}  {name}{:1$}  {cgroup}", "", room(name, width))
     };
     line("tid", ["burn", "sleep", "runqueue", "lost"].map(String::from), "name", "cgroup")?;
     for total in all {

@@ -15,7 +15,7 @@ use rustix::{
     pipe::PIPE_BUF,
 };
 
-use crate::commands::diagnostics::Warner;
+use crate::{commands::diagnostics::Warner, text::abridge};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -115,7 +115,7 @@ pub fn flush(patience: Duration) {
 
 fn line(format: Format, fields: Fields<'_>) -> String {
     let field = |(key, value): &(&str, &dyn Display)| {
-        let value = value.to_string();
+        let value = abridge(&value.to_string());
         let is_bare = |c: char| c.is_ascii_graphic() && !"\"=\\".contains(c);
         let quoted = serde_json::Value::from(value.as_str());
         match format {

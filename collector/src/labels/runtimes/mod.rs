@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use http_body_util::{BodyExt as _, Collected, Limited};
+use http_body_util::{BodyExt as _, Collected, LengthLimitError, Limited};
 use hyper::{
     Response,
     body::{Bytes, Incoming},
@@ -75,6 +75,12 @@ impl Source for Runtime {
     fn list(&mut self) -> Result<Option<Listing>, String> {
         self.ask().map(Some).map_err(|failure| {
             let option = if matches!(self.api, Api::Cri) { "--cri" } else { "--docker" };
+            if failure.is::<LengthLimitError>() {
+                let (socket, most) = (escape_os(&self.socket), MAX_ANSWER >> 20);
+                return format!(
+                    "cannot ask {socket}: its answer is larger than {most} MiB; remove the containers that have ended, or drop {option}"
+                );
+            }
             let [socket, failure] = [escape_os(&self.socket), escape_os(failure.to_string())];
             format!("cannot ask {socket}: {failure}; check {option}, and that the runtime is up")
         })
