@@ -17,7 +17,7 @@ pub enum Warning {
     GroupSplit { events: Vec<String> },
     /// A pinned counter has been put off the PMU for good.
     ReadsFailed,
-    /// A glob matches no cgroup yet.
+    /// A glob matches no cgroup yet. After ten of these, one stands for all the others.
     NoMatch { glob: String },
     /// The kubelet's folders or a runtime could not be asked.
     NoNames { reason: String },
@@ -63,6 +63,17 @@ impl Warning {
             "no event can be counted; `collector list` shows those that can\n    {}",
             reasons.join("\n    ")
         ))
+    }
+
+    pub(crate) fn no_matches<'a>(
+        mut globs: impl Iterator<Item = &'a String>,
+    ) -> impl Iterator<Item = Self> {
+        let mut said: Vec<_> = globs.by_ref().take(10).cloned().collect();
+        said.extend(globs.next().map(|next| match globs.count() {
+            0 => next.clone(),
+            others => format!("{next}, like {others} more,"),
+        }));
+        said.into_iter().map(|glob| Self::NoMatch { glob })
     }
 
     pub(crate) fn not_counted(event: &str) -> Self {

@@ -1,6 +1,6 @@
 //! A selection among stored paths, for which this machine's cgroups mean nothing.
 
-use std::os::unix::ffi::OsStrExt as _;
+use std::{collections::BTreeSet, ops::Bound, os::unix::ffi::OsStrExt as _, path::Path};
 
 use super::{
     CgroupPath, Patterns, Request, Selection,
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    text::{escape, unescape},
+    text::{escape, nearest, suggest, unescape},
 };
 
 /// Where machines mount the hierarchy that a run counts, the longest first.
@@ -30,23 +30,61 @@ fn path_of(text: &[u8]) -> Result<CgroupPath> {
     Ok(mounts.find_map(|mount| path.below(&mount)).unwrap_or(path))
 }
 
+/// The plain names of a selection, which must turn up among the stored paths.
+#[derive(Clone, Debug, Default)]
+pub struct Awaited {
+    /// Each value, and its plain parts. It cannot be known beforehand whether a comma belongs to a
+    /// name, so either will do.
+    values: Vec<(String, Vec<String>)>,
+    seen: BTreeSet<String>,
+}
+
+impl Awaited {
+    pub fn see(&mut self, path: &str) {
+        if !self.values.is_empty() && !self.seen.contains(path) {
+            self.seen.insert(path.into());
+        }
+    }
+
+    /// A descendant's row will do.
+    fn has_seen(&self, name: &str) -> bool {
+        let folder = format!("{}/", name.trim_end_matches('/'));
+        let mut after = self.seen.range::<str, _>((Bound::Included(&*folder), Bound::Unbounded));
+        self.seen.contains(name) || after.next().is_some_and(|path| path.starts_with(&folder))
+    }
+
+    pub fn first_missing(&self) -> Option<&String> {
+        let lists = self.values.iter().filter(|(whole, _)| !self.has_seen(whole));
+        lists.flat_map(|(_, parts)| parts).find(|name| !self.has_seen(name))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let Some(name) = self.first_missing() else { return Ok(()) };
+        let mend = match Path::new(&name[1..]).exists() || Path::new(name).is_file() {
+            true => "--cgroups took this file for a cgroup: put the files before it",
+            false => "without --cgroups, the report lists those that they have",
+        };
+        let mend = suggest(nearest(name, &self.seen), mend);
+        Err(Error::Cgroup(format!("the stored rows have no cgroup {name}{mend}")))
+    }
+}
+
 impl Request {
-    /// Also returns the plain names, each with the whole value that it is a part of. Either must
-    /// turn up, for it cannot be known beforehand whether a comma belongs to a name.
-    pub fn among_stored(&self) -> Result<(Selection, Vec<[String; 2]>)> {
-        let (mut named, mut globs, mut plain, mut excluded) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    pub fn among_stored(&self) -> Result<(Selection, Awaited)> {
+        let (mut named, mut globs, mut awaited, mut excluded) =
+            (Vec::new(), Vec::new(), Awaited::default(), Vec::new());
         for value in &self.values {
-            let whole = path_of(&value.text)?;
+            let (whole, mut plain) = (path_of(&value.text)?, Vec::new());
             for part in split_list(&value.text) {
                 let path = path_of(part)?;
                 if is_glob(part) {
                     globs.push(path.to_string());
                 } else {
-                    plain.push([path.to_string(), whole.to_string()]);
+                    plain.push(path.to_string());
                     named.push(path);
                 }
             }
+            awaited.values.extend((!plain.is_empty()).then(|| (whole.to_string(), plain)));
             named.push(whole);
         }
         for text in self.excluded.iter().map(|text| text.as_bytes()) {
@@ -60,6 +98,6 @@ impl Request {
             }
         }
         let (globs, excluded) = (Patterns::new(globs)?, Patterns::new(excluded)?);
-        Ok((Selection { named, globs, excluded, depth: self.depth }, plain))
+        Ok((Selection { named, globs, excluded, depth: self.depth }, awaited))
     }
 }

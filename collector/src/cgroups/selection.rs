@@ -32,7 +32,20 @@ impl FromStr for Depth {
     }
 }
 
+/// Each new cgroup is tried against all of them. One with no wildcard is only looked up.
+const MAX_GLOBS: usize = 10_000;
+const MAX_GLOB_KIB: usize = 256;
+
+fn too_many() -> Error {
+    Error::Cgroup(format!(
+        "the globs are more than {MAX_GLOBS}, longer than {MAX_GLOB_KIB} KiB in all, or too intricate; write fewer and wider ones, or plain names"
+    ))
+}
+
 fn refuse(error: globset::Error) -> Error {
+    if matches!(error.kind(), globset::ErrorKind::Regex(_)) {
+        return too_many();
+    }
     Error::Cgroup(format!(
         "{error}; to match such a character itself, put it in brackets, as in [[]"
     ))
@@ -61,6 +74,11 @@ pub struct Patterns {
 
 impl Patterns {
     pub fn new(texts: Vec<String>) -> Result<Self> {
+        let wild = || texts.iter().filter(|text| is_glob(text.as_bytes()));
+        if wild().count() > MAX_GLOBS || wild().map(String::len).sum::<usize>() > MAX_GLOB_KIB << 10
+        {
+            return Err(too_many());
+        }
         let mut set = GlobSet::builder();
         for text in &texts {
             set.add(glob(text)?);
@@ -70,6 +88,10 @@ impl Patterns {
 
     pub fn is_empty(&self) -> bool {
         self.texts.is_empty()
+    }
+
+    pub fn is_match(&self, name: &str) -> bool {
+        self.set.is_match(name)
     }
 
     /// The indices of the globs that match.

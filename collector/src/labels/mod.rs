@@ -42,6 +42,8 @@ pub const FIELDS: [&str; 13] = [
     "within",
     KIND,
 ];
+/// With those of `--pod-labels`.
+pub const MAX_FIELDS: usize = 256;
 pub const KIND: &str = "kind";
 /// A row has a field `unit` already, so there systemd's unit goes by this name.
 pub const UNIT: &str = "unit_name";
@@ -162,6 +164,12 @@ impl Sources {
             return Err(Error::Setting(
                 "only a runtime knows a pod's labels; add --cri SOCKET or --docker SOCKET".into(),
             ));
+        }
+        let most = MAX_FIELDS - FIELDS.len();
+        if self.pod_labels.len() > most {
+            return Err(Error::Setting(format!(
+                "--pod-labels takes at most {most} keys; give fewer"
+            )));
         }
         let mut fields = FIELDS.map(String::from).to_vec();
         for key in &self.pod_labels {

@@ -2,7 +2,7 @@
 
 use super::{FIELDS, KIND, Kind, Labels, Sieve, ancestors, field_of_pod_label, path::labels_of};
 use crate::{
-    cgroups::{IDLE, UNATTRIBUTED},
+    cgroups::{Awaited, IDLE, UNATTRIBUTED},
     error::{Error, Result},
     text::{suggest, unescape},
     warning::Warning,
@@ -44,8 +44,19 @@ impl Labels {
 }
 
 impl Sieve {
+    pub fn awaiting(mut self, awaited: Awaited) -> Self {
+        self.awaited = awaited;
+        self
+    }
+
+    /// Whether each plain name has matched a stored row.
+    pub fn has_found_all(&self) -> bool {
+        self.awaited.first_missing().is_none() && self.first_missing().is_none()
+    }
+
     /// Whether a stored row is shown. Its ancestors need have no rows, as it has their names too.
     pub fn shows_stored(&mut self, path: &str, labels: &Labels) -> bool {
+        self.awaited.see(path);
         match path {
             UNATTRIBUTED => return true,
             IDLE => {
@@ -55,6 +66,9 @@ impl Sieve {
             _ => {}
         }
         let levels = ancestors(path).position(|above| {
+            if self.wanted.is_empty() {
+                return self.chooses(above, labels);
+            }
             let mut own = if above == path { labels.clone() } else { labels_of(above) };
             own.fill_from(labels);
             self.chooses(above, &own)
@@ -64,6 +78,7 @@ impl Sieve {
 
     /// What has matched no stored row. A plain name is an error.
     pub fn unmatched_stored(&self) -> Result<Vec<String>> {
+        self.awaited.check()?;
         if let Some((missing, nearest)) = self.first_missing() {
             let mend =
                 suggest(nearest, "a run has names if it was stored as Parquet or with --names");

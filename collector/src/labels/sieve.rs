@@ -5,11 +5,9 @@
 
 use std::{borrow::Cow, collections::HashSet, fmt};
 
-use globset::GlobMatcher;
-
 use super::{Kind, Labels, path::as_unit};
 use crate::{
-    cgroups::{Depth, Selection, glob},
+    cgroups::{Awaited, Depth, Patterns, Selection},
     error::{Error, Result},
     text::{escape_os, nearest, suggest},
     warning::Warning,
@@ -37,7 +35,7 @@ impl fmt::Display for By {
 pub struct Wanted {
     by: By,
     text: String,
-    glob: GlobMatcher,
+    glob: Patterns,
     has_matched: bool,
     /// The likeliest meant, among the names that did not match.
     nearest: Option<String>,
@@ -49,7 +47,7 @@ impl Wanted {
         if text.is_empty() {
             return Err(Error::Cgroup(format!("--{by} needs a name or a glob")));
         }
-        let glob = glob(text)?.compile_matcher();
+        let glob = Patterns::new(vec![text.into()])?;
         Ok(Self { by, text: text.into(), glob, has_matched: false, nearest: None })
     }
 
@@ -79,7 +77,7 @@ impl Wanted {
         let names = self.names(path, labels);
         let starts_id = |id: &str| self.text.len() >= SHORT_ID && id.starts_with(&self.text);
         let matches =
-            names.iter().flatten().any(|name| *name == self.text || self.glob.is_match(&**name))
+            names.iter().flatten().any(|name| *name == self.text || self.glob.is_match(name))
                 || (self.by == By::Container && names[2].as_deref().is_some_and(starts_id));
         self.has_matched |= matches;
         if !self.has_matched {
@@ -95,7 +93,8 @@ pub struct Sieve {
     selection: Selection,
     /// The selection's plain names, as the output spells them.
     named: HashSet<String>,
-    wanted: Vec<Wanted>,
+    pub(super) wanted: Vec<Wanted>,
+    pub(super) awaited: Awaited,
     glob_has_matched: Vec<bool>,
     /// With nothing chosen, it takes what an operator wants rather than everything.
     is_picky: bool,
@@ -105,7 +104,14 @@ impl Sieve {
     pub fn new(selection: Selection, wanted: Vec<Wanted>) -> Self {
         let named = selection.named.iter().map(ToString::to_string).collect();
         let glob_has_matched = vec![false; selection.globs.texts.len()];
-        Self { selection, named, wanted, glob_has_matched, is_picky: false }
+        Self {
+            selection,
+            named,
+            wanted,
+            awaited: Awaited::default(),
+            glob_has_matched,
+            is_picky: false,
+        }
     }
 
     /// Unless cgroups are chosen: containers, pods, services, jobs, VMs, and the top two levels.
@@ -169,9 +175,8 @@ impl Sieve {
             )))
         };
         let globs = self.selection.globs.texts.iter().zip(&self.glob_has_matched);
-        let globs = globs
-            .filter(|(_, has)| !**has)
-            .map(|(glob, _)| Ok(Warning::NoMatch { glob: glob.clone() }));
-        self.wanted.iter().filter(|one| !one.has_matched).map(complain).chain(globs).collect()
+        let globs = globs.filter(|(_, has)| !**has).map(|(glob, _)| glob);
+        let wanted = self.wanted.iter().filter(|one| !one.has_matched).map(complain);
+        wanted.chain(Warning::no_matches(globs).map(Ok)).collect()
     }
 }

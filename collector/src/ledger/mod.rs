@@ -113,12 +113,7 @@ impl Ledger {
     }
 
     pub fn warn_of_unmatched_globs(&mut self) {
-        self.warnings.extend(
-            self.register
-                .names
-                .unmatched_globs()
-                .map(|glob| Warning::NoMatch { glob: glob.clone() }),
-        );
+        self.warnings.extend(Warning::no_matches(self.register.names.unmatched_globs()));
     }
 
     /// Whether a cgroup ran that has not been heard of.

@@ -9,7 +9,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::record::{Field, Record};
+use super::{
+    reader::Mark,
+    record::{Field, Record},
+    table::check_events,
+};
 use crate::{
     cgroups::{IDLE, UNATTRIBUTED},
     events::{Event, EventSet},
@@ -19,6 +23,9 @@ use crate::{
     output::FIELDS,
     text::{respell, respell_cell},
 };
+
+/// As many as a path of `PATH_MAX` can have. Choosing a row takes time for each ancestor.
+const MAX_LEVELS: usize = 2048;
 
 /// A row's cgroup, process and CPU.
 type Key = (Arc<str>, Option<u32>, Option<Cpu>);
@@ -48,6 +55,8 @@ pub struct Assembly {
     /// The last row's cell for its cgroup, and its place.
     last: (String, usize),
     durations: BTreeMap<Option<Cpu>, Duration>,
+    /// By host and row, the start and the end of its last interval whose time is a round one.
+    pub round: HashMap<(Arc<str>, Key), [i64; 2]>,
     fields: Arc<[String]>,
     /// This report's and the last one's, so that nothing is kept of cgroups that have gone.
     names: [HashMap<String, Names>; 2],
@@ -69,7 +78,7 @@ impl Assembly {
         Ok(self.durations.get(&None).is_none_or(|&own| own == duration))
     }
 
-    pub fn add(&mut self, record: Record<'_>) -> Result<()> {
+    pub fn add(&mut self, record: Record<'_>, mark: &Mark) -> Result<()> {
         let (count, name) = (record.count()?, record.text(Field::Event)?);
         let (pid, cpu) = (record.integer(Field::Pid)?, record.integer(Field::Cpu)?.map(Cpu));
         let (duration, cgroup) = (record.required(Field::Duration)?, record.text(Field::Cgroup)?);
@@ -78,6 +87,7 @@ impl Assembly {
         let known = match known {
             Some(known) => known,
             None => {
+                check_events(self.known.len() + 1)?;
                 let event = Event::recalled(
                     &respell_cell(name.trim()),
                     &respell_cell(record.text(Field::Unit)?.trim()),
@@ -111,9 +121,14 @@ impl Assembly {
                 self.durations.keys().next().is_none_or(|other| other.is_some() == cpu.is_some()),
                 "rows with a cpu and rows without one hold the same counts; keep one kind"
             );
+            ensure!(
+                cgroup.len() <= MAX_LEVELS || cgroup.matches('/').count() <= MAX_LEVELS,
+                "cgroup is more than {MAX_LEVELS} levels deep; remove its rows, or count with --depth"
+            );
             let (path, labels) = self.names_of(&cgroup, record)?;
             let place = *self.places.entry((path.clone(), pid, cpu)).or_insert(self.rows.len());
             if place == self.rows.len() {
+                self.check_rounding(mark, (path.clone(), pid, cpu), duration)?;
                 let whose = Whose { cgroup: path, pid, cpu, labels: Some(labels) };
                 self.rows.push((whose, Vec::with_capacity(self.events.len())));
             }
@@ -129,6 +144,23 @@ impl Assembly {
         Ok(())
     }
 
+    /// Times that were rounded make a row's intervals overlap, and so its rates too high.
+    fn check_rounding(&mut self, mark: &Mark, key: Key, duration: u64) -> Result<()> {
+        const MS: i64 = 1_000_000;
+        let (start, end) = (mark.time.saturating_sub_unsigned(duration), mark.time);
+        if end % MS == 0
+            && let Some([since, until]) = self.round.insert((mark.host.clone(), key), [start, end])
+        {
+            // The wall clock may be set back, so an overlap alone proves nothing.
+            let overlaps = end.min(until).saturating_sub(start.max(since)) > 100 * MS;
+            ensure!(
+                end != until && !(overlaps && end % (1000 * MS) == 0 && until % (1000 * MS) == 0),
+                "an earlier row has the same cgroup for a part of the same time, as when a spreadsheet has rounded the times; use the original file"
+            );
+        }
+        Ok(())
+    }
+
     fn names_of(&mut self, cgroup: &str, record: Record<'_>) -> Result<(Arc<str>, Arc<Labels>)> {
         let [now, before] = &mut self.names;
         if *self.fields != *record.0.labels() {
@@ -136,7 +168,7 @@ impl Assembly {
             now.clear();
             before.clear();
         }
-        let cells = (0..self.fields.len()).map(|label| record.text_at(FIELDS.len() + label));
+        let cells = (0..self.fields.len()).map(|label| record.name_at(FIELDS.len() + label));
         let cells = cells.collect::<Result<Vec<_>>>()?;
         let kept = now.remove_entry(cgroup).or_else(|| before.remove_entry(cgroup));
         let (key, names) = kept.filter(|(_, names)| names.cells == cells).unwrap_or_else(|| {

@@ -310,10 +310,10 @@ impl<R: ChunkReader + 'static> Table for Columns<R> {
     }
 
     fn position(&self) -> Position {
-        Position(self.group as u64, self.next.saturating_sub(1) as u64)
+        Position(self.group as u64, self.next.saturating_sub(1) as u64, 0)
     }
 
-    fn seek(&mut self, Position(group, row): Position) -> Result<()> {
+    fn seek(&mut self, Position(group, row, _): Position) -> Result<()> {
         if group as usize != self.group || (row as usize) < self.batch.start {
             self.columns.clear();
         }

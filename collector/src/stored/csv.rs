@@ -68,6 +68,7 @@ pub struct Csv {
 impl Csv {
     /// `lines` stands at its first.
     pub fn new(lines: &mut Lines) -> Result<Self> {
+        let is_array = lines.line.trim_ascii().starts_with(b"[");
         for _ in 0..=TITLES {
             let mut dialects = b",;\t|".iter().map(|&delimiter| Cells::new(delimiter));
             if let Some(cells) = dialects.find_map(|mut cells| {
@@ -75,7 +76,7 @@ impl Csv {
             }) {
                 let (layout, width, long_values) = Default::default();
                 let mut csv = Self { cells, layout, width, long_values };
-                return csv.take_header().map(|()| csv);
+                return csv.take_header(lines).map(|()| csv);
             }
             ensure!(
                 !lines.line.contains(&0),
@@ -85,12 +86,14 @@ impl Csv {
                 break;
             }
         }
+        ensure!(!is_array, "it is a JSON array; make JSON Lines of it with `jq -c '.[]'`");
         bail!(
-            "it has no header such as time,duration_ns,host,...; give a Parquet, CSV or JSON Lines file that collector wrote"
+            "it has no header such as time,duration_ns,host,... below at most {TITLES} lines of titles; give a Parquet, CSV or JSON Lines file that collector wrote"
         )
     }
 
-    fn take_header(&mut self) -> Result<()> {
+    fn take_header(&mut self, lines: &mut Lines) -> Result<()> {
+        lines.note_header();
         let names =
             self.cells.all().map(|name| String::from_utf8_lossy(name).replace('\u{feff}', ""));
         let names: Vec<_> = names.collect();
@@ -120,10 +123,11 @@ impl Dialect for Csv {
             }
             // Files that were joined have one each.
             if self.cells.is_header() {
-                self.take_header()?;
+                self.take_header(lines)?;
                 continue;
             }
             let (has, (least, most)) = (self.cells.ends.len(), self.width);
+            lines.is_cut &= has <= most;
             ensure!(
                 has >= least && self.cells.all().skip(most).all(is_empty),
                 "it has {has} cells, and the header {most}; mend the line, or use the original file"

@@ -18,10 +18,10 @@ use crate::{error::Error, text::escape_os};
 
 /// What a store calls a file that is not yet Parquet.
 pub const JOURNAL: &str = "journal";
-const EXTENSIONS: [&str; 6] = ["parquet", JOURNAL, "csv", "json", "jsonl", "ndjson"];
+const EXTENSIONS: [&str; 7] = ["parquet", JOURNAL, "csv", "tsv", "json", "jsonl", "ndjson"];
 
 /// A file itself, or the stored runs in a folder and below it, by name. `-` is standard input.
-pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
+pub fn expand(path: &Path, warn: impl FnOnce(String)) -> Result<Vec<PathBuf>> {
     if path == "-" {
         return Ok(vec!["/dev/stdin".into()]);
     }
@@ -34,13 +34,24 @@ pub fn expand(path: &Path) -> Result<Vec<PathBuf>> {
     if !found.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let mut files = Vec::new();
-    gather(path, &mut files)?;
+    let mut all = Vec::new();
+    gather(path, &mut all)?;
+    all.sort();
+    let (files, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|file| {
+        let ending = file.extension().unwrap_or_default();
+        EXTENSIONS.iter().any(|known| ending.eq_ignore_ascii_case(known))
+    });
+    if let [first, rest @ ..] = &others[..] {
+        let more = if rest.is_empty() { "".into() } else { format!(", like {} more,", rest.len()) };
+        warn(format!(
+            "{}{more} is left out, as its name has no stored run's ending; if it is one, unpack it or name it itself",
+            escape_os(first)
+        ));
+    }
     ensure!(
         !files.is_empty(),
         "{name} holds no Parquet, CSV or JSON Lines file; a new store has one after its first interval"
     );
-    files.sort();
     // A crash while a journal was packed leaves both.
     let is_packed = |file: &PathBuf| {
         is_journal(file) && files.binary_search(&file.with_extension("parquet")).is_ok()
@@ -56,14 +67,13 @@ fn gather(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     for entry in entries.with_context(|| format!("cannot read {}", escape_os(folder)))? {
         let path = entry.path();
-        let ending = path.extension().unwrap_or_default();
         if entry.file_name().as_encoded_bytes().starts_with(b".") {
             continue;
         }
         // A link to a folder is not followed, since it could lead in a circle.
         if entry.file_type()?.is_dir() {
             gather(&path, files)?;
-        } else if EXTENSIONS.iter().any(|known| ending.eq_ignore_ascii_case(known)) {
+        } else {
             files.push(path);
         }
     }

@@ -114,10 +114,10 @@ impl Table for Frames {
     }
 
     fn position(&self) -> Position {
-        Position(self.start, 0)
+        Position(self.start, 0, 0)
     }
 
-    fn seek(&mut self, Position(start, _): Position) -> Result<()> {
+    fn seek(&mut self, Position(start, ..): Position) -> Result<()> {
         (self.frame, self.next) = (None, start);
         Ok(())
     }

@@ -10,7 +10,7 @@ use serde::{
 use serde_json::Value;
 
 use super::{
-    table::Cell,
+    table::{Cell, check_labels},
     text::{Dialect, Lines},
 };
 use crate::{labels::is_label, output::FIELDS};
@@ -40,7 +40,7 @@ impl<'de> Visitor<'de> for &mut Json {
             let index = names().position(|name| name == key);
             match index {
                 Some(index) => self.values[index] = map.next_value()?,
-                None if is_label(&key) => {
+                None if is_label(&key) && check_labels(self.labels.len()).is_ok() => {
                     self.values.push(map.next_value()?);
                     self.labels.push(key.into());
                 }
@@ -57,10 +57,10 @@ impl Dialect for Json {
             return Ok(false);
         }
         let mut parser = serde_json::Deserializer::from_slice(&lines.line);
-        parser.deserialize_map(self).and_then(|()| parser.end()).map_err(|error| {
+        parser.deserialize_map(&mut *self).and_then(|()| parser.end()).map_err(|error| {
             anyhow!("column {}: it is not one whole JSON object in UTF-8; give JSON Lines, with a row on each line", error.column())
         })?;
-        Ok(true)
+        check_labels(self.labels.len()).map(|()| true)
     }
 
     fn cell(&self, field: usize) -> Cell<'_> {

@@ -29,4 +29,4 @@ pub use files::{expand, holds_counts};
 pub use playback::Playback;
 pub use reader::Reader;
 pub use record::parse_time;
-pub use table::Period;
+pub use table::{Period, check_events, check_labels};

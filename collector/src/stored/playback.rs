@@ -11,6 +11,7 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::{
     Period, Reader, expand,
+    reader::Mark,
     table::{Interest, Position},
 };
 use crate::{ledger::Report, text::escape_os};
@@ -21,14 +22,14 @@ struct Entry {
     position: Position,
 }
 
-/// It keeps 32 bytes for each report, and one file open.
+/// It keeps 40 bytes for each report, and one file open.
 pub struct Playback {
     files: Vec<PathBuf>,
     /// By time.
     entries: Vec<Entry>,
     host: Arc<str>,
     open: Option<(usize, Reader)>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// The reports of `host`, which is the first one met if it is none. Returns the warnings.
@@ -55,8 +56,8 @@ fn skim(
 impl Playback {
     /// `path` is a file or a folder. It has at least one report: those that are stored by now.
     pub fn open(path: &Path) -> Result<Self> {
-        let (files, mut host, mut entries, mut warnings) =
-            (expand(path)?, None, Vec::new(), BTreeSet::new());
+        let (mut host, mut entries, mut warnings) = (None, Vec::new(), BTreeSet::new());
+        let files = expand(path, |warning| _ = warnings.insert(warning))?;
         for (index, file) in files.iter().enumerate() {
             ensure!(
                 file.is_file() || !file.exists(),
@@ -117,13 +118,23 @@ impl Playback {
     }
 
     fn read(&mut self, index: usize) -> Result<Option<Report>> {
-        let Entry { file, position, .. } = self.entries[index];
+        let Entry { time, file, position } = self.entries[index];
         let mut reader = match self.open.take().filter(|(open, _)| *open == file) {
             Some((_, reader)) => reader,
             None => Reader::open(&self.files[file], Period::ALL)?,
         };
         reader.seek(position)?;
         let report = reader.next()?.map(|(report, _)| report);
+        // Those of the same time are lifetimes, or else are refused as rounded.
+        let mark = Mark { time, host: self.host.clone() };
+        if reader.is_at(&mark) {
+            while reader.is_at(&mark) && reader.next()?.is_some() {}
+            let name = &reader.name;
+            let warning = format!(
+                "{name} has intervals that end at one time, of which the first is played; `collector report` has all"
+            );
+            self.warnings.extend((!self.warnings.contains(&warning)).then_some(warning));
+        }
         self.open = Some((file, reader));
         Ok(report.filter(|report| report.time() == self.time(index)))
     }

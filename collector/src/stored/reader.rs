@@ -81,7 +81,7 @@ impl Reader {
                 && let Some(table) = self.table.as_deref()
                 && self.assembly.fits(Record(table))?
             {
-                self.assembly.add(Record(table))?;
+                self.assembly.add(Record(table), &mark)?;
                 self.is_waiting = false;
             }
             Ok(())
@@ -98,6 +98,11 @@ impl Reader {
             self.name
         );
         Ok((!is_empty).then(|| (self.assembly.finish(mark.time), mark.host)))
+    }
+
+    /// Whether the next report has this time and host.
+    pub(super) fn is_at(&self, mark: &Mark) -> bool {
+        self.is_waiting && self.mark == *mark
     }
 
     /// Passes over the next report, and says where it starts.
@@ -118,6 +123,7 @@ impl Reader {
 
     pub(super) fn seek(&mut self, position: Position) -> Result<()> {
         self.seen.clear();
+        self.assembly.round.clear();
         (self.is_waiting, self.has_ended, self.is_cut) = (false, false, false);
         self.assembly.finish(0);
         self.table.iter_mut().try_for_each(|table| table.seek(position))
@@ -160,7 +166,7 @@ impl Reader {
                     }
                 }
             }
-            let cell = record.text(Field::Host)?;
+            let cell = record.name_at(Field::Host as usize)?;
             if cell != *host {
                 (self.mark.host, *host) = (respell_cell(cell.trim()).into(), cell.into());
             }

@@ -70,6 +70,19 @@ impl<'a> Record<'a> {
         self.text_at(field as usize)
     }
 
+    /// The same for a host or a label, which a spreadsheet may have taken for a long number.
+    pub fn name_at(self, index: usize) -> Result<std::borrow::Cow<'a, str>> {
+        let text = self.text_at(index)?;
+        let is_number =
+            |digits: &str| digits.bytes().all(|b| b.is_ascii_digit() || b".,".contains(&b));
+        let is_rounded = text.starts_with(|first: char| first.is_ascii_digit())
+            && text
+                .split_once("E+")
+                .is_some_and(|(front, back)| is_number(front) && is_number(back));
+        ensure!(!is_rounded, "the name or id {text} has lost digits; {AS_TEXT}");
+        Ok(text)
+    }
+
     pub fn time(self) -> Result<i64> {
         let time = match self.0.cell(Field::Time as usize) {
             Cell::Time(time) => Some(time),
@@ -133,7 +146,7 @@ impl<'a> Record<'a> {
     }
 
     /// `None` for a derived figure.
-    pub fn count(self) -> Result<Option<Count>> {
+    pub fn status(self) -> Result<Option<Status>> {
         let text = self.text(Field::Status)?;
         let is = |word: &str| word.eq_ignore_ascii_case(text.trim());
         if is(DERIVED) {
@@ -141,8 +154,14 @@ impl<'a> Record<'a> {
         }
         let all = [Status::Counted, Status::Scaled, Status::NotCounted, Status::NotSupported];
         let status = all.into_iter().find(|status| is(status.as_str()));
-        let status = status
-            .ok_or_else(|| self.refuse(Field::Status, "which is none that collector writes"))?;
+        status
+            .map(Some)
+            .ok_or_else(|| self.refuse(Field::Status, "which is none that collector writes"))
+    }
+
+    /// `None` for a derived figure.
+    pub fn count(self) -> Result<Option<Count>> {
+        let Some(status) = self.status()? else { return Ok(None) };
         let estimate = |field| match status {
             Status::Counted | Status::Scaled => self.required(field).map(Some),
             _ => Ok(None),

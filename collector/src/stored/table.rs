@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    labels::is_label,
+    labels::{MAX_FIELDS, is_label},
     output::{FIELDS, Origin},
 };
 
@@ -40,9 +40,9 @@ pub struct Interest {
     pub is_skimming: bool,
 }
 
-/// Where a row starts: a table's own measure, and the number of its line.
+/// Where a row starts: a table's own measure, the number of its line, and where its header starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position(pub u64, pub u64);
+pub struct Position(pub u64, pub u64, pub u64);
 
 pub trait Table: Send {
     /// Goes to the next row, if there is one.
@@ -71,6 +71,25 @@ pub trait Table: Send {
     fn warning(&self) -> Option<String> {
         None
     }
+}
+
+/// With the derived figures. It is twice what one run can have, as runs may be joined.
+const MAX_EVENTS: usize = 512;
+
+pub fn check_events(count: usize) -> Result<()> {
+    anyhow::ensure!(
+        count <= MAX_EVENTS,
+        "the rows have more than {MAX_EVENTS} different events; give runs with other events apart"
+    );
+    Ok(())
+}
+
+pub fn check_labels(count: usize) -> Result<()> {
+    anyhow::ensure!(
+        count <= MAX_FIELDS,
+        "the rows have more than {MAX_FIELDS} fields of names; remove some of the label_ fields"
+    );
+    Ok(())
 }
 
 /// Which of a file's columns holds each field.
@@ -102,6 +121,7 @@ impl Layout {
                 [name.to_owned(), name.to_lowercase()].into_iter().find(|name| is_label(name))
             })
             .collect();
+        check_labels(labels.len())?;
         let fields = FIELDS.into_iter().chain(labels.iter().map(String::as_str));
         Ok(Self { columns: fields.map(find).collect::<Result<_>>()?, labels })
     }

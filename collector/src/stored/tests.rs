@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use super::{journal::Journal, *};
 use crate::{
     events::{Event, EventSet},
-    host::cpus::Cpu,
+    host::{cpus::Cpu, text_file},
     labels::{self, Labels},
     ledger::{Count, Interval, Report, Status, Whose},
     output::{Format, Origin, Writer, parquet::Encoder},
@@ -193,7 +193,9 @@ fn a_csv_that_a_spreadsheet_saved_reads_the_same() {
         .replacen("time,", " Time ,", 1)
         .replace(",1000000000,", ",\"1000000000.00\",");
     let spaced = csv.replace(',', ", ").into_bytes();
-    for saved in [utf16, spaced, titled.into_bytes(), wider.into_bytes(), csv.trim_end().into()] {
+    let loud = csv.replace("counted", "COUNTED").replacen("cgroup", "CGROUP", 1);
+    let edited = [loud, text(Format::Json, &run(2))].map(|text| text_file::saved_forms(&text));
+    for saved in [utf16, spaced, titled.into(), wider.into()].into_iter().chain(edited.concat()) {
         let (reports, warnings) = read_bytes(saved).unwrap();
         assert_same(&reports, &run(2));
         assert_eq!(warnings, [""; 0]);
@@ -211,12 +213,61 @@ fn what_would_give_a_wrong_number_is_refused_with_its_line() {
         (csv.replace(",1000000000,", ",1.000,"), "line 2: duration_ns"),
         (csv.replace("2023-11-14T", "11/14/2023 "), "line 2: time"),
         (csv.replace(":22.0", ":21.0"), "line 6: an earlier row has the same time"),
+        (csv.replace(":22.000000000Z,1000", ":21.000000000Z,1001"), "line 6: an earlier row has"),
+        (csv.replace(",1000000000,", ",1500000000,"), "line 6: an earlier row has"),
+        (csv.replace(",,,other", ",1.23457E+11,,other"), "line 2: the name or id 1.23457E+11"),
+        (
+            csv.trim_end().replace(
+                ":22.000000000Z,1000000000,node,/a,,,cycles,1,",
+                ":22Z,1000000000,node,/a,,,cycles,1.2E+09,",
+            ),
+            "line 9: value",
+        ),
+        (csv.replacen("/a", &"/a".repeat(1 << 20), 1), "line 4: the line is longer than 1 MiB"),
+        ("[\n{\"time\": 1}]".into(), "jq -c"),
         (csv.repeat(2), "line 11: the rows of this time are there twice"),
         (csv.replace("self_value", "own"), "self_value is missing"),
     ] {
         let error = format!("{:#}", read_bytes(changed).unwrap_err());
         assert!(error.contains(words), "{error}");
     }
+}
+
+fn play(text: &str) -> anyhow::Result<Playback> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, text)?;
+    Playback::open(file.path())
+}
+
+#[test]
+fn playback_refuses_rounded_times_and_tells_of_lifetimes_that_end_together() {
+    let csv = text(Format::Csv, &run(2));
+    let rounded = csv.replace(":22.000000000Z,1000", ":21.000000000Z,1001");
+    assert!(format!("{:#}", play(&rounded).err().unwrap()).contains("rounded the times"));
+    let lives = text(Format::Csv, &run(1)).replace("000,node,/a", "001,node,/a");
+    assert_eq!(read_bytes(&lives).unwrap().0.len(), 2);
+    assert!(play(&lives).unwrap().take_warnings()[0].contains("the first is played"));
+}
+
+#[test]
+fn joined_files_are_played_each_by_its_own_header() {
+    let reports = run(2);
+    let [first, second] = [0, 1].map(|index| text(Format::Csv, &reports[index..=index]));
+    let shifted = String::from_iter(second.lines().map(|line| format!("note,{line}\n")));
+    let mut playback = play(&(first + &shifted)).unwrap();
+    for index in [1, 0, 0, 1] {
+        assert_same(&[playback.report(index).unwrap()], &reports[index..=index]);
+    }
+}
+
+#[test]
+fn a_folders_other_files_are_told_of() {
+    let (folder, mut said) = (tempfile::tempdir().unwrap(), String::new());
+    for name in ["a.csv", "b.TSV", "c.csv.gz", "d.xlsx", ".hidden"] {
+        fs::write(folder.path().join(name), "").unwrap();
+    }
+    assert_eq!(expand(folder.path(), |warning| said = warning).unwrap().len(), 2);
+    assert!(said.contains("c.csv.gz, like 1 more, is left out"), "{said}");
 }
 
 #[test]
@@ -249,7 +300,7 @@ fn a_store_keeps_its_newest_intervals_within_its_limits_and_touches_no_other_fil
     let limits = store::Limits { bytes: 64_000, age: Duration::from_secs(3600) };
     let mut store = store::Store::open(folder.path(), limits).unwrap();
     assert!(store::Store::open(folder.path(), limits).is_err());
-    let files = || expand(folder.path()).unwrap();
+    let files = || expand(folder.path(), drop).unwrap();
     for report in &reports {
         assert!(store.add(report).is_empty());
         assert!(

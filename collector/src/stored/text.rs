@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::table::{Cell, Position, Table};
+use super::{
+    record::Record,
+    table::{Cell, Position, Table},
+};
 
 /// Far more than a row with the longest paths takes.
 const MAX_LINE: usize = 1 << 20;
@@ -20,8 +23,8 @@ pub struct Lines {
     mark: u64,
     input: BufReader<Box<dyn Read + Send>>,
     pub line: Vec<u8>,
-    /// Whether a line break follows it.
-    is_whole: bool,
+    /// Whether the file ends within it, for all that is known.
+    pub is_cut: bool,
     pub position: Position,
     next: Position,
     /// The next [`Self::advance`] stays at this line.
@@ -44,9 +47,9 @@ impl Lines {
             ),
             file,
             line: Vec::new(),
-            is_whole: true,
-            position: Position(0, 1),
-            next: Position(0, 1),
+            is_cut: false,
+            position: Position(0, 1, 0),
+            next: Position(0, 1, 0),
             is_put_back: false,
         })
     }
@@ -58,10 +61,12 @@ impl Lines {
         }
         loop {
             self.line.clear();
-            (self.position, self.is_whole) = (self.next, false);
-            while !self.is_whole {
+            (self.position, self.is_cut) = (self.next, false);
+            let mut has_ended = false;
+            while !has_ended {
                 let buffer = self.input.fill_buf()?;
                 if buffer.is_empty() {
+                    self.is_cut = true;
                     break;
                 }
                 let end = memchr::memchr2(b'\n', b'\r', buffer);
@@ -72,19 +77,25 @@ impl Lines {
                 if ending == Some(b'\r') && self.input.fill_buf()?.starts_with(b"\n") {
                     self.pass(1);
                 }
-                self.is_whole = end.is_some();
+                has_ended = end.is_some();
                 ensure!(
                     self.line.len() <= MAX_LINE,
-                    "it is longer than any row; give a file that collector wrote"
+                    "the line is longer than {} MiB; give a file that collector wrote, with a row on each line",
+                    MAX_LINE >> 20
                 );
             }
             self.next.1 += 1;
             // DOS ends a file with Ctrl-Z.
             let is_blank = matches!(self.line.trim_ascii(), b"" | b"\x1a");
-            if !is_blank || !self.is_whole {
+            if !is_blank || self.is_cut {
                 return Ok(!is_blank);
             }
         }
+    }
+
+    /// The lines that follow have this one for their header.
+    pub fn note_header(&mut self) {
+        self.next.2 = self.position.0;
     }
 
     pub fn put_back(&mut self) {
@@ -129,7 +140,10 @@ pub struct Text<D> {
 
 impl<D: Dialect> Table for Text<D> {
     fn advance(&mut self) -> Result<bool> {
-        self.dialect.advance(&mut self.lines)
+        let has_row = self.dialect.advance(&mut self.lines)?;
+        // A row that has its cells up to the status lacks only its line break.
+        self.lines.is_cut = self.lines.is_cut && !(has_row && Record(self).status().is_ok());
+        Ok(has_row)
     }
 
     fn cell(&self, field: usize) -> Cell<'_> {
@@ -145,6 +159,11 @@ impl<D: Dialect> Table for Text<D> {
     }
 
     fn seek(&mut self, position: Position) -> Result<()> {
+        // In files that were joined, the columns may differ from one header to the next.
+        if position.2 != self.lines.next.2 {
+            self.lines.seek(Position(position.2, 0, position.2))?;
+            self.dialect.advance(&mut self.lines)?;
+        }
         self.lines.seek(position)
     }
 
@@ -157,7 +176,7 @@ impl<D: Dialect> Table for Text<D> {
     }
 
     fn is_cut(&self) -> bool {
-        !self.lines.is_whole
+        self.lines.is_cut
     }
 
     fn warning(&self) -> Option<String> {

@@ -9,10 +9,10 @@ use anyhow::Result;
 
 use super::args::Args;
 use crate::{
-    Count, Cpu, Error, IDLE, Labels, Report, Row, Status,
+    Count, Cpu, IDLE, Labels, Report, Row, Status,
     cgroups::{Depth, Request, Value, read_list},
     commands::Usage,
-    labels::{self, Sieve, Wanted, ancestors, field_of_pod_label, is_label, lineage},
+    labels::{self, Sieve, Wanted, field_of_pod_label, is_label, lineage},
     output::Origin,
     text::{escape_os, nearest, suggest},
 };
@@ -45,8 +45,6 @@ pub struct Grouping {
     /// The fields that a row has only with `--names`, or not at all.
     pub names: Vec<String>,
     sieve: Sieve,
-    /// The plain names that have not turned up, with their likeliest meaning.
-    missing: Vec<([String; 2], Option<String>)>,
     /// In this report, and in the last.
     shown: [Verdicts; 2],
 }
@@ -94,7 +92,7 @@ impl Grouping {
             args.depth.or((!fields.iter().any(|field| field == CGROUP)).then_some(Depth::ALL));
         let request =
             Request { values, excluded: args.exclude.clone(), depth, ..Request::default() };
-        let (selection, plain) = request.among_stored()?;
+        let (selection, awaited) = request.among_stored()?;
         let wanted = args.chosen.wanted().map(|(by, text)| Wanted::new(by, text));
         Ok(Self {
             names: fields
@@ -103,8 +101,7 @@ impl Grouping {
                 .cloned()
                 .collect(),
             fields,
-            sieve: Sieve::new(selection, wanted.collect::<Result<_, _>>()?),
-            missing: plain.into_iter().map(|names| (names, None)).collect(),
+            sieve: Sieve::new(selection, wanted.collect::<Result<_, _>>()?).awaiting(awaited),
             shown: Default::default(),
         })
     }
@@ -117,15 +114,8 @@ impl Grouping {
         let (path, labels) = row.shared();
         let (labels, [now, before]) = (labels.cloned().unwrap_or_default(), &mut self.shown);
         let kept = now.get(path).or(before.get(path)).filter(|(then, _)| *then == labels);
-        let is_shown = kept.map(|&(_, is_shown)| is_shown).unwrap_or_else(|| {
-            self.missing.retain_mut(|(names, likeliest)| {
-                let before = likeliest.take();
-                *likeliest = nearest(&names[0], before.as_deref().into_iter().chain([&**path]))
-                    .map(Into::into);
-                !ancestors(path).any(|above| names.iter().any(|name| name == above))
-            });
-            self.sieve.shows_stored(path, &labels)
-        });
+        let is_shown =
+            kept.map_or_else(|| self.sieve.shows_stored(path, &labels), |&(_, is_shown)| is_shown);
         now.insert(path.clone(), (labels, is_shown));
         is_shown
     }
@@ -163,18 +153,6 @@ impl Grouping {
 
     /// The globs that have matched nothing. A plain name that has not is an error.
     pub fn unmatched(&self) -> Result<Vec<String>> {
-        if let Some(([name, _], likeliest)) = self.missing.first() {
-            let mend = match std::path::Path::new(&name[1..]).exists()
-                || std::path::Path::new(name).is_file()
-            {
-                true => "--cgroups took this file for a cgroup: put the files before it",
-                false => "without --cgroups, the report lists those that they have",
-            };
-            let mend = suggest(likeliest.as_ref(), mend);
-            return Err(
-                Error::Cgroup(format!("the stored rows have no cgroup {name}{mend}")).into()
-            );
-        }
         Ok(self.sieve.unmatched_stored()?)
     }
 }

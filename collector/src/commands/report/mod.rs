@@ -32,14 +32,16 @@ use super::{
 };
 use crate::{Report, output::Writer, stored, text::escape_os};
 
-fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    Ok(paths.iter().map(|path| stored::expand(path)).collect::<Result<Vec<_>>>()?.concat())
+fn expand(paths: &[PathBuf], console: &mut Console) -> Result<Vec<PathBuf>> {
+    let files = paths.iter().map(|path| stored::expand(path, |warning| console.warn(warning)));
+    Ok(files.collect::<Result<Vec<_>>>()?.concat())
 }
 
 pub fn run(args: &Args) -> Result<u8> {
+    let mut console = Console::new();
     #[cfg(feature = "parquet")]
     if args.recover {
-        return recover(&expand(&args.files)?);
+        return recover(&expand(&args.files, &mut console)?);
     }
     let file = args.output.as_deref().filter(|&path| path != "-");
     let is_page =
@@ -49,7 +51,8 @@ pub fn run(args: &Args) -> Result<u8> {
         args.sides()?,
         Grouping::new(args)?,
     );
-    let files = sides.iter().map(|side| expand(&side.paths)).collect::<Result<Vec<_>>>()?;
+    let files =
+        sides.iter().map(|side| expand(&side.paths, &mut console)).collect::<Result<Vec<_>>>()?;
     for input in files.iter().flatten() {
         let name = escape_os(input);
         refuse_to_overwrite(file, input)?;
@@ -61,7 +64,7 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     let destination = Destination::chosen(file)?;
 
-    let (mut console, mut all, mut models) = (Console::new(), Vec::new(), BTreeSet::new());
+    let (mut all, mut models) = (Vec::new(), BTreeSet::new());
     for (side, files) in sides.iter().zip(&files) {
         let mut totals = Totals::default();
         let underived = inputs::read(files, side.period, &mut console, |report, host, origin| {

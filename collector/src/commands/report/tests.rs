@@ -105,6 +105,7 @@ fn a_choice_goes_by_stored_paths_and_leaves_counts_with_ancestors() {
         ["(idle)=7", "/=1100", "/a=11"]
     );
     assert!(runs.error("@ --cgroups a/y").contains("no cgroup /a/y; did you mean /a/x?"));
+    assert!(runs.error("@ --cgroups b,a/y").contains("no cgroup /a/y; did you mean /a/x?"));
     assert!(runs.error("@ --pod web").contains("no pod web"));
     assert!(runs.error("@ --group-by app").contains("label_app"));
 }

@@ -19,6 +19,7 @@ use crate::{
     labels,
     ledger::{Interval, Whose},
     output::Origin,
+    stored::{check_events, check_labels},
 };
 
 const TOO_LARGE: &str = "a total passes 2^64; take a shorter range, or add host to --group-by";
@@ -90,6 +91,8 @@ impl Totals {
         let columns = columns.collect::<Result<Vec<_>>>()?;
         report.events().metrics().iter().for_each(|metric| note(&mut self.figures, &metric.name));
         report.label_names().iter().for_each(|name| note(&mut self.labels, name));
+        check_events(self.events.len() + self.figures.len())?;
+        check_labels(self.labels.len())?;
         note(&mut self.origins, origin);
         self.hosts.entry(host.clone()).or_default().add(Stretch::of(&report));
         grouping.split(&mut report, (host, origin), |group, row, counts| {

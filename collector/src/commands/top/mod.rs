@@ -81,6 +81,7 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     let builder = args.events.apply(args.cgroups.apply(Collector::builder())?)?;
     let stored = args.stored.as_deref().map(|run| Archive::open(run, &builder)).transpose()?;
+    let mut warnings = Vec::from_iter(stored.iter().flat_map(|one| one.run.warnings.clone()));
     let signals = Signals::take_over()?;
     let (collector, mut view) = match stored {
         Some(archive) => (None, View::new(archive.run.host().into(), Timeline::of(archive))),
@@ -95,7 +96,6 @@ pub fn run(args: &Args) -> Result<u8> {
     };
     let mut terminal = Terminal::take_over(signals)?;
     ready.map(Ready::signal);
-    let mut warnings = Vec::new();
     let outcome = show(args, collector.as_ref(), &mut view, &mut terminal, &mut warnings);
     drop(terminal);
     // The last line of the view has room for a part of one.

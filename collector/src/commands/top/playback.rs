@@ -13,8 +13,17 @@ pub struct Archive {
 
 impl Archive {
     pub fn open(path: &Path, builder: &Builder) -> Result<Self> {
-        let (selection, _) = builder.cgroups.among_stored()?;
-        Ok(Self { sieve: builder.sieve(selection)?, run: Playback::open(path)? })
+        let (selection, awaited) = builder.cgroups.among_stored()?;
+        let sieve = builder.sieve(selection)?.awaiting(awaited);
+        let mut this = Self { sieve, run: Playback::open(path)? };
+        for index in 0..this.run.len() {
+            if this.sieve.has_found_all() {
+                break;
+            }
+            this.report(index)?;
+        }
+        this.sieve.unmatched_stored()?;
+        Ok(this)
     }
 
     pub fn report(&mut self, index: usize) -> Result<Report> {
