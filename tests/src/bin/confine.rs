@@ -51,6 +51,9 @@ struct Args {
     /// The limit on the address space, in bytes
     #[arg(long)]
     memory: Option<u64>,
+    /// The limit on CPU time
+    #[arg(long)]
+    cpu_seconds: Option<u64>,
     /// The limit on a file's size, in bytes
     #[arg(long)]
     file_size: Option<u64>,
@@ -142,6 +145,7 @@ fn deprive(args: &Args) -> anyhow::Result<()> {
     let limits = [
         (Resource::Nofile, args.descriptors),
         (Resource::As, args.memory),
+        (Resource::Cpu, args.cpu_seconds),
         (Resource::Fsize, args.file_size),
     ];
     for (resource, limit) in limits.into_iter().filter(|(_, limit)| limit.is_some()) {

@@ -24,6 +24,7 @@ mod hook;
 mod http;
 mod installed;
 mod kubelet;
+mod limits;
 mod machines;
 mod manual;
 mod names;
@@ -57,6 +58,7 @@ const MODULES: &[&[Test]] = &[
     selection::TESTS,
     stopping::TESTS,
     refusals::TESTS,
+    limits::TESTS,
     changes::TESTS,
     scale::TESTS,
     storm::TESTS,
