@@ -16,7 +16,7 @@ pub use hierarchy::Hierarchy;
 pub use list_file::read as read_list;
 pub use path::{CgroupPath, spell_child};
 pub use recall::Awaited;
-pub use selection::{Depth, Patterns, Selection, glob};
+pub use selection::{Depth, Patterns, Selection};
 pub use values::{Request, Value};
 #[cfg(feature = "cli")]
 pub use walk::Found;

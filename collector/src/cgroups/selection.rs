@@ -51,7 +51,7 @@ fn refuse(error: globset::Error) -> Error {
     ))
 }
 
-pub fn glob(text: &str) -> Result<Glob> {
+fn glob(text: &str) -> Result<Glob> {
     // A backslash is an ordinary character in systemd's names.
     GlobBuilder::new(text).literal_separator(true).backslash_escape(false).build().map_err(refuse)
 }

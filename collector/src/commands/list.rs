@@ -3,7 +3,7 @@
 use std::{collections::HashSet, fmt::Write as _};
 
 use anyhow::Result;
-use globset::GlobBuilder;
+use globset::{GlobBuilder, GlobSet};
 use serde_json::json;
 
 use super::{Usage, destination::print, diagnostics::say, format::Answer};
@@ -112,8 +112,10 @@ fn matching(catalog: &Catalog, pattern: &str) -> Result<Vec<Listed>> {
     let glob = GlobBuilder::new(&glob)
         .case_insensitive(true)
         .build()
-        .map_err(|error| Usage(escape_os(error.to_string())))?
-        .compile_matcher();
+        .and_then(|glob| GlobSet::builder().add(glob).build())
+        .map_err(|error| {
+            Usage(format!("{}; write a simpler glob", escape_os(error.to_string())))
+        })?;
     let (found, others): (Vec<_>, Vec<_>) =
         catalog.listing(true).into_iter().partition(|listed| glob.is_match(&listed.name));
     if !found.is_empty() {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Index, Script, Statement, Task};
 use crate::{
     Error,
-    cgroups::{CgroupPath, glob},
+    cgroups::{CgroupPath, Patterns},
     labels::ancestors,
     text::{escape_os, nearest, suggest, unescape},
 };
@@ -27,7 +27,7 @@ impl Script {
             text.split(move |mark| is_list && mark == ',')
         });
         for text in parts {
-            let pattern = glob(text).ok().map(|glob| glob.compile_matcher());
+            let pattern = Patterns::new(vec![text.into()]).ok();
             let is_like = |name: &str| {
                 name == text || pattern.as_ref().is_some_and(|pattern| pattern.is_match(name))
             };

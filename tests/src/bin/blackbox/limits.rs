@@ -97,6 +97,7 @@ fn globs_have_their_number_and_their_length() {
         count(many(globs, |n| format!("p{n}-*/c*.scope\n")))
     });
     assert_eq!(most.says("like 9989 more").stderr.matches("matches no cgroup").count(), 11);
+    poor("list").arg("*k".repeat(65_000)).output().fails(2, "; write a simpler glob");
     holds(1024, "256 KiB", |globs| count(many(globs, |n| format!("/{n:x>254}*\n"))));
 }
 
