@@ -31,7 +31,7 @@ pub struct Frames {
     start: u64,
     next: u64,
     /// Whether a writer is at work, whose last frame may be under way.
-    is_live: bool,
+    pub is_live: bool,
     is_cut: bool,
 }
 

@@ -84,6 +84,8 @@ impl Journal {
 fn copy(journal: File, out: &File) -> Result<()> {
     let mut rows =
         Frames::new(journal, MAGIC, Interest { period: Period::ALL, is_skimming: false })?;
+    // The lock is our own, so no frame is under way.
+    rows.is_live = false;
     let mut has_row = rows.advance()?;
     let (labels, facts) =
         (rows.labels().to_vec(), rows.frame.as_ref().map(|frame| frame.facts().to_vec()));

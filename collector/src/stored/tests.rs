@@ -365,7 +365,7 @@ fn no_cut_and_no_changed_byte_of_parquet_or_a_journal_gives_a_wrong_number() {
         |path: &std::path::PathBuf| fs::read(path).is_ok_and(|bytes| bytes.contains(&0));
     let files =
         Vec::from_iter(in_every_format(folder.path(), &reports).into_iter().filter(is_binary));
-    assert_eq!(files.len(), 2);
+    assert_eq!(files.len(), 3);
     for whole in files.iter().map(|path| fs::read(path).unwrap()) {
         let is_journal = whole.starts_with(frames::MAGIC);
         for at in (0..whole.len()).step_by(if is_journal { 7 } else { 1 }) {
