@@ -160,8 +160,8 @@ impl Cgroups {
 
     /// A value that is unknown because it is a subcommand is called so.
     pub fn explain(&self, error: Error) -> anyhow::Error {
-        let swallowed =
-            self.cgroups.iter().find(|value| Cli::command().find_subcommand(value).is_some());
+        let cli = Cli::command();
+        let swallowed = self.cgroups.iter().find(|value| cli.find_subcommand(value).is_some());
         match (&error, swallowed.map(escape_os)) {
                 (Error::Cgroup(why), Some(name)) if why.contains(&format!("cgroup {name} ")) => {
                     Usage(format!("--cgroups took the subcommand {name} for a cgroup; a subcommand comes first: collector {name} ...")).into()

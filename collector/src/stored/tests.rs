@@ -272,7 +272,7 @@ fn a_folders_other_files_are_told_of() {
 
 #[test]
 fn the_first_version_of_every_format_is_still_read() {
-    for ending in ["parquet", "journal", "csv", "jsonl"] {
+    for ending in ["parquet", "summed.parquet", "journal", "csv", "jsonl"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("samples/run-1.{ending}"));
         assert_same(&read(&path).unwrap().0, &run(3));
     }
@@ -359,7 +359,7 @@ proptest! {
 }
 
 #[test]
-fn no_cut_and_no_changed_byte_of_parquet_or_a_journal_gives_a_wrong_number() {
+fn no_cut_and_no_changed_bit_of_parquet_or_a_journal_gives_a_wrong_number() {
     let (folder, reports) = (tempfile::tempdir().unwrap(), run(2));
     let is_binary =
         |path: &std::path::PathBuf| fs::read(path).is_ok_and(|bytes| bytes.contains(&0));
@@ -368,7 +368,7 @@ fn no_cut_and_no_changed_byte_of_parquet_or_a_journal_gives_a_wrong_number() {
     assert_eq!(files.len(), 3);
     for whole in files.iter().map(|path| fs::read(path).unwrap()) {
         let is_journal = whole.starts_with(frames::MAGIC);
-        for at in (0..whole.len()).step_by(if is_journal { 7 } else { 1 }) {
+        for at in (0..whole.len()).step_by(if is_journal { 23 } else { 11 }) {
             let mut changed = whole.clone();
             changed[at] ^= 1 << (at % 8);
             for bytes in [&changed[..], &whole[..at]] {

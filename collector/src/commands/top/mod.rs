@@ -17,6 +17,7 @@ mod timeline;
 mod view;
 
 use std::{
+    cmp::Ordering,
     os::fd::RawFd,
     path::PathBuf,
     time::{Duration, Instant},
@@ -134,9 +135,15 @@ fn show(
         if let Some(collector) = collector {
             view.timeline.push(&collector.report()?);
             for warning in collector.take_warnings().iter().map(ToString::to_string) {
-                if !warnings.contains(&warning) && warnings.len() < MOST_WARNINGS {
+                if !warnings.contains(&warning) {
                     view.message = Some(format!("warning: {warning}"));
-                    warnings.push(warning);
+                    match warnings.len().cmp(&MOST_WARNINGS) {
+                        Ordering::Less => warnings.push(warning),
+                        Ordering::Equal => {
+                            warnings.push("there were more, in the view's last line".into())
+                        }
+                        Ordering::Greater => {}
+                    }
                 }
             }
         }

@@ -49,7 +49,7 @@ fn tasks_are_real_threads_and_processes_that_keep_their_order() {
     assert!(again.numbers(consumer.tid, "wait").contains(&producer.tid.into()));
     assert!(ticker.sleep_ns >= 180 * MS);
     assert!(
-        ["burn\n", "run-queue wait\n", "total time\n", "530ms"]
+        ["burn\n", "runqueue-wait\n", "total time\n", "530ms"]
             .iter()
             .all(|text| said.contains(text)),
         "{said}"
