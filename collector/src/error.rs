@@ -67,9 +67,10 @@ pub(crate) fn any_mend(cause: &io::Error) -> &'static str {
 }
 
 /// A failure as every message gives it: what, why, and what to do, which is `usual` unless a
-/// resource has run out.
+/// resource has run out or the cause has its own.
 pub(crate) fn failure(what: impl std::fmt::Display, cause: io::Error, usual: &str) -> io::Error {
-    let mend = mend(&cause).map_or_else(|| format!("; {usual}"), String::from);
+    let usual = if cause.to_string().contains("; ") { String::new() } else { format!("; {usual}") };
+    let mend = mend(&cause).unwrap_or(&usual);
     io::Error::new(cause.kind(), format!("{what}: {cause}{mend}"))
 }
 

@@ -122,41 +122,27 @@ impl Destination {
 
     /// Writes a command's whole answer, in place of `commit`. A file has all of it, or stays as it
     /// was. A reader that has had enough is no failure.
-    pub fn answer(mut self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    pub fn answer(mut self, mut write: impl FnMut(&mut dyn Write) -> Result<()>) -> Result<()> {
         // Past a limit on file size, the write is to fail with an error, not the process to die.
         SigSet::from(Signal::SIGXFSZ).thread_block()?;
-        let pour = |out: &mut Self| {
+        let mut pour = |out: &mut Self| {
             let mut out = BufWriter::with_capacity(64 << 10, out);
             let written = write(&mut out).and_then(|()| Ok(out.flush()?));
             // What a failure has left in the buffer must not follow it.
             let _ = out.into_parts();
             written
         };
-        let old = self.file.metadata()?;
-        let is_like_old = |draft: &Draft<'_>| {
-            draft.file.metadata().is_ok_and(|new| (new.uid(), new.gid()) == (old.uid(), old.gid()))
-        };
-        let place = self.place.as_ref().filter(|place| !place.is_descriptor && old.nlink() == 1);
-        let draft = place.and_then(|place| Draft::new(place, &old).ok()).filter(is_like_old);
-        let written = match &draft {
-            Some(draft) => {
-                pour(&mut Self::of(draft.file.try_clone()?, &self.name)).and_then(|()| {
-                    // A file that is a mount, as in a container, can only be written over.
-                    draft
-                        .publish()
-                        .or_else(|_| copy(&draft.file, &self.file))
-                        .map_err(|error| self.explain(error).into())
-                })
-            }
-            None => {
-                drop(draft);
-                let written = self.commit().and_then(|()| pour(&mut self));
-                return written
-                    .or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) });
-            }
-        };
-        drop(draft);
-        written.inspect(|()| self.pending = Pending::Nothing)
+        let place = self.place.as_ref().filter(|place| !place.is_descriptor);
+        let replaced = place.and_then(|place| Draft::new(place, &self.file).ok()).map(|draft| {
+            pour(&mut Self::of(draft.file.try_clone()?, &self.name))?;
+            Ok(draft.publish().map_err(|error| self.explain(error))?)
+        });
+        let written = replaced.unwrap_or_else(|| self.commit().and_then(|()| pour(&mut self)));
+        match written {
+            Err(error) if !is_broken_pipe(&error) => return Err(error),
+            _ => self.pending = Pending::Nothing,
+        }
+        Ok(())
     }
 
     fn explain(&self, error: io::Error) -> io::Error {
@@ -167,12 +153,6 @@ impl Destination {
     fn await_room(&self, patience: Option<&Timespec>) -> bool {
         poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], patience) != Ok(0)
     }
-}
-
-fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
-    from.rewind()?;
-    to.set_len(0)?;
-    io::copy(&mut from, &mut to).map(drop)
 }
 
 pub fn refuse_to_overwrite(output: Option<&Path>, input: &Path) -> Result<(), Usage> {

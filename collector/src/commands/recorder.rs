@@ -63,6 +63,7 @@ impl Sink for Recorder {
                 if is_last {
                     return journal
                         .pack(&path, &path)
+                        .map(drop)
                         .map_err(|error| io::Error::other(format!("{error:#}")));
                 }
                 self.state = State::Journal(journal);

@@ -21,6 +21,7 @@ use rustix::{
         readlinkat, unlinkat,
     },
     io::Errno,
+    process::geteuid,
 };
 
 use crate::text::escape_os;
@@ -39,7 +40,9 @@ pub struct Place {
 
 fn is_trusted(user: u32) -> bool {
     let sudoer = std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok());
-    [0, rustix::process::geteuid().as_raw(), sudoer.unwrap_or(0)].contains(&user)
+    // In a user namespace, the machine's root has another number.
+    let root = rustix::fs::stat("/").map_or(0, |top| top.st_uid);
+    [0, root, geteuid().as_raw(), sudoer.unwrap_or(0)].contains(&user)
 }
 
 /// The names on a path, the last first. The root is `/`, which `openat` takes as any other.
@@ -89,7 +92,7 @@ impl Place {
             if is_link && !is_trusted(facts.st_uid) {
                 let (name, owner) = (escape_os(name), facts.st_uid);
                 return Err(io::Error::other(format!(
-                    "{name} is a link that user {owner} has made, and is not followed"
+                    "{name} is a link that user {owner} has made; name its target instead"
                 )));
             }
             if is_link && fstatfs(&folder)?.f_type != PROC_SUPER_MAGIC {
@@ -113,10 +116,14 @@ impl Place {
         let file = openat(&self.folder, &self.name, flags, Mode::from_raw_mode(mode))?;
         // Without fs.protected_hardlinks, anyone may give a second name to any file.
         let (facts, folder) = (fstat(&file)?, fstat(&self.folder)?);
-        let is_shared = !is_trusted(folder.st_uid) || folder.st_mode & 0o002 != 0;
-        if is_shared && facts.st_nlink > 1 && FileType::from_raw_mode(facts.st_mode).is_file() {
+        let is_shared = !is_trusted(folder.st_uid) || folder.st_mode & 0o022 != 0;
+        if geteuid().is_root()
+            && is_shared
+            && facts.st_nlink > 1
+            && FileType::from_raw_mode(facts.st_mode).is_file()
+        {
             return Err(io::Error::other(
-                "it is a hard link, in a folder where another user may have made it",
+                "it is a hard link, in a folder where another user may have made it; name a new file",
             ));
         }
         Ok(file.into())

@@ -58,30 +58,37 @@ impl Journal {
         Ok(())
     }
 
-    /// Makes Parquet at `to` of this journal, which is at `path`.
-    pub fn pack(self, path: &Path, to: &Path) -> Result<()> {
+    /// Makes Parquet at `to` of this journal, which is at `path`. Returns how many bytes at its end
+    /// were no whole interval.
+    pub fn pack(self, path: &Path, to: &Path) -> Result<u64> {
         self.replace(path, to).map_err(|error| {
-            let path = escape_os(path);
-            anyhow!("cannot make Parquet of {path}: {error:#}; collector reads it as it is, and `collector report --recover {path}` tries again")
+            let (path, why) = (escape_os(path), format!("{error:#}"));
+            let usual = format!(
+                "; collector reads it as it is, and `collector report --recover {path}` tries again"
+            );
+            anyhow!(
+                "cannot make Parquet of {path}: {why}{}",
+                if why.contains("; ") { "" } else { &usual }
+            )
         })
     }
 
-    fn replace(&self, path: &Path, to: &Path) -> Result<()> {
+    fn replace(&self, path: &Path, to: &Path) -> Result<u64> {
         let (from, place, old) = (Place::find(path)?, Place::find(to)?, self.file.metadata()?);
-        let draft = Draft::new(&place, &old)?;
-        copy(from.open(OFlags::RDONLY)?, &draft.file)?;
+        let draft = Draft::new(&place, &self.file)?;
+        let whole = copy(from.open(OFlags::RDONLY)?, &draft.file)?;
         // A store goes by this for its age.
-        draft.file.set_modified(old.modified()?)?;
+        let _ = draft.file.set_modified(old.modified()?);
         draft.publish()?;
         if to != path {
             from.remove()?;
         }
-        Ok(())
+        Ok(old.len().saturating_sub(whole))
     }
 }
 
-/// Cell by cell, so that nothing is lost that a reader would work out anew.
-fn copy(journal: File, out: &File) -> Result<()> {
+/// Cell by cell, so that nothing is lost that a reader would work out anew. Returns the bytes taken.
+fn copy(journal: File, out: &File) -> Result<u64> {
     let mut rows =
         Frames::new(journal, MAGIC, Interest { period: Period::ALL, is_skimming: false })?;
     // The lock is our own, so no frame is under way.
@@ -104,11 +111,13 @@ fn copy(journal: File, out: &File) -> Result<()> {
         encoder.end_rows()?;
         has_row = rows.advance()?;
     }
-    Ok(encoder.finish()?)
+    encoder.finish()?;
+    Ok(rows.bytes_read())
 }
 
-/// Packs a journal whose writer has gone. Returns where the Parquet is; `None` if it is no journal.
-pub fn recover(path: &Path) -> Result<Option<PathBuf>> {
+/// Packs a journal whose writer has gone. Returns where the Parquet is, and the bytes that were left
+/// out; `None` if it is no journal.
+pub fn recover(path: &Path) -> Result<Option<(PathBuf, u64)>> {
     let name = escape_os(path);
     let opened =
         Place::find(path).and_then(|place| Ok((place.open(OFlags::RDONLY)?, path.canonicalize()?)));
@@ -120,6 +129,6 @@ pub fn recover(path: &Path) -> Result<Option<PathBuf>> {
     let is_held = matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
     ensure!(!is_held, "{name} is still being written; its writer makes it Parquet when it stops");
     let to = if is_journal(&path) { path.with_extension("parquet") } else { path.clone() };
-    Journal { file, length: 0 }.pack(&path, &to)?;
-    Ok(Some(to))
+    let left_out = Journal { file, length: 0 }.pack(&path, &to)?;
+    Ok(Some((to, left_out)))
 }

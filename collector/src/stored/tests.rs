@@ -394,4 +394,7 @@ fn a_journal_with_a_damaged_length_is_not_recovered_short() {
     fs::write(&file, &bytes).unwrap();
     assert!(journal::recover(file.path()).unwrap_err().to_string().contains("it is damaged"));
     assert_eq!(fs::read(&file).unwrap(), bytes);
+    bytes[frames::MAGIC.len() + 5] = 0;
+    fs::write(&file, [&bytes[..], b"cut"].concat()).unwrap();
+    assert_eq!(journal::recover(file.path()).unwrap().unwrap().1, 3);
 }

@@ -76,7 +76,7 @@ pub const GUESTS: &[Guest] = &[
         promises: "V2,V1,PerfEventV1,TwoCpus",
         quick_tests: Some(
             "--skip names:: --skip http:: --skip otlp:: --skip serve:: --skip sched::replay \
-             --skip supervision:: --skip selection:: --skip does_not_fit | true_cost | died_before",
+             --skip supervision:: --skip selection:: --skip does_not_fit | true_cost | died_before | another_cpuset",
         ),
         ..X86
     },
@@ -84,7 +84,9 @@ pub const GUESTS: &[Guest] = &[
         name: "newest",
         about: "Debian's newest kernel, pure cgroup v2",
         is_quick: true,
-        quick_tests: Some("counts:: | changes:: | machines:: | waits:: | what_runs_while"),
+        quick_tests: Some(
+            "counts:: | changes:: | machines:: | waits:: | what_runs_while | a_quota_slows",
+        ),
         ..X86
     },
     Guest {

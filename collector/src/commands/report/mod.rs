@@ -192,7 +192,10 @@ fn recover(files: &[PathBuf]) -> Result<u8> {
         code |= u8::from(outcome.is_err());
         say(outcome.map_or_else(
             |error| format!("{error:#}"),
-            |path| format!("{} is now Parquet", escape_os(path)),
+            |(path, left_out)| match left_out {
+                0 => format!("{} is now Parquet", escape_os(path)),
+                _ => format!("warning: {} is now Parquet, without its last {left_out} bytes, which were cut or damaged", escape_os(path)),
+            },
         ));
     }
     if !has_journal {

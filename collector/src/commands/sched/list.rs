@@ -104,14 +104,14 @@ pub fn run(args: &Args) -> Result<u8> {
     let all = totals::of(&mut reader).with_context(|| cannot_read(&args.file))?;
     Warner::new().warn(reader.warnings());
     let mut rows = all.iter().map(Row::of);
-    let write = |out: &mut dyn Write| match format {
+    let mut write = |out: &mut dyn Write| match format {
         Format::Csv => {
             writeln!(out, "{FIELDS}").and_then(|()| rows.try_for_each(|row| row.csv(out)))
         }
         Format::Json => rows.try_for_each(|row| row.json(out)),
         Format::Table => table(out, &all, reader.time),
     };
-    write_to(args.output.as_deref(), &args.file, |out| Ok({ write }(out)?)).map(|()| 0)
+    write_to(args.output.as_deref(), &args.file, |out| Ok(write(out)?)).map(|()| 0)
 }
 
 pub fn time(ns: u64) -> String {

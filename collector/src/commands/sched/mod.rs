@@ -112,7 +112,7 @@ fn refuse_a_terminal(output: &Path) -> Result<(), Usage> {
 fn write_to(
     output: Option<&Path>,
     input: &Path,
-    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+    write: impl FnMut(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     refuse_to_overwrite(output, input)?;
     Destination::chosen(output)?.answer(write)

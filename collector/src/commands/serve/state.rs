@@ -155,7 +155,11 @@ pub fn release(state: Option<&Path>, bpffs: Option<&Path>) -> Result<usize> {
         && let Err(error) = Place::find(state)
         && error.kind() != io::ErrorKind::NotFound
     {
-        bail!("cannot use {}: {error}; give --state the daemon's own folder", escape_os(state));
+        bail!(failure(
+            format_args!("cannot use {}", escape_os(state)),
+            error,
+            "give --state the daemon's own folder"
+        ));
     }
     let state = state.map(true_path).transpose()?;
     let folders = match (&bpffs, &state) {

@@ -47,10 +47,18 @@ impl Rebuilt {
     }
 
     /// Returns, by process, the file through which it enters its cgroup: that of its first task.
-    pub fn make(&mut self, top: &Path, script: &Script, plan: &Plan) -> Result<Vec<PathBuf>> {
+    /// On v2 a cgroup that passes a controller on can hold no task, so such a one gets a child for them.
+    pub fn make(
+        &mut self,
+        top: &Path,
+        script: &Script,
+        plan: &Plan,
+        is_inner: impl Fn(&str) -> bool,
+    ) -> Result<Vec<PathBuf>> {
         let mut homes = vec![PathBuf::new(); plan.processes.len()];
         for (task, &process) in script.tasks.iter().zip(&plan.process_of).rev() {
             homes[process] = folder_of(top, &task.cgroup);
+            homes[process].extend(is_inner(&task.cgroup).then_some("collector-own"));
         }
         for home in &mut homes {
             let missing: Vec<_> =

@@ -68,8 +68,10 @@ impl Replay {
     ) -> Result<Self> {
         let (mut cgroups, top) = (Rebuilt::default(), quotas.top()?);
         let under = top.as_deref().or(under);
-        let homes =
-            under.map(|top| cgroups.make(top, &script, &plan)).transpose()?.unwrap_or_default();
+        let homes = under
+            .map(|top| cgroups.make(top, &script, &plan, |path| quotas.is_above_one(path)))
+            .transpose()?
+            .unwrap_or_default();
         top.iter().try_for_each(|top| quotas.set(top))?;
         let stage = Stage::new(script.tasks.len(), plan.channels.len(), plan.processes.len())?;
         let ((tether, lifeline), (alive, held)) = (io::pipe()?, io::pipe()?);

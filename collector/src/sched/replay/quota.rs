@@ -82,6 +82,14 @@ impl Quotas {
         Ok(Self(wanted.iter().map(find).collect::<Result<_, _>>()?))
     }
 
+    /// A task that a script gives no cgroup is in the root.
+    pub fn is_above_one(&self, cgroup: &str) -> bool {
+        let is_above = |path: &String| {
+            cgroup.is_empty() || ancestors(path).any(|above| above == cgroup && above != path)
+        };
+        self.0.iter().any(|(path, _)| is_above(path))
+    }
+
     /// A new cgroup that can have quotas below it; `None` if there are none.
     pub fn top(&self) -> Result<Option<PathBuf>> {
         if self.0.is_empty() {

@@ -10,7 +10,10 @@ use std::{
 };
 
 use rustix::{
-    thread::{clock_nanosleep_absolute, set_current_timer_slack, set_name},
+    thread::{
+        clock_nanosleep_absolute, sched_getaffinity, sched_setaffinity, set_current_timer_slack,
+        set_name,
+    },
     time::{ClockId, Timespec, clock_gettime},
 };
 
@@ -102,7 +105,10 @@ impl Play {
                 .get(process)
                 .filter(|&home| from.is_none_or(|from| self.homes[from] != *home))
             {
+                // Before Linux 6.2, a move to another cpuset undoes `taskset`.
+                let cpus = sched_getaffinity(None);
                 note(&progress.not_moved, fs::write(home, "0"));
+                let _ = cpus.and_then(|cpus| sched_setaffinity(None, &cpus));
             }
             own.unforked
                 .iter()

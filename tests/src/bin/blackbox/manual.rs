@@ -54,9 +54,10 @@ const PRELUDE: &str = r#"
     sudo() { "$@"; }
 "#;
 
-/// Presses Ctrl-C after a time, and gives `top` a terminal.
+/// Presses Ctrl-C after a time if the command measures, and gives `top` a terminal.
 const COLLECTOR: &str = r#"#!/bin/bash
     run=(timeout --foreground --preserve-status --signal INT "$PATIENCE" "$PROGRAM" "$@")
+    case "$1 $2" in "sched record") ;; report*|sched*|doctor*|list*|generate*) run=("$PROGRAM" "$@");; esac
     if [ "$1" = top ]; then
         run=(script -qec "stty cols 100 rows 30; $(printf '%q ' timeout --foreground --preserve-status 2 "$PROGRAM" "$@")" /dev/null)
     fi
@@ -171,7 +172,7 @@ fn every_other_command_in_the_manual_runs() {
     let names =
         pages().into_iter().map(|(path, _)| format!("/{}", path.file_name().unwrap().display()));
     let ended = Vec::from_iter(
-        names.filter(|name| name != "/tutorial.md").filter_map(|name| run_page(&name, "1")),
+        names.filter(|name| name != "/tutorial.md").filter_map(|name| run_page(&name, "2")),
     );
     let count = |words| {
         ended

@@ -126,7 +126,7 @@ fn the_same_mistake_reads_the_same_in_every_command() {
         ),
         (&["", "report a.parquet", "sched list a.sched", "profile"], "-o x.png", "format"),
         (&[""], "tpo", "did you mean top?"),
-        (&["", "report"], "--\u{1b}[2J\u{7}", "%07"),
+        (&["", "report"], "--\u{1b}[2J\u{202e}", "'--%E2%80%AE'"),
     ] {
         commands
             .iter()

@@ -77,7 +77,7 @@ fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
     assert_eq!(own_figure.trim(), (2 * ours.total(&service.path, EVENT)).to_string());
     let keys = ask("SELECT key FROM parquet_kv_metadata('run.parquet') ORDER BY ALL")
         .replace("collector.", "");
-    assert_eq!(keys, "cpu_model\nevents\nformat_version\nkernel\n");
+    assert_eq!(keys, "checksums\ncpu_model\nevents\nformat_version\nkernel\n");
 
     // DuckDB keeps a time to the microsecond.
     let timeless = |rows: Rows| {

@@ -98,7 +98,7 @@ fn replace_by(signal: &str) {
 fn the_sample_counts_once_started_and_a_stop_releases_all() {
     let sandbox = Sandbox::new();
     let mut worker = Worker::inside(&sandbox);
-    let unit = Unit::start("", "");
+    let unit = Unit::start("store = '/var/lib/collector/store'\nneighbours = true", "");
     worker.ask("touch 5000");
     assert_touches(scrape(ADDRESS).count(&sandbox.path, "page-faults").unwrap(), 5000);
     assert!(pins() > 0);
@@ -107,6 +107,7 @@ fn the_sample_counts_once_started_and_a_stop_releases_all() {
 
     sh("systemctl stop collector");
     assert_eq!(property("Result"), "success");
+    assert!(sh("collector report /var/lib/collector/store").contains(&sandbox.path));
     unit.await_release();
 }
 

@@ -5,7 +5,8 @@ use std::{
     os::unix::fs::{PermissionsExt as _, lchown, symlink},
 };
 
-use collector_tests::{daemon::StateDir, run::collector};
+use collector_tests::{daemon::StateDir, disk::Disk, run::collector};
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 
 use super::{
     jobs::{JOBS, Job, Kind},
@@ -15,6 +16,7 @@ use super::{
 tests! {
     a_cut_or_damaged_input_never_passes_for_whole needs Host,
     a_planted_link_is_not_followed needs Host,
+    a_file_that_cannot_be_replaced_is_written_over_and_attributes_stay needs Host,
     our_own_links_are_followed_and_kept needs Host,
 }
 
@@ -67,7 +69,7 @@ fn a_planted_link_is_not_followed() {
 
     let [shared, private] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let (at, secret) = (|name| shared.path().join(name), private.path().join("secret"));
-    fs::set_permissions(shared.path(), fs::Permissions::from_mode(0o777)).unwrap();
+    fs::set_permissions(shared.path(), fs::Permissions::from_mode(0o775)).unwrap();
     fs::write(&secret, "kept").unwrap();
     fs::hard_link(&secret, at("hard")).unwrap();
     for (target, link) in [
@@ -125,4 +127,36 @@ fn our_own_links_are_followed_and_kept() {
         .success()
         .rows();
     assert_eq!(rows.cgroups(), [&stage.sandbox.path]);
+}
+
+fn a_file_that_cannot_be_replaced_is_written_over_and_attributes_stay() {
+    let mut stage = Stage::new();
+    for job in JOBS.iter().filter(|job| job.has_output) {
+        for way in ["link", "mount", "attribute"] {
+            let disk = Disk::new();
+            let [result, other] = ["result", "other"].map(|name| disk.path().join(name));
+            fs::set_permissions(disk.path(), fs::Permissions::from_mode(0o700)).unwrap();
+            fs::write(&other, "old".repeat(10_000)).unwrap();
+            let mut conditions = Conditions { folder: Some(disk.path()), ..Conditions::default() };
+            if way == "link" {
+                fs::hard_link(&other, &result).unwrap();
+            } else {
+                fs::write(&result, "").unwrap();
+                setxattr(&result, "trusted.mine", b"kept", XattrFlags::empty()).unwrap();
+            }
+            if way == "mount" {
+                conditions.confine = format!("--bind {} {}", other.display(), result.display());
+            }
+            let mut attempt = stage.start(job, conditions, true);
+            stage.work(&mut attempt);
+            let ended = stage.end(&mut attempt);
+            if way == "attribute" {
+                assert_eq!(getxattr(&result, "trusted.mine", &mut [0; 8]), Ok(4), "{}", job.words);
+            } else {
+                attempt.result = other;
+            }
+            assert_eq!(stage.judge(&attempt, &ended), Outcome::Right, "{} {way}", job.words);
+            assert!(!fs::read(&attempt.result).unwrap().starts_with(b"collector journal"));
+        }
+    }
 }

@@ -218,12 +218,13 @@ fn a_recorder_that_is_killed_leaves_a_file_that_opens() {
     let run = file.record(format!("--cgroups {}", sandbox.path)).start_as_it_is(None);
     worker.ask("burn 20");
     wait_until("it is in the file", || {
-        file.tasks().first().is_some_and(|task| task.burn_ns >= 20 * MS)
+        fs::metadata(file.path()).unwrap().len() > 0
+            && file.tasks().first().is_some_and(|task| task.burn_ns >= 20 * MS)
     });
     drop(run);
     assert!(file.call("script").output().success().says("cut short").stdout.contains("burn"));
     fs::write(file.path(), "[a/1]\nend").unwrap();
-    file.call("list").output().fails(1, "no recording");
+    file.call("list").output().fails(2, "no recording");
 }
 
 fn perfettos_own_definitions_decode_the_timeline() {

@@ -15,6 +15,7 @@ use super::MS;
 use crate::assert_near;
 
 tests! {
+    a_move_to_another_cpuset_keeps_the_affinity needs Guest Quota TwoCpus,
     a_quota_slows_its_cgroup_alone_and_leaves_nothing needs Quota,
     tasks_are_real_threads_and_processes_that_keep_their_order,
     any_part_of_a_real_recording_replays_to_its_end needs Host,
@@ -195,7 +196,7 @@ fn the_short_forms_run_nothing_and_a_mistake_has_its_line() {
 
 fn a_quota_slows_its_cgroup_alone_and_leaves_nothing() {
     let script = File::of_script(
-        "[a/1];cgroup /shop/batch;burn 200ms;end;[b/2];cgroup /shop/db;burn 50ms;end",
+        "[a/1];cgroup /shop/batch;burn 200ms;end;[b/2];cgroup /shop/db;burn 50ms;end;[c/3];cgroup /shop;end;[d/4];end",
     );
     let run = script.call("replay --quota batch=0.1,db=max").spawn(None);
     let mount = collector_tests::cgroup::mount(Some("cpu"))
@@ -212,4 +213,20 @@ fn a_quota_slows_its_cgroup_alone_and_leaves_nothing() {
         line.split_whitespace().nth(1).unwrap().parse::<jiff::SignedDuration>().unwrap().as_millis()
     };
     assert!(end("batch") > 1500 && end("db") < end("batch") && !top.exists(), "{said}");
+}
+
+fn a_move_to_another_cpuset_keeps_the_affinity() {
+    let (sandbox, script) = (Sandbox::new(), File::of_script(ENDLESS));
+    let controllers = sandbox.outside.folder.join("cgroup.subtree_control");
+    let has_cpuset = fs::write(&controllers, "+cpuset").is_ok();
+    let _kept_off = collector_tests::KeptOff::cpu(1);
+    let run = script.call("replay").arg("--under").arg(&sandbox.folder).spawn(None);
+    for pid in await_the_endless(&sandbox) {
+        let pid = rustix::process::Pid::from_raw(pid as i32);
+        wait_until("it is off that CPU", || {
+            !rustix::thread::sched_getaffinity(pid).unwrap().is_set(1)
+        });
+    }
+    run.interrupt();
+    let _ = has_cpuset.then(|| fs::write(controllers, "-cpuset"));
 }
