@@ -40,7 +40,7 @@ fn from_git(folder: &Path) -> Result<()> {
         let mut git = Command::new("git");
         git.current_dir(root()).env("GIT_DIR", &repository).env("GIT_WORK_TREE", root());
         git.env("GIT_CONFIG_GLOBAL", "/dev/null").env_remove("GIT_INDEX_FILE");
-        // The same files give the same commit, which cargo has built already.
+        // The same files give the same commit.
         for role in ["AUTHOR", "COMMITTER"] {
             for (key, value) in [("NAME", "test"), ("EMAIL", ""), ("DATE", "@0 +0000")] {
                 git.env(format!("GIT_{role}_{key}"), value);
@@ -52,6 +52,19 @@ fn from_git(folder: &Path) -> Result<()> {
     git(&["add", "--all"])?;
     git(&["commit", "--quiet", "--message=The files under test"])?;
     fs::write(folder.join("commit"), git(&["rev-parse", "--short=12", "HEAD"])?)?;
+    // Cargo would take what it has built from another commit of the same URL for fresh.
+    cargo()
+        .args([
+            "clean",
+            "--quiet",
+            "--profile",
+            PROFILE,
+            "--package",
+            "collector",
+            "--package",
+            "collector-common",
+        ])
+        .run()?;
     // Away from the checkout and its cargo settings, and with no way to unstable features.
     cargo()
         .current_dir("/")

@@ -2,11 +2,14 @@
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
+    panic,
     sync::{
         OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
 };
+
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
 
 const MESSAGE: &[u8] = b"collector: out of memory; raise the memory limit (ulimit -v, or the container's), or give it fewer cgroups or a smaller file\n";
 
@@ -16,16 +19,42 @@ pub static TIDY_UP: OnceLock<fn()> = OnceLock::new();
 /// The system's allocator, which ends the process with a message when it fails.
 pub struct Allocator;
 
+#[cold]
+fn exit() -> ! {
+    static IS_TIDYING: AtomicBool = AtomicBool::new(false);
+    TIDY_UP.get().filter(|_| !IS_TIDYING.swap(true, SeqCst)).inspect(|tidy| tidy());
+    let _ = rustix::io::write(rustix::stdio::stderr(), MESSAGE);
+    // SAFETY: the call takes no pointer. No destructor or handler runs, which might allocate.
+    unsafe { libc::_exit(1) }
+}
+
 #[inline]
 fn or_exit(memory: *mut u8) -> *mut u8 {
-    static IS_TIDYING: AtomicBool = AtomicBool::new(false);
-    if memory.is_null() {
-        TIDY_UP.get().filter(|_| !IS_TIDYING.swap(true, SeqCst)).inspect(|tidy| tidy());
-        let _ = rustix::io::write(rustix::stdio::stderr(), MESSAGE);
-        // SAFETY: the call takes no pointer. No destructor or handler runs, which might allocate.
-        unsafe { libc::_exit(1) }
+    if memory.is_null() { exit() } else { memory }
+}
+
+/// A thread that cannot have its stacks panics, and the C library aborts. If there is no room for
+/// one more thread, either is taken for that.
+pub fn explain_crashes() {
+    fn exit_if_exhausted() {
+        memmap2::MmapMut::map_anon(4 << 20).map_or_else(|_| exit(), drop);
     }
-    memory
+    extern "C" fn on_abort(_: i32) {
+        exit_if_exhausted();
+        let _ = raise(Signal::SIGABRT);
+    }
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        exit_if_exhausted();
+        usual(info);
+    }));
+    let action = SigAction::new(
+        SigHandler::Handler(on_abort),
+        SaFlags::SA_RESETHAND | SaFlags::SA_NODEFER,
+        SigSet::empty(),
+    );
+    // SAFETY: the handler never returns to what it has interrupted.
+    let _ = unsafe { sigaction(Signal::SIGABRT, &action) };
 }
 
 // SAFETY: each call is passed on as it came, and its result is returned as it is or not at all.

@@ -103,6 +103,7 @@ struct Usage(String);
 
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
+    memory::explain_crashes();
     ExitCode::from(dispatch(env::args_os().collect()).unwrap_or_else(|error| {
         diagnostics::say(diagnostics::explained(&error));
         let is_usage =

@@ -23,7 +23,7 @@ use super::{
     meter::Meter,
     supervision::{Ending, Signals, Supervision, Workload, doorbell},
 };
-use crate::{Report, Warning};
+use crate::{Report, Warning, error::During as _};
 
 const SLOW_READER: &str =
     "the output is not keeping up, so some intervals are longer than asked; no count is lost";
@@ -93,6 +93,8 @@ pub struct Run<'a> {
 impl Run<'_> {
     /// Counts until something says stop. The pen comes back unless the reader has gone.
     pub fn until_stopped<S: Sink>(self, pen: Pen<S>) -> Result<(Ending, Option<Pen<S>>)> {
+        // The runtime would panic if it could start none.
+        let _ = std::thread::Builder::new().spawn(|| {}).during("start a thread")?.join();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(self.drive(pen));
         // A write that has been given up may still be blocked.

@@ -147,7 +147,7 @@ fn a_server_that_waits_after_each_wake_up_names_who_had_the_cpu() {
         [brief, bully].map(|by| seconds("cgroup_waited_behind_seconds_total", "by", &by));
     show(format_args!("{:.1}% of the wait is behind the spinner", 100.0 * by_bully / all));
     assert!(
-        by_bully > 0.6 * all && by_bully > 3.0 * by_brief && by_bully + by_brief <= all,
+        by_bully > 0.6 * all && by_bully > 3.0 * by_brief && by_bully + by_brief < all + 1e-6,
         "{by_bully} {by_brief} {all}"
     );
 }
