@@ -4,13 +4,17 @@ use std::{
     collections::BTreeSet,
     fs,
     os::fd::{AsFd as _, AsRawFd as _},
-    time::Duration,
+    process::Stdio,
+    thread::sleep,
+    time::{Duration, Instant},
 };
 
 use aya::{
     maps::MapInfo,
     programs::{ProgramInfo, loaded_programs},
 };
+
+use crate::run::Call;
 
 fn field(path: &str, key: &str) -> Option<u64> {
     let text = fs::read_to_string(path).ok()?;
@@ -24,7 +28,20 @@ pub fn memory(pid: u32, key: &str) -> u64 {
     memory_if_alive(pid, key).unwrap()
 }
 
-pub fn memory_if_alive(pid: u32, key: &str) -> Option<u64> {
+/// Runs a command to its end, and gives its milliseconds and the most megabytes that were resident.
+/// `ru_maxrss`, like a reading before the exec, would be at least our own.
+pub fn time_and_memory(call: Call) -> [f64; 2] {
+    let (began, mut run, mut peak) = (Instant::now(), call.spawn(Some(Stdio::null())), 0);
+    while run.is_running() {
+        peak = memory_if_alive(run.pid(), "VmHWM").unwrap_or(peak);
+        sleep(Duration::from_millis(1));
+    }
+    let time = began.elapsed();
+    run.wait().success();
+    [time.as_secs_f64() * 1e3, peak as f64 / 1e6]
+}
+
+fn memory_if_alive(pid: u32, key: &str) -> Option<u64> {
     Some(field(&format!("/proc/{pid}/status"), key)? * 1024)
 }
 

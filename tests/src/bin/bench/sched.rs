@@ -101,14 +101,8 @@ fn flood(sheet: &mut Sheet) {
 fn listing(bench: &Bench, sheet: &mut Sheet) {
     sheet.section("sched list: ten times the events");
     let files = [20_000, 200_000].map(|trips| record_pairs(&[bench.cpu], trips).0);
-    let [time, memory] = bench.turns([0, 1], |index| {
-        let (began, mut run) = (Instant::now(), files[index].call("list").spawn(None));
-        let mut peak = 0;
-        while run.is_running() {
-            peak = peak.max(inspect::memory_if_alive(run.pid(), "VmHWM").unwrap_or(0));
-        }
-        Some([began.elapsed().as_secs_f64(), peak as f64])
-    });
+    let [time, memory] =
+        bench.turns([0, 1], |index| Some(inspect::time_and_memory(files[index].call("list"))));
     sheet.target("time", &time[1].over(&time[0]), "", 11.0);
     sheet.target("peak memory", &memory[1].over(&memory[0]), "", 1.1);
 }

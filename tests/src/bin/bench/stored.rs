@@ -1,42 +1,16 @@
 //! How the time and the memory of `report` grow with the rows that it reads.
 
-use std::{
-    path::Path,
-    process::{Command, Stdio},
-    time::Instant,
-};
-
 use collector_tests::{
     fleet,
+    inspect::time_and_memory,
     peers::{Peers, duckdb},
-    program,
+    run::collector,
 };
 
 use crate::{sheet::Sheet, tools::Bench};
 
 const PODS: u64 = 250;
 const INTERVALS: [u64; 2] = [100, 1000];
-
-/// Milliseconds, and the most megabytes that were resident.
-#[expect(clippy::zombie_processes, reason = "wait4 reaps it, and gives its memory too")]
-fn report(file: &Path) -> Option<[f64; 2]> {
-    let began = Instant::now();
-    let child = Command::new(program("collector"))
-        .arg("report")
-        .arg(file)
-        .stdout(Stdio::null())
-        .spawn()
-        .unwrap();
-    let mut status = 0;
-    // SAFETY: zeros are a valid `rusage`, and both pointers outlive the call.
-    let usage = unsafe {
-        let mut usage = std::mem::zeroed();
-        libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
-        usage
-    };
-    (status == 0)
-        .then(|| [began.elapsed().as_secs_f64() * 1e3, usage.ru_maxrss as f64 * 1024.0 / 1e6])
-}
 
 pub fn measure(bench: &Bench, sheet: &mut Sheet) {
     let (folder, rows) =
@@ -60,7 +34,9 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) {
     }
     for format in formats {
         sheet.section(&format!("report, reading {format}"));
-        let [time, memory] = bench.turns(INTERVALS, |intervals| report(&file(intervals, format)));
+        let [time, memory] = bench.turns(INTERVALS, |intervals| {
+            Some(time_and_memory(collector("report").arg(file(intervals, format))))
+        });
         for (index, rows) in rows.iter().enumerate() {
             sheet.figure(format!("{rows} rows"), &time[index], "ms");
             sheet.figure(format!("{rows} rows, memory"), &memory[index], "MB");
