@@ -17,7 +17,7 @@ use collector_tests::{
 };
 
 tests! {
-    a_bare_port_takes_both_families,
+    a_bare_port_takes_both_families needs Namespaces,
     each_route_and_format_is_answered_as_asked,
     a_token_guards_the_metrics_and_a_reload_changes_it,
     curl_gets_the_metrics_through_tls_and_gzip needs Curl,

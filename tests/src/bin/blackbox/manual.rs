@@ -19,8 +19,8 @@ use crate::{
 };
 
 tests! {
-    the_tutorial_finds_the_culprit_its_code_and_a_quota_that_helps needs Host V2 Quota TwoCpus Redis,
-    every_other_command_in_the_manual_runs needs Host V2 Quota Perf,
+    the_tutorial_finds_the_culprit_its_code_and_a_quota_that_helps needs Host V2 Quota TwoCpus Redis Namespaces,
+    every_other_command_in_the_manual_runs needs Host V2 Quota Perf Namespaces,
     the_manuals_configuration_and_script_are_valid needs Host,
     every_link_leads_somewhere_and_every_test_that_is_named_exists needs Host,
 }

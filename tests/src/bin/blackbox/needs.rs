@@ -27,6 +27,7 @@ pub enum Need {
     Packages,
     Shells,
     Redis,
+    Namespaces,
     V2,
     V1,
     PerfEventV1,
@@ -51,6 +52,10 @@ fn booted_with(word: &str) -> bool {
     fs::read_to_string("/proc/cmdline").unwrap().split_whitespace().any(|own| own.starts_with(word))
 }
 
+fn have(programs: &[&str]) -> bool {
+    programs.iter().all(|name| Command::new(name).arg("--version").output().is_ok())
+}
+
 impl Need {
     pub fn is_met(self) -> bool {
         match self {
@@ -58,9 +63,7 @@ impl Need {
             Self::Cgroups => cgroup::usual_mount().is_some(),
             Self::Perfetto => collector_tests::program("peers/perfetto").exists(),
             Self::Tmux => Command::new("tmux").arg("-V").output().is_ok(),
-            Self::Curl => ["curl", "openssl"]
-                .iter()
-                .all(|name| Command::new(name).arg("--help").output().is_ok()),
+            Self::Curl => have(&["curl", "openssl"]),
             Self::Perf => Command::new("perf")
                 .arg("--version")
                 .output()
@@ -75,12 +78,9 @@ impl Need {
             Self::Pprof => Peers::Pprof.are_there(),
             Self::Installed => collector_tests::program("installs/cargo").exists(),
             Self::Packages => collector_tests::program("installs/dist").exists(),
-            Self::Shells => ["man", "bash", "zsh", "fish"]
-                .iter()
-                .all(|name| Command::new(name).arg("--version").output().is_ok()),
-            Self::Redis => ["redis-server", "redis-benchmark", "cc"]
-                .iter()
-                .all(|name| Command::new(name).arg("--version").output().is_ok()),
+            Self::Shells => have(&["man", "bash", "zsh", "fish"]),
+            Self::Redis => have(&["redis-server", "redis-benchmark", "cc"]),
+            Self::Namespaces => have(&["ip", "mount", "findmnt", "unshare", "script"]),
             Self::V2 => cgroup::mount(None).is_some(),
             Self::V1 => cgroup::mount(Some("pids")).is_some(),
             Self::PerfEventV1 => cgroup::mount(Some("perf_event")).is_some(),
@@ -139,6 +139,7 @@ impl Need {
                 | Self::Packages
                 | Self::Shells
                 | Self::Redis
+                | Self::Namespaces
         );
         let promised = env::var("COLLECTOR_REQUIRE").unwrap_or_default();
         (can_be_installed && env::var_os("CI").is_some())
@@ -167,6 +168,9 @@ impl Need {
             }
             Self::Shells => "man, zsh and fish (apt install man-db zsh fish)",
             Self::Redis => "Redis (apt install redis-server)",
+            Self::Namespaces => {
+                "tools for namespaces (apt install iproute2 mount util-linux bsdutils)"
+            }
             Self::V2 => "cgroup v2",
             Self::V1 => "the pids controller on cgroup v1",
             Self::PerfEventV1 => "the perf_event controller on cgroup v1",
