@@ -83,8 +83,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let builder =
         args.events.apply(args.cgroups.apply(Collector::builder())?)?.disabled(args.disabled);
-    let file = args.output.as_deref().filter(|&path| path != "-");
-    let mut destination = Destination::chosen(file)?;
+    let mut destination = Destination::chosen(args.output.as_deref())?;
 
     let signals = Signals::take_over()?;
     let mut meter = if args.pid.is_empty() {
@@ -128,7 +127,7 @@ pub fn run(mut args: Args) -> Result<u8> {
         }
         #[cfg(feature = "parquet")]
         None => {
-            let sink = super::recorder::Recorder::new(destination, file.is_some());
+            let sink = super::recorder::Recorder::new(destination);
             run.until_stopped(Pen { sink, warner })?.0
         }
         #[cfg(not(feature = "parquet"))]

@@ -24,32 +24,23 @@ enum State {
 
 pub struct Recorder {
     state: State,
-    is_named: bool,
     host: String,
     origin: Origin,
 }
 
 impl Recorder {
-    /// `is_named` if `-o` gave the destination.
-    pub fn new(destination: Destination, is_named: bool) -> Self {
-        Self {
-            state: State::New(destination),
-            is_named,
-            host: crate::host::name(),
-            origin: Origin::here(),
-        }
+    pub fn new(destination: Destination) -> Self {
+        Self { state: State::New(destination), host: crate::host::name(), origin: Origin::here() }
     }
 }
 
 impl Sink for Recorder {
     fn write(&mut self, report: &Report, is_last: bool) -> io::Result<()> {
         let state = match std::mem::replace(&mut self.state, State::Done) {
-            State::New(destination) => {
-                match destination.plain_file().filter(|_| self.is_named && !is_last) {
-                    Some(file) => State::Journal(Journal::new(file)),
-                    None => State::Stream(Encoder::new(destination, report, &self.origin)?.into()),
-                }
-            }
+            State::New(destination) => match destination.plain_file().filter(|_| !is_last) {
+                Some(file) => State::Journal(Journal::new(file)),
+                None => State::Stream(Encoder::new(destination, report, &self.origin)?.into()),
+            },
             state => state,
         };
         match state {

@@ -75,8 +75,11 @@ impl Source {
             return Ok(());
         }
         let counted = self.counters.keys().copied().collect();
-        for cpu in self.scope.cpus.and(&CpuSet::online()?).without(&counted).iter() {
+        let new = self.scope.cpus.and(&CpuSet::online()?).without(&counted);
+        if !new.is_empty() {
             self.plan.widen(&Pmu::all(DEVICES.as_ref()));
+        }
+        for cpu in new.iter() {
             match open_cpu(cpu, &self.plan, &self.counters_map) {
                 Ok(None) => {}
                 Ok(Some(counters)) => {

@@ -72,7 +72,7 @@ impl Need {
                 String::from_utf8_lossy(&output.stdout).contains("libpfm.so.4")
             }),
             Self::Duckdb => Peers::Duckdb.are_there(),
-            Self::Chromium => Command::new("chromium").arg("--version").output().is_ok(),
+            Self::Chromium => have(&["chromium"]),
             Self::Prometheus => Peers::Debian.are_there(),
             Self::Cluster => Peers::Cluster.are_there(),
             Self::Pprof => Peers::Pprof.are_there(),
