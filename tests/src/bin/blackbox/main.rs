@@ -35,6 +35,7 @@ mod processes;
 mod profile;
 mod prometheus;
 mod refusals;
+mod released;
 mod report;
 mod restarts;
 mod scale;
@@ -86,6 +87,7 @@ const MODULES: &[&[Test]] = &[
     profile::formats::TESTS,
     faults::TESTS,
     faults::files::TESTS,
+    released::TESTS,
     installed::TESTS,
     manual::TESTS,
     prometheus::TESTS,
