@@ -32,7 +32,7 @@ fn machine() -> Catalog {
         fs::create_dir_all(top.join(file).parent().unwrap()).unwrap();
         fs::write(top.join(file), text).unwrap();
     }
-    Catalog::from_folders(&top.join("pmus"), &top.join("events"))
+    Catalog::from_directories(&top.join("pmus"), &top.join("events"))
 }
 
 thread_local!(static CATALOG: Catalog = machine());

@@ -225,7 +225,7 @@ plain! {
         /// The same, for [`Shape::waits`].
         pub waits: WaitOffsets,
         /// 1 if it is noted which cgroup took a CPU from which.
-        pub notes_takings: u64,
+        pub tracks_contention: u64,
     }
 }
 
@@ -242,7 +242,7 @@ impl Settings {
 plain! {
     /// One CPU's state: a cache line, followed in the map by the last reading of every word.
     pub struct CpuState {
-        /// 1 between [`Order::Begin`] and [`Order::End`].
+        /// 1 between [`FlushCommand::Begin`] and [`FlushCommand::End`].
         pub counting: u32,
         /// The process that is on the CPU, so that the loader finds one that has been moved.
         pub process: u32,
@@ -259,7 +259,7 @@ plain! {
         /// Switches between cgroups that are not yet in a row.
         pub crossings: u32,
         /// When the CPU was last settled, on the monotonic clock.
-        pub settled_at: u64,
+        pub flushed_at: u64,
         /// The owner from which the machine's first process last took the CPU.
         pub displaced_owner: Owner,
         /// That owner's process.
@@ -289,7 +289,7 @@ pub const BUCKET_IDS: usize = 8;
 plain! {
     /// What the loader has not been told. Hooks write it only when something is lost.
     pub struct Backlog {
-        /// The lowest id whose [`Note::MADE`] found the queue full, or `u64::MAX`. Ids only rise,
+        /// The lowest id whose [`CgroupRecord::MADE`] found the queue full, or `u64::MAX`. Ids only rise,
         /// so every cgroup below it has been announced; others count for their ancestors.
         pub horizon: u64,
         /// The notes that found the queue full.
@@ -301,10 +301,10 @@ plain! {
 
 plain! {
     /// A change to the hierarchy. A name follows it in the queue.
-    pub struct Note {
+    pub struct CgroupRecord {
         /// One of the constants.
         pub kind: u64,
-        /// The cgroup's id; for [`Note::MOVED`], the process's.
+        /// The cgroup's id; for [`CgroupRecord::MOVED`], the process's.
         pub id: u64,
         /// The id of the cgroup's parent.
         pub parent: u64,
@@ -313,10 +313,10 @@ plain! {
     }
 }
 
-impl Note {
+impl CgroupRecord {
     /// A cgroup was made. Its own name follows.
     pub const MADE: u64 = 0;
-    /// A cgroup was made, on a kernel without BTF. Its path follows, cut at [`Note::PATH_CUT`].
+    /// A cgroup was made, on a kernel without BTF. Its path follows, cut at [`CgroupRecord::PATH_CUT`].
     pub const MADE_AT: u64 = 1;
     /// A cgroup was removed.
     pub const REMOVED: u64 = 2;
@@ -324,6 +324,8 @@ impl Note {
     pub const RENAMED: u64 = 3;
     /// A process, or one of its threads, changed cgroup.
     pub const MOVED: u64 = 4;
+    /// The switch hook has missed its first switch on some CPU. The other fields are 0.
+    pub const MISSED_SWITCH: u64 = 5;
 
     /// The longest name, with its NUL: kernfs has no limit but that of a path in a system call.
     pub const NAME_BYTES: usize = 4096;
@@ -334,9 +336,9 @@ impl Note {
 /// The first argument of the settle program. The second is the CPU's epoch from then on.
 #[repr(u64)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum FlushCommand {
     /// Charge the owner for what has been counted, and look the owner up again.
-    Settle,
+    Flush,
     /// Start counting. The CPU's counters and their last readings agree.
     Begin,
     /// Charge the owner, and stop counting.
@@ -353,14 +355,14 @@ pub const TRY_AGAIN: u32 = 2;
 /// How one cgroup has been in another's way.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Hindrance {
+pub struct Contention {
     /// How often it took the other's CPU.
     pub times: u64,
     /// For how long it had a CPU that a task of the other was waiting for.
     pub waited_ns: u64,
 }
 
-impl core::ops::AddAssign for Hindrance {
+impl core::ops::AddAssign for Contention {
     fn add_assign(&mut self, other: Self) {
         self.times = self.times.saturating_add(other.times);
         self.waited_ns = self.waited_ns.saturating_add(other.waited_ns);

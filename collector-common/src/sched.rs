@@ -116,21 +116,6 @@ plain! {
     }
 }
 
-/// The longest name of a cgroup that is told at its making, with its NUL.
-pub const NAME_BYTES: usize = 256;
-
-plain! {
-    /// A cgroup has been made.
-    pub struct Made {
-        /// Its id.
-        pub id: u64,
-        /// Its parent's.
-        pub parent: u64,
-        /// Its own name, with a NUL after it.
-        pub name: [u64; NAME_BYTES / 8],
-    }
-}
-
 /// What the loader asks of the program that it runs on a CPU.
 #[repr(u64)]
 #[derive(Clone, Copy, Debug)]

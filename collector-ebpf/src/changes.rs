@@ -11,38 +11,38 @@ use aya_ebpf::{
     programs::RawTracePointContext,
 };
 use aya_log_ebpf::debug;
-use collector_common::Note;
+use collector_common::CgroupRecord;
 
 use crate::{
     cpu::Cpu,
-    maps::{NOTES, lose_note},
+    maps::{CGROUP_EVENTS, count_lost_event},
     owner::{Address, Cgroup, Probed, Read as _, Running},
     settings::setting,
 };
 
 #[repr(C)]
 struct Named {
-    note: Note,
-    name: [u8; Note::NAME_BYTES],
+    record: CgroupRecord,
+    name: [u8; CgroupRecord::NAME_BYTES],
 }
 
 /// Too large for the stack. One is enough: the kernel holds a lock around all cgroup tracepoints.
 #[map]
-static DRAFT: Array<Named> = Array::with_max_entries(1, 0);
+static SCRATCH: Array<Named> = Array::with_max_entries(1, 0);
 
 #[raw_tracepoint(tracepoint = "cgroup_mkdir")]
 fn made(ctx: RawTracePointContext) -> u32 {
-    describe(&ctx, Note::MADE)
+    describe(&ctx, CgroupRecord::MADE)
 }
 
 #[raw_tracepoint(tracepoint = "cgroup_rmdir")]
 fn removed(ctx: RawTracePointContext) -> u32 {
-    describe(&ctx, Note::REMOVED)
+    describe(&ctx, CgroupRecord::REMOVED)
 }
 
 #[raw_tracepoint(tracepoint = "cgroup_rename")]
 fn renamed(ctx: RawTracePointContext) -> u32 {
-    describe(&ctx, Note::RENAMED)
+    describe(&ctx, CgroupRecord::RENAMED)
 }
 
 /// A running task can change cgroup without a switch. This runs on the CPU of the thread that
@@ -63,7 +63,10 @@ fn moved(ctx: RawTracePointContext) -> u32 {
         setting!(offsets.signal_threads),
     );
     if threads != 1 || u64::from(process) != bpf_get_current_pid_tgid() >> 32 {
-        send(Note { kind: Note::MOVED, id: process.into(), parent: 0, at: 0 }, None);
+        send(
+            CgroupRecord { kind: CgroupRecord::MOVED, id: process.into(), parent: 0, at: 0 },
+            None,
+        );
     }
     0
 }
@@ -71,14 +74,14 @@ fn moved(ctx: RawTracePointContext) -> u32 {
 // These two are declared by hand, because aya's attribute would throw the result away.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "tracepoint/cgroup/cgroup_mkdir")]
-fn made_blind(record: Address) -> u32 {
-    describe_record(record, Note::MADE_AT)
+fn made_no_btf(record: Address) -> u32 {
+    describe_record(record, CgroupRecord::MADE_AT)
 }
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "tracepoint/cgroup/cgroup_rmdir")]
-fn removed_blind(record: Address) -> u32 {
-    describe_record(record, Note::REMOVED)
+fn removed_no_btf(record: Address) -> u32 {
+    describe_record(record, CgroupRecord::REMOVED)
 }
 
 #[inline(always)]
@@ -86,9 +89,9 @@ fn describe(ctx: &RawTracePointContext, kind: u64) -> u32 {
     let cgroup = Cgroup(ctx.arg(0));
     if cgroup.is_in_our_hierarchy() {
         let (id, parent) = (cgroup.id::<Probed>(), cgroup.parent().id::<Probed>());
-        let note = Note { kind, id, parent, at: 0 };
-        debug!(ctx, "note {}: cgroup {}, parent {}", kind, note.id, note.parent);
-        send(note, (kind != Note::REMOVED).then(|| cgroup.name()));
+        let record = CgroupRecord { kind, id, parent, at: 0 };
+        debug!(ctx, "note {}: cgroup {}, parent {}", kind, record.id, record.parent);
+        send(record, (kind != CgroupRecord::REMOVED).then(|| cgroup.name()));
     }
     0
 }
@@ -105,35 +108,37 @@ fn describe_record(record: Address, kind: u64) -> u32 {
         Probed::field::<u32>(record, setting!(record.id)).into()
     };
     let path = Probed::field::<u32>(record, setting!(record.path)) & 0xffff;
-    let path = (kind != Note::REMOVED).then(|| record.wrapping_add(path as usize));
-    send(Note { kind, id, parent: 0, at: 0 }, path);
+    let path = (kind != CgroupRecord::REMOVED).then(|| record.wrapping_add(path as usize));
+    send(CgroupRecord { kind, id, parent: 0, at: 0 }, path);
     1
 }
 
 #[inline(always)]
-fn send(note: Note, name: Option<Address>) {
-    if queue(note, name).is_none() {
-        lose_note(if note.kind == Note::MADE { note.id } else { u64::MAX });
+fn send(record: CgroupRecord, name: Option<Address>) {
+    if queue(record, name).is_none() {
+        count_lost_event(if record.kind == CgroupRecord::MADE { record.id } else { u64::MAX });
     }
 }
 
 #[inline(always)]
-fn queue(note: Note, name: Option<Address>) -> Option<()> {
-    // SAFETY: see `DRAFT`.
-    let draft = unsafe { &mut *DRAFT.get_ptr_mut(0)? };
+fn queue(record: CgroupRecord, name: Option<Address>) -> Option<()> {
+    // SAFETY: see `SCRATCH`.
+    let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
     // SAFETY: the helper has no arguments.
-    draft.note = Note { at: unsafe { bpf_ktime_get_ns() }, ..note };
+    scratch.record = CgroupRecord { at: unsafe { bpf_ktime_get_ns() }, ..record };
     let length = match name {
         // SAFETY: the helper survives any address.
-        Some(name) => unsafe { bpf_probe_read_kernel_str_bytes(name, &mut draft.name) }.ok()?.len(),
+        Some(name) => {
+            unsafe { bpf_probe_read_kernel_str_bytes(name, &mut scratch.name) }.ok()?.len()
+        }
         None => 0,
     };
-    let size = size_of::<Note>() + core::hint::black_box(length) % Note::NAME_BYTES;
-    // SAFETY: `size` is within `draft`, as the verifier sees from the remainder.
+    let size = size_of::<CgroupRecord>() + core::hint::black_box(length) % CgroupRecord::NAME_BYTES;
+    // SAFETY: `size` is within `scratch`, as the verifier sees from the remainder.
     let status = unsafe {
         bpf_ringbuf_output(
-            (&raw const NOTES).cast_mut().cast(),
-            (&raw mut *draft).cast(),
+            (&raw const CGROUP_EVENTS).cast_mut().cast(),
+            (&raw mut *scratch).cast(),
             size as u64,
             0,
         )

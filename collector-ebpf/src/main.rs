@@ -11,11 +11,11 @@
 mod cgroup;
 mod changes;
 mod cpu;
+mod flush;
 mod maps;
 mod neighbours;
 mod owner;
 mod settings;
-mod settle;
 mod switch;
 mod table;
 mod unseen;

@@ -30,7 +30,7 @@ pub static IGNORED: Array<[Owner; BUCKET_IDS]> = Array::with_max_entries(1, BPF_
 
 /// Changes to the hierarchy, for the loader.
 #[map]
-pub static NOTES: RingBuf = RingBuf::with_byte_size(1, 0);
+pub static CGROUP_EVENTS: RingBuf = RingBuf::with_byte_size(1, 0);
 
 /// By CPU and place in the `Shape`.
 #[map]
@@ -49,7 +49,7 @@ pub fn horizon() -> u64 {
 
 /// Records that a note was lost, and that cgroups from `first_unknown` on may have no name.
 #[inline(always)]
-pub fn lose_note(first_unknown: u64) {
+pub fn count_lost_event(first_unknown: u64) {
     // SAFETY: as above. The kernel holds one lock around all cgroup tracepoints, so there is one
     // writer on this side.
     unsafe {

@@ -8,7 +8,7 @@ use aya_ebpf::{
     macros::map,
     maps::{HashMap, PerCpuArray},
 };
-use collector_common::{Hindrance, Owner};
+use collector_common::{Contention, Owner};
 
 use crate::maps::{Words, lose_wait};
 
@@ -34,10 +34,10 @@ static LAST_TURNS: PerCpuArray<Turns> = PerCpuArray::with_max_entries(1, 0);
 
 /// In an even epoch, by the cgroup that was kept from a CPU and the one that had it.
 #[map]
-static TAKEN_EVEN: HashMap<[Owner; 2], Hindrance> = HashMap::with_max_entries(1, 0);
+static TAKEN_EVEN: HashMap<[Owner; 2], Contention> = HashMap::with_max_entries(1, 0);
 
 #[map]
-static TAKEN_ODD: HashMap<[Owner; 2], Hindrance> = HashMap::with_max_entries(1, 0);
+static TAKEN_ODD: HashMap<[Owner; 2], Contention> = HashMap::with_max_entries(1, 0);
 
 #[inline(always)]
 fn turns() -> Option<&'static mut Turns> {
@@ -90,7 +90,7 @@ pub fn note_wait(epoch: u32, waiter: Owner, waited: u64, now: u64) {
 }
 
 #[inline(always)]
-pub fn note_taking(epoch: u32, loser: Owner, taker: Owner) {
+pub fn count_contention(epoch: u32, loser: Owner, taker: Owner) {
     add(epoch, &[loser, taker], 1, 0);
 }
 
@@ -99,7 +99,7 @@ fn add(epoch: u32, pair: &[Owner; 2], times: u64, waited_ns: u64) {
     let map = if epoch & 1 == 0 { &TAKEN_EVEN } else { &TAKEN_ODD };
     let mut sums = map.get_ptr_mut(pair);
     if sums.is_none() {
-        let _ = map.insert(pair, Hindrance::default(), BPF_NOEXIST.into());
+        let _ = map.insert(pair, Contention::default(), BPF_NOEXIST.into());
         sums = map.get_ptr_mut(pair);
     }
     match sums.map(Words::at) {

@@ -43,7 +43,7 @@ impl Running {
 
     /// The owner of the current task, found without any offset. It follows cgroup v2 only.
     #[inline(always)]
-    pub fn blind() -> Owner {
+    pub fn without_btf() -> Owner {
         if bpf_get_current_pid_tgid() == 0 {
             return setting!(idle);
         }

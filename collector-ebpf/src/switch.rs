@@ -42,10 +42,10 @@ pub fn follow_the_switch(cpu: &mut Cpu, ctx: &BtfTracePointContext) {
 
 /// Without BTF the next task is opaque, so every switch charges the task that leaves.
 #[raw_tracepoint(tracepoint = "sched_switch")]
-fn switch_blind(_: RawTracePointContext) -> u32 {
+fn switch_no_btf(_: RawTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::counting() else { return 0 };
     cpu.count_switch();
-    cpu.state.owner = Running::blind();
+    cpu.state.owner = Running::without_btf();
     cpu.charge();
     0
 }

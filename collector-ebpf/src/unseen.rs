@@ -9,9 +9,9 @@ use aya_ebpf::{
     helpers::bpf_get_current_pid_tgid, macros::raw_tracepoint, programs::RawTracePointContext,
 };
 
-use collector_common::Owner;
+use collector_common::{CgroupRecord, Owner};
 
-use crate::{cpu::Cpu, owner::Running};
+use crate::{cpu::Cpu, maps::CGROUP_EVENTS, owner::Running};
 
 const FIRST_PROCESS: u32 = 1;
 
@@ -27,6 +27,14 @@ fn arrived(_: RawTracePointContext) -> u32 {
         cpu.hand_over();
     }
     0
+}
+
+/// Wakes the collector process, so that it attaches `arrived` now and not at its next drain. If the
+/// queue is full, that process is about to drain anyway.
+#[inline(always)]
+fn report_missed_switch() {
+    let record = CgroupRecord { kind: CgroupRecord::MISSED_SWITCH, id: 0, parent: 0, at: 0 };
+    let _ = CGROUP_EVENTS.output::<CgroupRecord>(record, 0);
 }
 
 impl Running {
@@ -57,7 +65,10 @@ impl Cpu {
         cold_path();
         let here = here();
         if here.process != FIRST_PROCESS {
-            self.state.missed_a_switch = 1;
+            if self.state.missed_a_switch == 0 {
+                self.state.missed_a_switch = 1;
+                report_missed_switch();
+            }
             self.follow(here);
             // It may have been moved since it came back, and the time is its old cgroup's.
             if here.process == self.state.displaced_process

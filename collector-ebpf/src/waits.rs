@@ -13,7 +13,7 @@ use collector_common::{Owner, Shape};
 use crate::{
     cpu::Cpu,
     maps::lose_wait,
-    neighbours::{name_last_turn, note_taking, note_turn, note_wait},
+    neighbours::{count_contention, name_last_turn, note_turn, note_wait},
     owner::{Address, Direct, Probed, Read, Running},
     settings::setting,
     switch::follow_the_switch,
@@ -56,12 +56,12 @@ fn switch_waits(ctx: BtfTracePointContext) -> u32 {
     let waited = if after.cgroup == Owner::IDLE { None } else { end_waiting(arriving, now) };
 
     let counting = Cpu::counting();
-    if setting!(notes_takings) != 0 {
+    if setting!(tracks_contention) != 0 {
         // A task that was moved, or came unseen, is another cgroup's than the last turn says.
         name_last_turn(before.cgroup);
         if let Some(epoch) = counting.as_ref().map(|cpu| cpu.state.epoch) {
             if has_lost {
-                note_taking(epoch, before.cgroup, after.cgroup);
+                count_contention(epoch, before.cgroup, after.cgroup);
             }
             // A throttle comes first, and the wait behind others when it is over.
             if let Some((waited, throttled)) = waited {

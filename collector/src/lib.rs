@@ -30,28 +30,41 @@ mod cgroups;
 #[doc(hidden)]
 pub mod commands;
 mod counter;
+#[cfg(feature = "serve")]
+mod daemon;
+#[cfg(feature = "cli")]
+mod doctor;
 mod error;
 pub mod events;
 mod host;
 mod kernel;
 mod labels;
 mod ledger;
+mod model;
 pub mod output;
+#[cfg(feature = "cli")]
+mod perf_stat;
 #[cfg(feature = "profile")]
 mod profile;
+#[cfg(feature = "cli")]
+mod report;
+#[cfg(feature = "cli")]
+mod runtime;
 #[cfg(feature = "sched")]
 mod sched;
 #[cfg(feature = "cli")]
 mod stored;
 mod text;
+#[cfg(feature = "top")]
+mod tui;
 mod warning;
 
 pub use cgroups::{Depth, IDLE, UNATTRIBUTED};
 pub use counter::{Builder, Collector, DEFAULT_MAX_CGROUPS, Stopped};
-pub use error::{Error, Result};
+pub use error::{Error, PublicResult as Result};
 pub use host::cpus::{Cpu, CpuSet};
 pub use labels::{Kind, Labels};
-pub use ledger::{Count, Report, Row, Status};
+pub use model::{Count, Report, Row, Status};
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use sched::read_anything as read_any_recording_or_script;

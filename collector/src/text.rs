@@ -133,11 +133,11 @@ pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T
         .map(|(_, candidate)| candidate)
 }
 
-/// `; did you mean NAME?`, or `otherwise` after a semicolon.
+/// The hint for an unknown name: `did you mean NAME?`, or `otherwise`.
 pub fn suggest(nearest: Option<impl AsRef<str>>, otherwise: &str) -> String {
     match nearest {
-        Some(name) => format!("; did you mean {}?", name.as_ref()),
-        None => format!("; {otherwise}"),
+        Some(name) => format!("did you mean {}?", name.as_ref()),
+        None => otherwise.into(),
     }
 }
 

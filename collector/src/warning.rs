@@ -19,7 +19,7 @@ pub enum Warning {
     ReadsFailed,
     /// A glob matches no cgroup yet. After ten of these, one stands for all the others.
     NoMatch { glob: String },
-    /// The kubelet's folders or a runtime could not be asked.
+    /// The kubelet's directories or a runtime could not be asked.
     NoNames { reason: String },
     /// A part of cAdvisor's file has no meaning for a cgroup.
     UncoreSkipped,
@@ -57,12 +57,11 @@ pub enum Warning {
 
 impl Warning {
     /// The error for a run all of whose events have these warnings.
-    pub(crate) fn nothing_to_count(warnings: &[Self]) -> crate::Error {
+    pub(crate) fn nothing_to_count(warnings: &[Self]) -> crate::error::Failure {
         let reasons: Vec<_> = warnings.iter().map(ToString::to_string).collect();
-        crate::Error::Unsupported(format!(
-            "no event can be counted; `collector list` shows those that can\n    {}",
-            reasons.join("\n    ")
-        ))
+        crate::error::Failure::unsupported("no event can be counted")
+            .with_hint("`collector list` shows those that can")
+            .with_detail(reasons.iter().map(String::as_str))
     }
 
     pub(crate) fn no_matches<'a>(

@@ -27,7 +27,7 @@ spec:
       labels:
         app.kubernetes.io/name: collector
     spec:
-      # Names come from the kubelet's log folders, so it never talks to the API server.
+      # Names come from the kubelet's log directories, so it never talks to the API server.
       automountServiceAccountToken: false
       enableServiceLinks: false
       nodeSelector:

@@ -34,7 +34,7 @@ pub fn usual_mount() -> Option<PathBuf> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cgroup {
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     /// From the hierarchy's root; only as the output spells it if the name needs no escape.
     pub path: String,
 }
@@ -43,7 +43,7 @@ impl Cgroup {
     /// A descendant, which need not exist.
     pub fn at(&self, name: impl AsRef<OsStr>) -> Self {
         Self {
-            folder: self.folder.join(name.as_ref()),
+            directory: self.directory.join(name.as_ref()),
             path: format!("{}/{}", self.path, name.as_ref().display()),
         }
     }
@@ -51,7 +51,7 @@ impl Cgroup {
     /// Makes a descendant, and those on the way to it.
     pub fn make(&self, name: impl AsRef<OsStr>) -> Self {
         let child = self.at(name);
-        fs::create_dir_all(&child.folder).unwrap();
+        fs::create_dir_all(&child.directory).unwrap();
         child
     }
 
@@ -61,19 +61,19 @@ impl Cgroup {
     }
 
     pub fn write(&self, file: &str, value: impl ToString) {
-        fs::write(self.folder.join(file), value.to_string())
+        fs::write(self.directory.join(file), value.to_string())
             .unwrap_or_else(|error| panic!("{}/{file}: {error}", self.path));
     }
 
     /// A number in one of its files of `key value` lines.
     pub fn read(&self, file: &str, key: &str) -> u64 {
-        let text = fs::read_to_string(self.folder.join(file)).unwrap();
+        let text = fs::read_to_string(self.directory.join(file)).unwrap();
         text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap()
     }
 
     /// Removes it, as soon as the kernel has seen its last task out.
     pub fn remove(&self) {
-        wait_until("the cgroup is empty", || fs::remove_dir(&self.folder).is_ok());
+        wait_until("the cgroup is empty", || fs::remove_dir(&self.directory).is_ok());
     }
 }
 
@@ -97,7 +97,7 @@ impl Sandbox {
 
     pub fn under(mount: &Path) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let outside = Cgroup { folder: mount.into(), path: String::new() };
+        let outside = Cgroup { directory: mount.into(), path: String::new() };
         // Short, because perf takes thousands of these paths in one argument.
         let top =
             outside.make(format!("ct{}-{}", process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
@@ -115,20 +115,20 @@ impl Deref for Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        remove_tree(&self.top.folder);
+        remove_tree(&self.top.directory);
     }
 }
 
-/// A short path to an open folder, so that depth does not matter.
-pub fn short_path(folder: &fs::File) -> PathBuf {
-    format!("/proc/{}/fd/{}", process::id(), folder.as_raw_fd()).into()
+/// A short path to an open directory, so that depth does not matter.
+pub fn short_path(directory: &fs::File) -> PathBuf {
+    format!("/proc/{}/fd/{}", process::id(), directory.as_raw_fd()).into()
 }
 
-fn remove_tree(folder: &Path) {
-    if fs::remove_dir(folder).is_ok() {
+fn remove_tree(directory: &Path) {
+    if fs::remove_dir(directory).is_ok() {
         return;
     }
-    let Ok(open) = fs::File::open(folder) else { return };
+    let Ok(open) = fs::File::open(directory) else { return };
     let here = short_path(&open);
     let entries =
         fs::read_dir(&here).unwrap().flatten().filter(|entry| entry.file_type().unwrap().is_dir());
@@ -145,6 +145,6 @@ fn remove_tree(folder: &Path) {
         for pid in fs::read_to_string(here.join("cgroup.procs")).unwrap_or_default().lines() {
             let _ = Pid::from_raw(pid.parse().unwrap()).map(|pid| kill_process(pid, Signal::KILL));
         }
-        fs::remove_dir(folder).is_ok()
+        fs::remove_dir(directory).is_ok()
     });
 }

@@ -19,7 +19,7 @@ use crate::{
     wait_until,
 };
 
-/// A daemon on a free port of loopback, whose control socket is in a folder of its own.
+/// A daemon on a free port of loopback, whose control socket is in a directory of its own.
 pub struct Daemon {
     pub run: Run,
     pub address: SocketAddr,
@@ -192,7 +192,7 @@ fn sample(line: &str) -> Sample {
     Sample { name: name.into(), labels, value: value.parse().expect(line) }
 }
 
-/// A folder for `--state`, with a bpffs of its own. Dropping it releases all that is pinned.
+/// A directory for `--state`, with a bpffs of its own. Dropping it releases all that is pinned.
 pub struct StateDir(TempDir);
 
 impl StateDir {
@@ -208,12 +208,12 @@ impl StateDir {
         self.0.path().join("bpffs")
     }
 
-    pub fn folder(&self) -> PathBuf {
+    pub fn directory(&self) -> PathBuf {
         self.0.path().join("state")
     }
 
     pub fn options(&self) -> String {
-        format!("--state {} --bpffs {}", self.folder().display(), self.bpffs().display())
+        format!("--state {} --bpffs {}", self.directory().display(), self.bpffs().display())
     }
 }
 

@@ -68,25 +68,25 @@ impl Drop for Journal {
 /// Work that a `workload` in a container does when it is told to. Counts are taken around it,
 /// since the runtime's own start-up runs in the container's cgroup too.
 pub struct Errand {
-    folder: TempDir,
+    directory: TempDir,
     steps: String,
 }
 
 impl Errand {
     pub fn new(steps: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("go"), [0; 16]).unwrap();
-        Self { folder, steps: steps.to_owned() }
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("go"), [0; 16]).unwrap();
+        Self { directory, steps: steps.to_owned() }
     }
 
     /// To be mounted in the container at the same path.
-    pub fn folder(&self) -> &str {
-        self.folder.path().to_str().unwrap()
+    pub fn directory(&self) -> &str {
+        self.directory.path().to_str().unwrap()
     }
 
     /// The argument for `workload`.
     pub fn line(&self) -> String {
-        let (at, steps) = (self.folder(), &self.steps);
+        let (at, steps) = (self.directory(), &self.steps);
         format!(
             "touch 1; write {at}/ready; await {at}/go; {steps}; write {at}/done; nap 1 86400000000"
         )
@@ -97,12 +97,12 @@ impl Errand {
     }
 
     pub fn run(&self) {
-        shared_words(&self.folder.path().join("go"))[0].store(1, Ordering::SeqCst);
+        shared_words(&self.directory.path().join("go"))[0].store(1, Ordering::SeqCst);
         self.await_file("done");
     }
 
     fn await_file(&self, name: &str) {
-        let file = self.folder.path().join(name);
+        let file = self.directory.path().join(name);
         wait_long(&format!("the container is {name}"), || file.exists().then_some(()));
     }
 }

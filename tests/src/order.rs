@@ -1,13 +1,13 @@
-//! Holds the source to the order of folders in `docs/architecture.md`.
+//! Holds the source to the order of directories in `docs/architecture.md`.
 
 use std::{collections::HashMap, fs, path::Path};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../collector/src");
 
-/// The row of each module in the table of folders.
+/// The row of each module in the table of directories.
 fn rows() -> HashMap<String, usize> {
     let page = fs::read_to_string(format!("{SOURCE}/../../docs/architecture.md")).unwrap();
-    let table = page.lines().skip_while(|line| !line.starts_with("| folder |"));
+    let table = page.lines().skip_while(|line| !line.starts_with("| directory |"));
     let first_cells = table.map_while(|line| line.strip_prefix('|')?.split('|').next());
     let mut rows = HashMap::new();
     for (row, cell) in first_cells.enumerate() {
@@ -66,7 +66,7 @@ fn imports(path: &Path, depth: usize, visit: &mut impl FnMut(&Path, &str)) {
 }
 
 #[test]
-fn a_folder_imports_only_from_those_above_it() {
+fn a_directory_imports_only_from_those_above_it() {
     let (rows, root) = (rows(), code_of(&Path::new(SOURCE).join("lib.rs")));
     let (homes, mut faults) = (homes(&root), Vec::new());
     for entry in fs::read_dir(SOURCE).unwrap() {
@@ -76,7 +76,8 @@ fn a_folder_imports_only_from_those_above_it() {
         if !is_module || ["lib", "main", "order"].contains(&own) {
             continue;
         }
-        let own_row = rows.get(own).unwrap_or_else(|| panic!("the table of folders lacks {own}"));
+        let own_row =
+            rows.get(own).unwrap_or_else(|| panic!("the table of directories lacks {own}"));
         imports(&path, 1, &mut |file, name| {
             let module = homes.get(name).copied().unwrap_or(name);
             if module != own && rows.get(module).is_some_and(|row| row >= own_row) {

@@ -21,7 +21,7 @@ pub enum Peers {
 }
 
 impl Peers {
-    fn folder(self) -> PathBuf {
+    fn directory(self) -> PathBuf {
         program("peers").join(match self {
             Self::Debian => "debian",
             Self::Cluster => "cluster",
@@ -31,11 +31,11 @@ impl Peers {
     }
 
     pub fn are_there(self) -> bool {
-        self.folder().exists() && Command::new("curl").arg("--version").output().is_ok()
+        self.directory().exists() && Command::new("curl").arg("--version").output().is_ok()
     }
 
     pub fn call(self, name: &str) -> Call {
-        Call(Command::new(self.folder().join(name)))
+        Call(Command::new(self.directory().join(name)))
     }
 }
 
@@ -52,11 +52,11 @@ pub fn free_address() -> SocketAddr {
     TcpListener::bind(SocketAddr::from((host, 0))).unwrap().local_addr().unwrap()
 }
 
-/// Runs SQL in a folder. The answer is CSV without a header.
+/// Runs SQL in a directory. The answer is CSV without a header.
 #[track_caller]
-pub fn duckdb(folder: &Path, sql: &str) -> String {
+pub fn duckdb(directory: &Path, sql: &str) -> String {
     let mut call = Peers::Duckdb.call("duckdb").words("-init /dev/null -csv -noheader -c").arg(sql);
-    call.0.current_dir(folder).env("TZ", "UTC");
+    call.0.current_dir(directory).env("TZ", "UTC");
     call.output().success().stdout
 }
 

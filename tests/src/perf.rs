@@ -119,9 +119,10 @@ impl Counter {
     }
 
     pub fn open(mut attr: perf_event_attr, cpu: u32, cgroup: Option<&Cgroup>) -> io::Result<Self> {
-        let folder = cgroup.map(|cgroup| File::open(&cgroup.folder)).transpose()?;
-        let (target, flags) =
-            folder.as_ref().map_or((-1, 0), |folder| (folder.as_raw_fd(), PERF_FLAG_PID_CGROUP));
+        let directory = cgroup.map(|cgroup| File::open(&cgroup.directory)).transpose()?;
+        let (target, flags) = directory
+            .as_ref()
+            .map_or((-1, 0), |directory| (directory.as_raw_fd(), PERF_FLAG_PID_CGROUP));
         // SAFETY: `attr` carries its size, and a result that is not negative is a new descriptor.
         unsafe {
             match perf_event_open(

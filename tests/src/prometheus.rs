@@ -14,31 +14,31 @@ use crate::{
 pub struct Prometheus {
     _run: Run,
     address: SocketAddr,
-    _folder: TempDir,
+    _directory: TempDir,
 }
 
 impl Prometheus {
     /// With a configuration of `deploy/prometheus`, in which these texts are replaced, and with
     /// short intervals.
     pub fn start(peers: Peers, configuration: &str, changes: &[(&str, &str)]) -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+        let (directory, address) = (tempfile::tempdir().unwrap(), free_address());
         let mut text = fs::read_to_string(deploy("prometheus").join(configuration)).unwrap();
         for (from, to) in [(": 15s", ": 1s"), (": 1m", ": 1s")].iter().chain(changes) {
             assert!(text.contains(from), "{configuration} has no {from:?}");
             text = text.replace(from, to);
         }
-        fs::write(folder.path().join("prometheus.yml"), text).unwrap();
-        fs::copy(deploy("prometheus/rules.yml"), folder.path().join("rules.yml")).unwrap();
+        fs::write(directory.path().join("prometheus.yml"), text).unwrap();
+        fs::copy(deploy("prometheus/rules.yml"), directory.path().join("rules.yml")).unwrap();
         let mut call = peers.call("prometheus").words(format!(
             "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address={address}"
         ));
-        call.0.current_dir(&folder);
+        call.0.current_dir(&directory);
         let mut run = call.spawn(None);
         wait_until("Prometheus is ready", || {
             assert!(run.is_running(), "{}", run.stderr_so_far());
             curl(&format!("http://{address}/-/ready")).output().code == Some(0)
         });
-        Self { _run: run, address, _folder: folder }
+        Self { _run: run, address, _directory: directory }
     }
 
     /// The `data` of an answer from its API, which must be a success.

@@ -25,7 +25,7 @@ pub struct Task {
 pub struct File(tempfile::TempDir);
 
 impl File {
-    #[expect(clippy::new_without_default, reason = "it makes a folder")]
+    #[expect(clippy::new_without_default, reason = "it makes a directory")]
     pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
@@ -37,12 +37,12 @@ impl File {
         this
     }
 
-    pub fn folder(&self) -> &Path {
+    pub fn directory(&self) -> &Path {
         self.0.path()
     }
 
     pub fn path(&self) -> PathBuf {
-        self.folder().join("run")
+        self.directory().join("run")
     }
 
     pub fn record(&self, options: impl AsRef<str>) -> Call {

@@ -99,7 +99,7 @@ impl Drop for Worker {
 
 /// The step with which a worker moves itself.
 pub fn enter(cgroup: &Cgroup) -> String {
-    format!("write {}/cgroup.procs", cgroup.folder.display())
+    format!("write {}/cgroup.procs", cgroup.directory.display())
 }
 
 /// Two workers that pass a byte to and fro through pipes.

@@ -1,4 +1,4 @@
-//! Tools from conda-forge, kept in the tools folder.
+//! Tools from conda-forge, kept in the tools directory.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -21,7 +21,7 @@ pub fn environment(name: &str, words: &[&str]) -> Result<PathBuf> {
     Ok(prefix)
 }
 
-/// The folder of its programs.
+/// The directory of its programs.
 pub fn programs(name: &str, words: &[&str]) -> Result<PathBuf> {
     Ok(environment(name, words)?.join("bin"))
 }

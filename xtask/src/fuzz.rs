@@ -18,15 +18,15 @@ pub fn run(target: &str, seconds: u32) -> Result<()> {
         &coverage[..],
     ]
     .concat();
-    let (folder, host) = (root().join("fuzz"), rustc_says("host")?);
+    let (directory, host) = (root().join("fuzz"), rustc_says("host")?);
     cargo()
         .args(["build", "--release", "--target", &host, "--target-dir", "target"])
-        .current_dir(&folder)
+        .current_dir(&directory)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .run()?;
     let corpus = format!("corpus/{target}");
-    [&corpus, "artifacts"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
-    Command::new(folder.join(format!("target/{host}/release/{target}")))
+    [&corpus, "artifacts"].iter().try_for_each(|name| fs::create_dir_all(directory.join(name)))?;
+    Command::new(directory.join(format!("target/{host}/release/{target}")))
         .args([
             &corpus,
             &format!("-dict={target}.dict"),
@@ -35,6 +35,6 @@ pub fn run(target: &str, seconds: u32) -> Result<()> {
             "-max_len=512",
         ])
         .arg(format!("-max_total_time={seconds}"))
-        .current_dir(folder)
+        .current_dir(directory)
         .run()
 }

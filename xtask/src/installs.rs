@@ -9,33 +9,33 @@ use crate::{
     arch::Arch,
     conda, dist,
     shell::{Run as _, cargo, is_installed, root},
-    suites::target_folder,
+    suites::target_directory,
 };
 
 const PROFILE: &str = "quick";
 
 /// What lacks a tool is left out, and its tests say so. Any other failure is an error.
 pub fn prepare(programs: &Path) -> Result<()> {
-    let folder = programs.join("installs");
-    let _ = fs::remove_dir_all(&folder);
-    fs::create_dir_all(&folder)?;
+    let directory = programs.join("installs");
+    let _ = fs::remove_dir_all(&directory);
+    fs::create_dir_all(&directory)?;
     if is_installed("git") {
-        from_git(&folder)?;
+        from_git(&directory)?;
     }
     if let Err(error) = dist::check_tools() {
         println!("going on without the packages: {error:#}");
         return Ok(());
     }
-    symlink(dist::make(&[Arch::NATIVE], PROFILE, "dist-quick")?, folder.join("dist"))?;
-    symlink(dist::old_glibc(Arch::NATIVE)?, folder.join("old-glibc"))?;
+    symlink(dist::make(&[Arch::NATIVE], PROFILE, "dist-quick")?, directory.join("dist"))?;
+    symlink(dist::old_glibc(Arch::NATIVE)?, directory.join("old-glibc"))?;
     // Unlike this machine's, conda-forge's libgcc_s runs on that glibc.
     let libgcc = conda::environment("libgcc", &["--no-deps", "libgcc"])?;
-    Ok(symlink(libgcc.join("lib"), folder.join("old-libgcc"))?)
+    Ok(symlink(libgcc.join("lib"), directory.join("old-libgcc"))?)
 }
 
 /// Installs the files as they are now, committed or not, through a repository of their own.
-fn from_git(folder: &Path) -> Result<()> {
-    let repository = folder.join("source.git");
+fn from_git(directory: &Path) -> Result<()> {
+    let repository = directory.join("source.git");
     let git = |words: &[&str]| {
         let mut git = Command::new("git");
         git.current_dir(root()).env("GIT_DIR", &repository).env("GIT_WORK_TREE", root());
@@ -51,7 +51,7 @@ fn from_git(folder: &Path) -> Result<()> {
     git(&["init", "--quiet", "--initial-branch=main"])?;
     git(&["add", "--all"])?;
     git(&["commit", "--quiet", "--message=The files under test"])?;
-    fs::write(folder.join("commit"), git(&["rev-parse", "--short=12", "HEAD"])?)?;
+    fs::write(directory.join("commit"), git(&["rev-parse", "--short=12", "HEAD"])?)?;
     // Cargo would take what it has built from another commit of the same URL for fresh.
     cargo()
         .args([
@@ -70,8 +70,8 @@ fn from_git(folder: &Path) -> Result<()> {
         .current_dir("/")
         .env_remove("RUSTC_BOOTSTRAP")
         .args(["install", "--locked", "--profile", PROFILE, "--target-dir"])
-        .arg(target_folder()?)
+        .arg(target_directory()?)
         .args(["--git", &format!("file://{}", repository.display()), "collector", "--root"])
-        .arg(folder.join("cargo"))
+        .arg(directory.join("cargo"))
         .run()
 }

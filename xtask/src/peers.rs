@@ -22,10 +22,10 @@ const DUCKDB: &str = "1.5";
 /// them in `peers` beside their own `programs`.
 pub fn get(programs: &Path) {
     let links = programs.join("peers");
-    let link = |name: &str, folder: Result<PathBuf>| -> Result<()> {
+    let link = |name: &str, directory: Result<PathBuf>| -> Result<()> {
         fs::create_dir_all(&links)?;
         let _ = fs::remove_file(links.join(name));
-        Ok(symlink(std::path::absolute(folder?)?, links.join(name))?)
+        Ok(symlink(std::path::absolute(directory?)?, links.join(name))?)
     };
     // Debian's Prometheus is built without Kubernetes' service discovery.
     let cluster = from_conda("server", &["etcd", "prometheus"]);
@@ -66,35 +66,35 @@ fn install_perf() -> Result<()> {
 
 /// Its makers' Python package, for the protobuf definitions in it.
 fn perfetto() -> Result<PathBuf> {
-    let folder = tools().join("perfetto");
-    if !folder.join("perfetto").exists() {
+    let directory = tools().join("perfetto");
+    if !directory.join("perfetto").exists() {
         Command::new("python3")
             .args(["-m", "pip", "install", "--quiet", "perfetto", "protobuf", "--target"])
-            .arg(&folder)
+            .arg(&directory)
             .run()?;
     }
-    Ok(folder)
+    Ok(directory)
 }
 
 fn prometheus() -> Result<PathBuf> {
-    let folder = tools().join("prometheus");
-    if !folder.join("promtool").exists() {
-        fs::create_dir_all(&folder)?;
-        packages::programs("prometheus", &["prometheus", "promtool"], &folder)?;
+    let directory = tools().join("prometheus");
+    if !directory.join("promtool").exists() {
+        fs::create_dir_all(&directory)?;
+        packages::programs("prometheus", &["prometheus", "promtool"], &directory)?;
     }
-    Ok(folder)
+    Ok(directory)
 }
 
 fn pprof() -> Result<PathBuf> {
-    let folder = tools().join("pprof");
-    if !folder.join("pprof").exists() {
-        fs::create_dir_all(&folder)?;
-        packages::programs("golang-1.19-go", &["pprof"], &folder)?;
+    let directory = tools().join("pprof");
+    if !directory.join("pprof").exists() {
+        fs::create_dir_all(&directory)?;
+        packages::programs("golang-1.19-go", &["pprof"], &directory)?;
     }
-    Ok(folder)
+    Ok(directory)
 }
 
-/// The folder of the programs in one part of Kubernetes, and in the `others` packages.
+/// The directory of the programs in one part of Kubernetes, and in the `others` packages.
 fn from_conda(part: &str, others: &[&str]) -> Result<PathBuf> {
     let package = format!("kubernetes-{part}={KUBERNETES}");
     conda::programs(

@@ -29,7 +29,7 @@ pub fn cargo() -> Command {
 
 pub fn is_installed(program: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path).any(|folder| folder.join(program).is_file())
+    env::split_paths(&path).any(|directory| directory.join(program).is_file())
 }
 
 /// `program`, run as root: through `sudo` unless we are root already.

@@ -17,16 +17,19 @@ use crate::{
 pub const PACKAGES: [&str; 4] = ["--package", "collector", "--package", "collector-tests"];
 
 /// Where cargo puts what it builds, which the user may have chosen.
-pub fn target_folder() -> Result<PathBuf> {
+pub fn target_directory() -> Result<PathBuf> {
     let metadata = cargo().args(["metadata", "--format-version=1", "--no-deps"]).text()?;
     let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    metadata["target_directory"].as_str().map(PathBuf::from).context("cargo names no target folder")
+    metadata["target_directory"]
+        .as_str()
+        .map(PathBuf::from)
+        .context("cargo names no target directory")
 }
 
-/// Builds the programs of the tests, and returns their folder.
+/// Builds the programs of the tests, and returns their directory.
 pub fn build() -> Result<PathBuf> {
     cargo().args(["build", "--locked", "--bins", "--examples"]).args(PACKAGES).run()?;
-    Ok(target_folder()?.join("debug"))
+    Ok(target_directory()?.join("debug"))
 }
 
 pub fn test(filter: Option<&str>) -> Result<()> {
@@ -58,7 +61,7 @@ pub fn run_in_release(program: &str, arguments: &[OsString]) -> Result<()> {
         .args(packages)
         .args(bins.flat_map(|bin| ["--bin", bin]))
         .run()?;
-    let path = target_folder()?.join(Path::new("release").join(program));
+    let path = target_directory()?.join(Path::new("release").join(program));
     Err(as_root(&path)?.args(arguments).exec())
         .with_context(|| format!("cannot run {}", path.display()))
 }

@@ -24,8 +24,8 @@ pub fn rustc_says(key: &str) -> Result<String> {
 
 /// bpf-linker, built against rustc's own LLVM so that it reads rustc's bitcode.
 pub fn bpf_linker() -> Result<PathBuf> {
-    let folder = tools().join(format!("bpf-linker-{LINKER_VERSION}-{}", rustc_says("release")?));
-    let linker = folder.join("bin/bpf-linker");
+    let directory = tools().join(format!("bpf-linker-{LINKER_VERSION}-{}", rustc_says("release")?));
+    let linker = directory.join("bin/bpf-linker");
     if linker.is_file() {
         return Ok(linker);
     }
@@ -42,7 +42,7 @@ pub fn bpf_linker() -> Result<PathBuf> {
         .args(["install", "bpf-linker", "--version", LINKER_VERSION, "--locked", "--debug"])
         .args(["--no-default-features", "--features", &format!("llvm-{major},no-llvm-linking")])
         .arg("--root")
-        .arg(&folder)
+        .arg(&directory)
         .env("CARGO_ENCODED_RUSTFLAGS", flags)
         .run()?;
     Ok(linker)

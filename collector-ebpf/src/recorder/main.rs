@@ -6,18 +6,19 @@
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
 #[path = "../cgroup.rs"]
+#[expect(dead_code, reason = "a recording needs only the cgroup's id")]
 mod cgroup;
 mod interrupts;
 mod queue;
 mod tasks;
 
 use aya_ebpf::{
-    helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel_str_bytes},
+    helpers::{bpf_get_current_pid_tgid, bpf_get_current_task},
     macros::{btf_tracepoint, raw_tracepoint},
     programs::{BtfTracePointContext, RawTracePointContext},
 };
-use cgroup::Cgroup;
-use collector_common::sched::{Glimpse, Made, Moment, NAME_BYTES, Order};
+
+use collector_common::sched::{Glimpse, Moment, Order};
 use collector_ebpf::{Address, Direct, Probed, Read as _, setting};
 
 collector_ebpf::object!(collector_common::sched::Settings);
@@ -76,27 +77,6 @@ fn forked(ctx: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "task_rename")]
 fn renamed(ctx: RawTracePointContext) -> u32 {
     tasks::introduce_again(ctx.arg(0));
-    0
-}
-
-#[raw_tracepoint(tracepoint = "cgroup_mkdir")]
-fn made(ctx: RawTracePointContext) -> u32 {
-    let cgroup = Cgroup(ctx.arg(0));
-    if cgroup.is_in_our_hierarchy() {
-        let mut made = Made {
-            id: cgroup.id::<Probed>(),
-            parent: cgroup.parent().id::<Probed>(),
-            name: [0; _],
-        };
-        // SAFETY: the words are that many bytes, and the helper survives any address.
-        let _ = unsafe {
-            bpf_probe_read_kernel_str_bytes(
-                cgroup.name(),
-                &mut *made.name.as_mut_ptr().cast::<[u8; NAME_BYTES]>(),
-            )
-        };
-        queue::send(&made);
-    }
     0
 }
 

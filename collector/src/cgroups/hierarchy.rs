@@ -4,7 +4,7 @@ use std::{fmt, fs, path::PathBuf};
 
 use super::CgroupPath;
 use crate::{
-    error::{Error, Result},
+    error::{Failure, Result},
     host::mounts::{self, Mount},
     text::escape_os,
 };
@@ -18,8 +18,8 @@ pub struct Hierarchy {
     pub controllers: Vec<String>,
     pub mount_point: PathBuf,
     /// The cgroup that shows at the mount point.
-    pub top: CgroupPath,
-    /// The mount starts above the root of our cgroup namespace. Its top is then called `/`, and
+    pub mount_root: CgroupPath,
+    /// The mount starts above the root of our cgroup namespace. Its root is then called `/`, and
     /// the paths in `/proc/PID/cgroup` do not start there.
     pub above_namespace: bool,
 }
@@ -35,7 +35,12 @@ impl Hierarchy {
             .filter(|mount| mount.file_system.starts_with("cgroup") && mount.is_reachable());
         let mut all: Vec<_> = mounts.filter_map(|mount| Self::of(mount, &membership)).collect();
         all.sort_by_key(|one| {
-            (!one.is_v2(), !one.has("perf_event"), one.top.names().count(), one.above_namespace)
+            (
+                !one.is_v2(),
+                !one.has("perf_event"),
+                one.mount_root.names().count(),
+                one.above_namespace,
+            )
         });
         Ok(all)
     }
@@ -53,40 +58,49 @@ impl Hierarchy {
                     .then_some((id, controllers))
             })?,
         };
-        let top = CgroupPath::parse(&mount.root);
+        let mount_root = CgroupPath::parse(&mount.root);
         Some(Self {
             id,
             controllers,
             mount_point: mount.point.clone(),
-            above_namespace: top.is_none(),
-            top: top.unwrap_or_default(),
+            above_namespace: mount_root.is_none(),
+            mount_root: mount_root.unwrap_or_default(),
         })
     }
 
     /// The one that a run counts when no value points to another.
     pub fn usual(all: &[Self]) -> Result<&Self> {
         all.first().filter(|first| first.is_v2() || first.has("perf_event")).ok_or_else(|| {
-            Error::Unsupported(
-                "neither cgroup v2 nor v1's perf_event hierarchy is mounted; run \
-                 `mount -t cgroup2 none /sys/fs/cgroup`, or give the container the host's /sys/fs/cgroup"
-                    .into(),
-            )
+            Failure::unsupported("neither cgroup v2 nor v1's perf_event hierarchy is mounted").with_hint("run `mount -t cgroup2 none /sys/fs/cgroup`, or give the container the host's /sys/fs/cgroup")
         })
     }
 
     /// Where a process is in this hierarchy. `pid` is a name in `/proc`.
     pub fn cgroup_of(&self, pid: &str) -> Result<CgroupPath> {
         let membership = fs::read(format!("/proc/{pid}/cgroup")).map_err(|_| {
-            Error::Cgroup(format!("there is no process {pid}; `ps -e` shows those that run"))
+            Failure::cgroup(format!("there is no process {pid}"))
+                .with_hint("`ps -e` lists the running ones")
         })?;
         let line = membership
             .split(|&byte| byte == b'\n')
             .find_map(|line| line.strip_prefix(format!("{}:", self.id).as_bytes()));
         let path =
             line.and_then(|line| CgroupPath::parse(line.splitn(2, |&byte| byte == b':').nth(1)?));
-        path.filter(|path| !self.above_namespace && path.below(&self.top).is_some()).ok_or_else(|| {
-            Error::Cgroup(format!("the cgroup of process {pid} cannot be found in {self} from this cgroup namespace; give its folder to --cgroups"))
+        path.filter(|path| !self.above_namespace && path.below(&self.mount_root).is_some()).ok_or_else(|| {
+            Failure::cgroup(format!("the cgroup of process {pid} cannot be found in {self} from this cgroup namespace")).with_hint("give its directory to --cgroups")
         })
+    }
+
+    /// An ordinary directory that stands in for a cgroup v2 mount.
+    #[cfg(test)]
+    pub fn in_directory(directory: &std::path::Path) -> Self {
+        Self {
+            id: 0,
+            controllers: Vec::new(),
+            mount_point: directory.into(),
+            mount_root: CgroupPath::default(),
+            above_namespace: false,
+        }
     }
 
     pub fn is_v2(&self) -> bool {
@@ -97,7 +111,7 @@ impl Hierarchy {
         self.controllers.iter().any(|own| own == controller)
     }
 
-    /// On v1, the controller through which the kernel side finds a task's cgroup.
+    /// On v1, the controller through which the BPF programs find a task's cgroup.
     pub fn controller(&self) -> Option<&str> {
         self.controllers.iter().map(String::as_str).find(|name| !name.starts_with("name="))
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Value;
 use crate::{
-    error::{Error, Result},
+    error::{Failure, Result},
     host::text_file::{self, QUOTES, before_comment},
     text::escape_os,
 };
@@ -19,17 +19,19 @@ const MAX_LINE_MIB: usize = 1;
 pub fn read(file: &Path) -> Result<Vec<Value>> {
     let name = escape_os(file);
     let values = text_file::read(file, MAX_MIB).and_then(|text| parse(&text, &name));
-    values.map_err(|why| Error::Cgroup(format!("cannot read the list of cgroups {name}: {why}")))
+    values.map_err(|why| {
+        Failure::cgroup(format!("cannot read the list of cgroups {name}")).with_cause(why)
+    })
 }
 
-fn parse(text: &[u8], file: &str) -> Result<Vec<Value>, String> {
-    let (mut values, mut count) = (Vec::new(), 0);
+fn parse(text: &[u8], file: &str) -> Result<Vec<Value>> {
+    let mut values = Vec::new();
+    let mut count = 0;
     let lines = (1..).zip(text.split(|&byte| byte == b'\n'));
     for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
         if line.len() > MAX_LINE_MIB << 20 {
-            return Err(format!(
-                "line {number} is longer than {MAX_LINE_MIB} MiB; write one cgroup a line"
-            ));
+            return Err(Failure::new(format!("line {number} is longer than {MAX_LINE_MIB} MiB"))
+                .with_hint("write one cgroup per line"));
         }
         let tidy = tidy(line);
         if tidy.is_empty() {
@@ -37,13 +39,16 @@ fn parse(text: &[u8], file: &str) -> Result<Vec<Value>, String> {
         }
         count += tidy.split(|&byte| byte == b',').count();
         if count > MAX_VALUES {
-            return Err(format!(
-                "it has more than {MAX_VALUES} values; choose by a glob, or by a parent and --depth"
-            ));
+            return Err(Failure::new(format!("it has more than {MAX_VALUES} values"))
+                .with_hint("select by a glob, or by a parent and --depth"));
         }
         values.push(Value::from_line(line, tidy, format!("{file}:{number}")));
     }
-    if values.is_empty() { Err("it names no cgroup; write one a line".into()) } else { Ok(values) }
+    if values.is_empty() {
+        Err(Failure::new("it names no cgroup").with_hint("write one per line"))
+    } else {
+        Ok(values)
+    }
 }
 
 /// A line without its comment, the spaces and empty cells around it, and its quotes. Several quoted

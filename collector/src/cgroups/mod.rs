@@ -1,40 +1,32 @@
-//! Which cgroups to report: the mounts, the ways of naming a cgroup, and the tree as it stands.
+//! Which cgroups to report: the mounts, the ways to name a cgroup, the selector, and the tracker
+//! that maps ids to paths.
 
 mod hierarchy;
+mod id;
 mod list_file;
+mod mounts;
 mod path;
-mod places;
-mod recall;
+mod request;
 mod resolver;
 #[cfg(feature = "cli")]
 pub mod scratch;
 mod selection;
-mod values;
+mod selector;
+mod stored;
+mod tracker;
+mod tree;
 mod walk;
 
 pub use hierarchy::Hierarchy;
+pub use id::{CgroupId, IDLE, UNATTRIBUTED};
 pub use list_file::read as read_list;
-pub use path::{CgroupPath, spell_child};
-pub use recall::Awaited;
-pub use selection::{Depth, Patterns, Selection};
-pub use values::{Request, Value};
+pub use path::{CgroupPath, child_path};
+pub use request::{CgroupRequest, CgroupSpec, Value};
+pub use selection::{Depth, Patterns, Selection, split_globs};
+pub use selector::{Selector, Verdict};
+pub use stored::{ExpectedPaths, StoredCgroupSpec};
+pub use tracker::{CgroupEvent, Location, SavedCgroup, Tracker, Update, UpdateKind};
+pub use tree::{NodeId, PathTree};
 #[cfg(feature = "cli")]
 pub use walk::Found;
-pub use walk::{Entry, Top};
-
-/// The row for what was counted while a CPU had no task. It is no part of `/`.
-pub const IDLE: &str = "(idle)";
-/// The row for what could not be given to a cgroup. It is a part of `/`.
-pub const UNATTRIBUTED: &str = "(unattributed)";
-
-/// A cgroup's id: its directory's inode number. It is not used again, but another hierarchy may
-/// have the same.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
-pub struct CgroupId(pub u64);
-
-impl CgroupId {
-    /// The true root of a hierarchy, which a cgroup namespace hides.
-    pub const ROOT: Self = Self(1);
-}
+pub use walk::{Entry, OpenMount};

@@ -50,7 +50,7 @@ impl fmt::Display for CgroupPath {
 }
 
 /// A child's path as the output spells it, from its parent's.
-pub fn spell_child(parent: &str, name: &[u8]) -> String {
+pub fn child_path(parent: &str, name: &[u8]) -> String {
     format!("{}/{}", parent.trim_end_matches('/'), escape(name))
 }
 

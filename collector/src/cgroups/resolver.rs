@@ -3,18 +3,27 @@
 use std::{env, ffi::OsStr, os::unix::ffi::OsStrExt as _, path::Path};
 
 use super::{
-    CgroupPath, Hierarchy, Request, Selection, Value,
-    places::{Mounts, Place, membership_line},
+    CgroupPath, CgroupRequest, CgroupSpec, Hierarchy, Selection, Value,
+    mounts::{Mounts, Place, membership_line},
     selection::{Patterns, at_any_depth, is_glob},
-    walk::{Found, Top},
+    walk::{Found, OpenMount},
 };
 use crate::{
-    error::{Error, Result},
+    error::{Failure, Result},
+    host::cpus::CpuSet,
     text::{escape, escape_os, suggest, unescape},
 };
 
-impl Request {
-    pub fn resolve(&self, all: &[Hierarchy]) -> Result<(Hierarchy, Selection)> {
+impl CgroupRequest {
+    /// Resolves the options against this machine's mounts.
+    pub fn resolve(&self) -> Result<CgroupSpec> {
+        let all = Hierarchy::all()?;
+        // Cgroups are mounted under sysfs, so a missing sysfs is the error to report first.
+        CpuSet::online()?;
+        self.resolve_in(&all)
+    }
+
+    fn resolve_in(&self, all: &[Hierarchy]) -> Result<CgroupSpec> {
         let here = env::current_dir()
             .ok()
             .filter(|here| all.iter().any(|one| here.starts_with(&one.mount_point)));
@@ -25,23 +34,22 @@ impl Request {
             None => Hierarchy::usual(all)?,
         };
         if !hierarchy.is_v2() && hierarchy.controller().is_none() {
-            return Err(Error::Cgroup(format!(
-                "{hierarchy} has no controller, so a task's place in it cannot be found at a switch; name the cgroup under the v2 mount, or under a controller's"
-            )));
+            return Err(Failure::cgroup(format!(
+                "{hierarchy} has no controller, so a task's cgroup in it cannot be looked up at a context switch")).with_hint("name the cgroup under the v2 mount, or under a controller's mount"));
         }
 
         let mut resolver = Resolver {
             mounts,
             hierarchy,
-            top: hierarchy.open()?,
+            mount: hierarchy.open()?,
             named: Vec::new(),
             globs: Vec::new(),
-            is_patient: self.is_patient,
+            may_be_missing: self.may_be_missing,
         };
         for value in &self.values {
-            resolver.add_value(value).map_err(|why| match &value.line {
-                Some((_, place)) => Error::Cgroup(format!("{place}: {why}")),
-                None => Error::Cgroup(why),
+            resolver.add_value(value).map_err(|failure| match &value.line {
+                Some((_, place)) => failure.within(place),
+                None => failure,
             })?;
         }
         for &pid in &self.processes {
@@ -50,12 +58,13 @@ impl Request {
         if let ([first, ..], [], []) = (&self.values[..], &resolver.named[..], &resolver.globs[..])
         {
             let first = escape(&first.text);
-            return Err(Error::Cgroup(format!(
-                "{first} is a control file, and no other value is a cgroup either; name the folder that holds it"
-            )));
+            return Err(Failure::cgroup(format!(
+                "{first} is a control file, and no other value is a cgroup either"
+            ))
+            .with_hint("name the directory that holds it"));
         }
         let excluded = self.excluded.iter().map(|text| resolver.exclusions(text.as_bytes()));
-        let excluded = excluded.collect::<Result<Vec<_>, _>>().map_err(Error::Cgroup)?.concat();
+        let excluded = excluded.collect::<Result<Vec<_>>>()?.concat();
         let Resolver { named, globs, .. } = resolver;
         let selection = Selection {
             named,
@@ -63,23 +72,25 @@ impl Request {
             excluded: Patterns::new(excluded)?,
             depth: self.depth,
         };
-        Ok((hierarchy.clone(), selection))
+        Ok(CgroupSpec { hierarchy: hierarchy.clone(), selection })
     }
 }
 
 struct Resolver<'a> {
     mounts: Mounts<'a>,
     hierarchy: &'a Hierarchy,
-    top: Top,
+    mount: OpenMount,
     named: Vec<CgroupPath>,
     globs: Vec<String>,
-    is_patient: bool,
+    may_be_missing: bool,
 }
 
 impl Resolver<'_> {
-    fn add_value(&mut self, value: &Value) -> Result<(), String> {
+    fn add_value(&mut self, value: &Value) -> Result<()> {
         if value.text.is_empty() {
-            return Err("an empty value names no cgroup; the root is /".into());
+            return Err(
+                Failure::cgroup("an empty value names no cgroup").with_hint("the root is /")
+            );
         }
         let untidy = value.line.iter().map(|(line, _)| line).filter(|line| **line != value.text);
         if untidy.chain([&value.text]).any(|text| self.add_existing(text)) {
@@ -94,7 +105,8 @@ impl Resolver<'_> {
                 continue;
             }
             let path = self.path_of(&unescape(part))?;
-            if !(self.is_patient || is_glob(path.as_bytes())) || self.is_beside_the_mount(&path) {
+            if !(self.may_be_missing || is_glob(path.as_bytes())) || self.is_beside_the_mount(&path)
+            {
                 return Err(self.unknown(part, &path));
             }
             self.globs.push(self.glob(&path));
@@ -107,7 +119,8 @@ impl Resolver<'_> {
         let mut existing = Some(CgroupPath::default());
         let spell = |name: &[u8]| {
             let is_in_view = |path: &CgroupPath| {
-                self.top.find(path) == Found::Cgroup || self.hierarchy.top.below(path).is_some()
+                self.mount.find(path) == Found::Cgroup
+                    || self.hierarchy.mount_root.below(path).is_some()
             };
             existing = existing.take().and_then(|above| above.join(name)).filter(is_in_view);
             format!(
@@ -125,7 +138,7 @@ impl Resolver<'_> {
         let spelt = text.contains(&b'%').then(|| unescape(text));
         [Some(text), spelt.as_deref()].into_iter().flatten().any(|text| {
             let Ok(path) = self.path_of(text) else { return false };
-            let found = self.top.find(&path);
+            let found = self.mount.find(&path);
             if found == Found::Cgroup {
                 self.named.push(path);
             }
@@ -133,69 +146,71 @@ impl Resolver<'_> {
         })
     }
 
-    fn path_of(&self, text: &[u8]) -> Result<CgroupPath, String> {
+    fn path_of(&self, text: &[u8]) -> Result<CgroupPath> {
         let (ours, value) = (self.hierarchy, || escape(text));
         let path = match self.mounts.locate(text) {
             Some(Place { hierarchy, .. })
                 if hierarchy.id != ours.id || hierarchy.above_namespace != ours.above_namespace =>
             {
-                return Err(format!(
-                    "{} is in {hierarchy}, but this run counts {ours}; a run counts one hierarchy, so start one collector for each",
+                return Err(Failure::cgroup(format!(
+                    "{} is in {hierarchy}, but this run counts {ours}",
                     value()
-                ));
+                ))
+                .with_hint("a run counts one hierarchy, so start one collector for each"));
             }
             Some(place) => place.path,
             None if membership_line(text).is_some() => {
-                return Err(format!(
-                    "{} is in a hierarchy that is not mounted here; use the line that starts with {}:",
-                    value(),
-                    ours.id
-                ));
+                return Err(Failure::cgroup(format!(
+                    "{} is in a hierarchy that is not mounted here",
+                    value()
+                ))
+                .with_hint(format!("use the line that starts with {}:", ours.id)));
             }
             None => CgroupPath::parse(text),
         };
         path.ok_or_else(|| {
-            format!(
-                "{} cannot be found from this cgroup namespace; give its folder under {}",
-                value(),
-                escape_os(&ours.mount_point)
-            )
+            Failure::cgroup(format!("{} cannot be found from this cgroup namespace", value()))
+                .with_hint(format!("give its directory under {}", escape_os(&ours.mount_point)))
         })
     }
 
-    /// A habit from a host where v2 is at `/sys/fs/cgroup`, on one where it is not.
+    /// Whether the path starts with `/sys/fs/cgroup` on a host whose hierarchy is mounted elsewhere.
     fn is_beside_the_mount(&self, path: &CgroupPath) -> bool {
         path.names().take(3).eq([&b"sys"[..], b"fs", b"cgroup"])
     }
 
-    fn unknown(&self, text: &[u8], path: &CgroupPath) -> String {
-        let (hierarchy, value) = (self.hierarchy, escape(text));
+    fn unknown(&self, text: &[u8], path: &CgroupPath) -> Failure {
+        let hierarchy = self.hierarchy;
+        let value = escape(text);
         if self.is_beside_the_mount(path) {
-            return format!("{value} is not under a cgroup mount; this machine has {hierarchy}");
+            return Failure::cgroup(format!("{value} is not under a cgroup mount"))
+                .with_hint(format!("this machine has {hierarchy}"));
         }
         if Path::new(OsStr::from_bytes(text)).is_file() {
-            return format!(
-                "{value} is a file, which --cgroups took for a cgroup; read a list with --cgroups-from, and put other files before --cgroups"
-            );
+            return Failure::cgroup(format!(
+                "{value} is a file, which --cgroups took for a cgroup"
+            ))
+            .with_hint("read a list with --cgroups-from, and put other files before --cgroups");
         }
-        let close = self.top.nearest(path);
+        let close = self.mount.nearest(path);
         let word = Path::new(OsStr::from_bytes(text));
         let is_program = || {
             env::split_paths(&env::var_os("PATH").unwrap_or_default())
-                .any(|folder| folder.join(word).is_file())
+                .any(|directory| directory.join(word).is_file())
         };
-        let mend = match word.extension().and_then(OsStr::to_str) {
+        let hint = match word.extension().and_then(OsStr::to_str) {
             Some("csv" | "json" | "jsonl" | "parquet" | "txt") => {
                 "--cgroups took this file for a cgroup: put -o or --cgroups-from before it"
             }
             _ if is_program() => "--cgroups took this command for a cgroup: put -- before it",
-            _ => "to wait for one that is made later, give a quoted glob",
+            _ => "to wait for one that is created later, give a quoted glob",
         };
-        format!("there is no cgroup {value} in {hierarchy}{}", suggest(close, mend))
+        Failure::cgroup(format!("there is no cgroup {value} in {hierarchy}"))
+            .with_hint(suggest(close, hint))
     }
 
     /// The globs of one `--exclude`. As in `.gitignore`, one without a slash matches at any depth.
-    fn exclusions(&self, text: &[u8]) -> Result<Vec<String>, String> {
+    fn exclusions(&self, text: &[u8]) -> Result<Vec<String>> {
         let mut globs = Vec::new();
         // The whole value too, since a name may hold a comma.
         for part in [text].into_iter().chain(self.mounts.parts(text)) {
@@ -219,15 +234,15 @@ mod tests {
 
     /// Two made-up mounts: v2, and `cpu,cpuacct` on v1.
     struct Machine {
-        folder: tempfile::TempDir,
+        directory: tempfile::TempDir,
         all: Vec<Hierarchy>,
     }
 
     impl Machine {
         fn with(cgroups: &[&str]) -> Self {
-            let folder = tempfile::tempdir().unwrap();
+            let directory = tempfile::tempdir().unwrap();
             let mount = |id, name: &str, controllers: &[&str]| {
-                let mount_point = folder.path().join(name);
+                let mount_point = directory.path().join(name);
                 cgroups.iter().for_each(|path| fs::create_dir_all(mount_point.join(path)).unwrap());
                 fs::write(mount_point.join("cgroup.procs"), "").unwrap();
                 let controllers = controllers.iter().map(|&name| name.into()).collect();
@@ -235,7 +250,7 @@ mod tests {
                     id,
                     controllers,
                     mount_point,
-                    top: CgroupPath::default(),
+                    mount_root: CgroupPath::default(),
                     above_namespace: false,
                 }
             };
@@ -244,18 +259,20 @@ mod tests {
                 mount(4, "cpu,cpuacct", &["cpu", "cpuacct"]),
                 mount(5, "systemd", &["name=systemd"]),
             ];
-            Self { folder, all }
+            Self { directory, all }
         }
 
-        /// The hierarchy's id, then the names and globs. `~` stands for the folder of the mounts.
+        /// The hierarchy's id, then the names and globs. `~` stands for the directory of the mounts.
         fn resolve(&self, values: &[&str]) -> Result<String, String> {
             let value = |text: &&str| {
-                Value::new(text.replace('~', self.folder.path().to_str().unwrap()).into())
+                Value::new(text.replace('~', self.directory.path().to_str().unwrap()).into())
             };
-            let request =
-                Request { values: values.iter().map(value).collect(), ..Request::default() };
-            let (hierarchy, selection) =
-                request.resolve(&self.all).map_err(|error| error.to_string())?;
+            let request = CgroupRequest {
+                values: values.iter().map(value).collect(),
+                ..CgroupRequest::default()
+            };
+            let CgroupSpec { hierarchy, selection } =
+                request.resolve_in(&self.all).map_err(|error| error.to_string())?;
             let names =
                 selection.named.iter().map(ToString::to_string).chain(selection.globs.texts);
             Ok(format!("{} {}", hierarchy.id, names.collect::<Vec<_>>().join(" ")))
@@ -265,7 +282,7 @@ mod tests {
     #[test]
     fn every_spelling_names_the_same_cgroup() {
         let machine = Machine::with(&["s.slice/db"]);
-        std::os::unix::fs::symlink("v2/s.slice", machine.folder.path().join("link")).unwrap();
+        std::os::unix::fs::symlink("v2/s.slice", machine.directory.path().join("link")).unwrap();
         for value in [
             "~/v2/s.slice/db",
             "/s.slice/db",
@@ -316,9 +333,10 @@ mod tests {
             ("top/q[1]", "/top/q[1]"),
             ("/", "/"),
         ] {
-            let (_, selection) = Request { excluded: vec![value.into()], ..Request::default() }
-                .resolve(&machine.all)
-                .unwrap();
+            let CgroupSpec { selection, .. } =
+                CgroupRequest { excluded: vec![value.into()], ..CgroupRequest::default() }
+                    .resolve_in(&machine.all)
+                    .unwrap();
             assert_eq!(
                 [path, "/top"].map(|path| selection.excluded.matches(path).is_empty()),
                 [false, true],

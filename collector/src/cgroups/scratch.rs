@@ -17,7 +17,7 @@ use std::{
 /// The argument that makes this program the sweeper.
 pub const SWEEP: &str = "--sweep-cgroups";
 /// A task that is throttled or frozen takes its time to die.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Scratch {
@@ -26,7 +26,7 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn make(&mut self, folder: &Path) -> io::Result<()> {
+    pub fn make(&mut self, directory: &Path) -> io::Result<()> {
         let sweeper = match &mut self.sweeper {
             Some(sweeper) => sweeper,
             // In a group of its own, out of reach of what kills ours.
@@ -42,14 +42,14 @@ impl Scratch {
             ),
         };
         let input = sweeper.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
-        input.write_all(&[folder.as_os_str().as_bytes(), b"\0"].concat())?;
-        fs::create_dir(folder).map(|()| self.made.push(folder.into()))
+        input.write_all(&[directory.as_os_str().as_bytes(), b"\0"].concat())?;
+        fs::create_dir(directory).map(|()| self.made.push(directory.into()))
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let left = self.made.iter().rev().filter(|folder| is_busy(folder)).count();
+        let left = self.made.iter().rev().filter(|directory| is_busy(directory)).count();
         if let Some(mut sweeper) = self.sweeper.take().filter(|_| left == 0) {
             let _ = sweeper.kill();
             let _ = sweeper.wait();
@@ -58,8 +58,8 @@ impl Drop for Scratch {
 }
 
 /// Tries to remove it.
-fn is_busy(folder: &Path) -> bool {
-    fs::remove_dir(folder).is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
+fn is_busy(directory: &Path) -> bool {
+    fs::remove_dir(directory).is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
 }
 
 /// The sweeper's side.
@@ -69,7 +69,7 @@ pub fn sweep() -> io::Result<()> {
     let began = Instant::now();
     // What follows the last NUL is no whole name.
     for name in names.rsplit(|&byte| byte == 0).skip(1) {
-        while is_busy(OsStr::from_bytes(name).as_ref()) && began.elapsed() < PATIENCE {
+        while is_busy(OsStr::from_bytes(name).as_ref()) && began.elapsed() < TIMEOUT {
             sleep(Duration::from_millis(10));
         }
     }

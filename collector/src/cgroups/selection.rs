@@ -1,4 +1,4 @@
-//! Which names have rows. This needs no file system.
+//! A selection of cgroups by path: plain names, globs, exclusions and a depth.
 
 use std::str::FromStr;
 
@@ -6,11 +6,11 @@ use globset::{Glob, GlobBuilder, GlobSet};
 
 use super::CgroupPath;
 use crate::{
-    error::{Error, Result},
+    error::{Error, Failure, Result},
     text::escape,
 };
 
-/// How many levels below a chosen cgroup have rows of their own.
+/// How many levels below a selected cgroup have rows of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Depth(pub u32);
 
@@ -22,7 +22,7 @@ impl Depth {
 impl FromStr for Depth {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self> {
+    fn from_str(text: &str) -> Result<Self, Error> {
         if text.eq_ignore_ascii_case("all") {
             return Ok(Self::ALL);
         }
@@ -36,19 +36,16 @@ impl FromStr for Depth {
 const MAX_GLOBS: usize = 10_000;
 const MAX_GLOB_KIB: usize = 256;
 
-fn too_many() -> Error {
-    Error::Cgroup(format!(
-        "the globs are more than {MAX_GLOBS}, longer than {MAX_GLOB_KIB} KiB in all, or too intricate; write fewer and wider ones, or plain names"
-    ))
+fn too_many() -> Failure {
+    Failure::cgroup(format!("there are more than {MAX_GLOBS} globs, or they are longer than {MAX_GLOB_KIB} KiB in all, or too complex")).with_hint("write fewer and wider ones, or plain names")
 }
 
-fn refuse(error: globset::Error) -> Error {
+fn refuse(error: globset::Error) -> Failure {
     if matches!(error.kind(), globset::ErrorKind::Regex(_)) {
         return too_many();
     }
-    Error::Cgroup(format!(
-        "{error}; to match such a character itself, put it in brackets, as in [[]"
-    ))
+    Failure::cgroup(error)
+        .with_hint("to match such a character literally, put it in brackets, as in [[]")
 }
 
 fn glob(text: &str) -> Result<Glob> {
@@ -63,6 +60,30 @@ pub fn at_any_depth(name: &[u8]) -> [String; 2] {
 
 pub fn is_glob(text: &[u8]) -> bool {
     text.iter().any(|byte| b"*?[{".contains(byte))
+}
+
+/// Splits a list at its commas, except for those within a glob's braces or brackets.
+pub fn split_globs(mut list: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    while let Some(comma) = find_separator(list.as_bytes()) {
+        parts.push(&list[..comma]);
+        list = &list[comma + 1..];
+    }
+    parts.push(list);
+    parts
+}
+
+/// The position of the first comma that is outside all braces and brackets.
+pub fn find_separator(text: &[u8]) -> Option<usize> {
+    let mut open = 0u32;
+    text.iter().position(|byte| {
+        match byte {
+            b'[' | b'{' => open += 1,
+            b']' | b'}' => open = open.saturating_sub(1),
+            _ => {}
+        }
+        *byte == b',' && open == 0
+    })
 }
 
 /// Globs over paths as the output spells them.
@@ -103,7 +124,7 @@ impl Patterns {
     }
 }
 
-/// The user's choice of cgroups.
+/// Which cgroups the user has selected by path.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub named: Vec<CgroupPath>,
@@ -118,12 +139,27 @@ impl Selection {
         Self { named: vec![CgroupPath::default()], depth: Some(Depth::ALL), ..Self::default() }
     }
 
-    /// With nothing chosen, every cgroup that ran has a row.
+    /// With nothing selected, every cgroup that ran has a row.
     pub fn is_empty(&self) -> bool {
         self.named.is_empty() && self.globs.is_empty()
     }
+}
 
-    pub fn depth(&self) -> Depth {
-        self.depth.unwrap_or(if self.is_empty() { Depth::ALL } else { Depth(0) })
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_list_of_globs_splits_into_those_globs(
+            globs in prop::collection::vec(r"([a-c*]|\{a,b\}|\[,a\]|\{a,\{b,c\}\}){0,3}", 1..5),
+        ) {
+            let list = globs.join(",");
+            prop_assert_eq!(split_globs(&list), globs);
+        }
     }
 }

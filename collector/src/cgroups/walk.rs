@@ -12,7 +12,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{CgroupId, CgroupPath, Hierarchy, spell_child};
+use super::{CgroupId, CgroupPath, Hierarchy, child_path};
 use crate::{
     error::{During as _, Result},
     text::{escape, nearest},
@@ -35,28 +35,28 @@ pub enum Found {
 }
 
 /// An open mount.
-pub struct Top {
-    folder: OwnedFd,
+pub struct OpenMount {
+    directory: OwnedFd,
     path: CgroupPath,
     pub id: CgroupId,
 }
 
 impl Hierarchy {
-    pub fn open(&self) -> Result<Top> {
+    pub fn open(&self) -> Result<OpenMount> {
         let action = format_args!("open {self}");
-        let folder = open(CWD, &self.mount_point, OFlags::RDONLY).during(action)?;
-        let id = CgroupId(fstat(&folder).during(action)?.st_ino);
-        Ok(Top { folder, path: self.top.clone(), id })
+        let directory = open(CWD, &self.mount_point, OFlags::RDONLY).during(action)?;
+        let id = CgroupId(fstat(&directory).during(action)?.st_ino);
+        Ok(OpenMount { directory, path: self.mount_root.clone(), id })
     }
 }
 
-impl Top {
+impl OpenMount {
     /// Visits every cgroup below the top, parents first. Returns how many it was not allowed to
     /// look into.
     pub fn walk(&self, mut visit: impl FnMut(Entry<'_>)) -> Result<usize> {
         const ACTION: &str = "read the cgroup tree";
         let mut closed = 0;
-        let mut here = open(&self.folder, ".", OFlags::RDONLY).during(ACTION)?;
+        let mut here = open(&self.directory, ".", OFlags::RDONLY).during(ACTION)?;
         let mut to_enter = vec![branches(&here, self.id, &mut visit).during(ACTION)?];
         while let Some(level) = to_enter.last_mut() {
             let Some((name, id)) = level.pop() else {
@@ -84,7 +84,7 @@ impl Top {
     pub fn find(&self, path: &CgroupPath) -> Found {
         let Some(below) = path.below(&self.path) else { return Found::Nothing };
         let relative = [b".", below.as_bytes()].concat();
-        let status = match statat(&self.folder, &relative[..], AtFlags::empty()) {
+        let status = match statat(&self.directory, &relative[..], AtFlags::empty()) {
             Err(Errno::NAMETOOLONG) => self.descend(&below).and_then(fstat),
             status => status,
         };
@@ -100,7 +100,7 @@ impl Top {
         let mut paths = FxHashMap::from_iter([(self.id, escape(self.path.as_bytes()))]);
         self.walk(|entry| {
             if let Some(parent) = paths.get(&entry.parent).filter(|parent| parent.len() < 4096) {
-                paths.insert(entry.id, spell_child(parent, entry.name));
+                paths.insert(entry.id, child_path(parent, entry.name));
             }
         })?;
         Ok(paths)
@@ -120,8 +120,8 @@ impl Top {
     /// Opens a path one name at a time, so that its length does not matter.
     fn descend(&self, below: &CgroupPath) -> rustix::io::Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
-        below.names().try_fold(open(&self.folder, ".", flags)?, |folder, name| {
-            openat(folder, name, flags, Mode::empty())
+        below.names().try_fold(open(&self.directory, ".", flags)?, |directory, name| {
+            openat(directory, name, flags, Mode::empty())
         })
     }
 }
@@ -134,14 +134,14 @@ fn open(
     openat(from, name, access | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
 }
 
-/// Visits a folder's cgroups, and returns those that have children.
+/// Visits a directory's cgroups, and returns those that have children.
 fn branches(
-    folder: &OwnedFd,
+    directory: &OwnedFd,
     parent: CgroupId,
     visit: &mut impl FnMut(Entry<'_>),
 ) -> rustix::io::Result<Vec<(CString, CgroupId)>> {
     let mut buffer = [MaybeUninit::uninit(); 32 << 10];
-    let mut entries = RawDir::new(folder, &mut buffer);
+    let mut entries = RawDir::new(directory, &mut buffer);
     let mut branches = Vec::new();
     while let Some(entry) = entries.next() {
         let entry = match entry {
@@ -153,8 +153,9 @@ fn branches(
             continue;
         }
         visit(Entry { id, parent, name: name.to_bytes() });
-        // A folder has two links and one for each child, which spares listing a leaf's many files.
-        if !statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|status| status.st_nlink == 2)
+        // A directory has two links and one for each child, which spares listing a leaf's many files.
+        if !statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)
+            .is_ok_and(|status| status.st_nlink == 2)
         {
             branches.push((name.to_owned(), id));
         }

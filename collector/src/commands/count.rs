@@ -8,23 +8,27 @@ use std::{
 };
 
 use anyhow::Result;
+use tracing::info;
 
-use super::{
-    destination::Destination,
-    diagnostics::{Warner, say, show_debug_output},
-    format::Format,
-    meter::Meter,
-    options,
-    run::{Pen, Run, Schedule, Sink},
-    supervision::{self, Recipe, Signals},
-    values,
-};
+use super::{format::Format, options};
 use crate::{
-    Builder, Collector, Report, Warning,
-    counter::direct::{DirectCounter, Setup, Target},
-    events::Catalog,
-    kernel::default_events,
+    Collector, Warning,
+    counter::{
+        CounterOptions,
+        direct::{DirectCounter, Setup, Target},
+    },
+    events::{Catalog, EventSpec},
+    kernel::perf::default_events,
+    model::Report,
     output::Writer,
+    runtime::{
+        destination::Destination,
+        logging::{self, warn_all},
+        meter::Meter,
+        run::{Pen, Run, Schedule, Sink},
+        supervision::{self, CommandSpec, Signals},
+        values,
+    },
 };
 
 #[derive(clap::Args)]
@@ -74,22 +78,27 @@ pub fn run(mut args: Args) -> Result<u8> {
     let mut supervision = args.supervision.adopt()?;
     args.supervision.spare_the_output(args.output.as_deref())?;
     if args.debug {
-        show_debug_output();
+        logging::enable_debug();
     }
     let format = Format::choose(args.format, args.output.as_deref())?.as_text();
     // A stored run is read when its containers have gone, and nobody can be asked their names.
     args.cgroups.names.chosen.names |= format.is_none() && args.pid.is_empty();
-    let recipe = Recipe::new(std::mem::take(&mut args.workload));
-    // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
-    let builder =
-        args.events.apply(args.cgroups.apply(Collector::builder())?)?.disabled(args.disabled);
+    let command_spec = CommandSpec::new(std::mem::take(&mut args.workload));
+    // These can wait on a pipe, so they come while Ctrl-C still ends the process.
+    let cgroups = args.cgroups.request()?;
+    let events = args.events.request()?.resolve()?;
     let mut destination = Destination::chosen(args.output.as_deref())?;
 
     let signals = Signals::take_over()?;
     let mut meter = if args.pid.is_empty() {
-        Meter::Cgroups(args.cgroups.start(&builder)?)
+        let options = CounterOptions {
+            disabled: args.disabled,
+            ..args.cgroups.counter_options(&args.events)
+        };
+        let labels = args.cgroups.names.resolve()?;
+        Meter::Cgroups(Collector::start(cgroups.resolve()?, events, &labels, &options)?)
     } else {
-        count_processes(&args, &builder)?
+        count_processes(&args, events)?
     };
     let schedule = Schedule {
         start: tokio::time::Instant::now(),
@@ -97,38 +106,36 @@ pub fn run(mut args: Args) -> Result<u8> {
         interval: args.interval,
         duration: args.duration,
     };
-    let mut warner = Warner::default();
-    warner.warn(meter.take_warnings());
-    if recipe.is_some() && args.cgroups.is_empty() && args.pid.is_empty() {
-        say("counting every cgroup while the command runs; --cgroups chooses some");
-    } else if recipe.is_none()
+
+    warn_all(meter.take_warnings());
+    if command_spec.is_some() && args.cgroups.is_empty() && args.pid.is_empty() {
+        info!("counting every cgroup while the command runs; --cgroups chooses some");
+    } else if command_spec.is_none()
         && args.duration.is_none()
         && (args.interval.is_none() || io::stderr().is_terminal())
     {
         let names: Vec<_> =
             meter.events().events().iter().map(|event| event.name.as_str()).collect();
-        say(format_args!(
+        info!(
             "counting {}; press Ctrl-C to stop{}",
             names.join(", "),
             if args.interval.is_none() { " and see the report" } else { "" }
-        ));
+        );
     }
 
-    let workload = recipe
+    let workload = command_spec
         .filter(|_| !supervision.is_orphaned())
-        .map(|recipe| recipe.start(signals.inherited))
+        .map(|command_spec| command_spec.start(signals.inherited))
         .transpose()?;
     destination.commit()?;
     supervision.signal_ready();
     let run = Run { meter, schedule, workload, signals: &signals, supervision: &supervision };
     let ending = match format {
-        Some(format) => {
-            run.until_stopped(Pen { sink: Writer::new(destination, format), warner })?.0
-        }
+        Some(format) => run.until_stopped(Pen { sink: Writer::new(destination, format) })?.0,
         #[cfg(feature = "parquet")]
         None => {
             let sink = super::recorder::Recorder::new(destination);
-            run.until_stopped(Pen { sink, warner })?.0
+            run.until_stopped(Pen { sink })?.0
         }
         #[cfg(not(feature = "parquet"))]
         None => unreachable!("every format is text"),
@@ -136,9 +143,11 @@ pub fn run(mut args: Args) -> Result<u8> {
     Ok(ending.exit_code())
 }
 
-fn count_processes(args: &Args, builder: &Builder) -> Result<Meter> {
-    let catalog = Catalog::of_this_machine();
-    let events = builder.event_set(&catalog)?.map_or_else(|| default_events(&catalog, None), Ok)?;
+fn count_processes(args: &Args, events: EventSpec) -> Result<Meter> {
+    let events = match events.explicit {
+        Some(events) => events,
+        None => default_events(&Catalog::of_this_machine(), None)?,
+    };
     let target = Target::Processes { pids: args.pid.clone(), whole_tree: true };
     let setup = Setup {
         target,

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::Usage;
-use crate::output;
+use crate::{error::Failure, output};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -31,7 +30,7 @@ pub fn extension(path: Option<&Path>) -> Option<String> {
 
 impl Format {
     /// The one that was asked for, or that the file's extension stands for.
-    pub fn choose(asked: Option<Self>, file: Option<&Path>) -> Result<Self, Usage> {
+    pub fn choose(asked: Option<Self>, file: Option<&Path>) -> Result<Self, Failure> {
         let format = match (asked, extension(file).as_deref()) {
             (Some(format), _) => format,
             (_, Some("csv")) => Self::Csv,
@@ -39,7 +38,7 @@ impl Format {
             #[cfg(feature = "parquet")]
             (_, Some("parquet")) => Self::Parquet,
             (_, Some(other)) if OTHERS.split(' ').any(|ending| ending == other) => {
-                return Err(Usage(format!(
+                return Err(Failure::usage(format!(
                     "there is no format for .{other}; name a .csv or .jsonl file, or give --format"
                 )));
             }
@@ -48,7 +47,7 @@ impl Format {
         let is_to_terminal = file.is_none_or(|file| file == "-")
             && std::io::IsTerminal::is_terminal(&std::io::stdout());
         if format.as_text().is_none() && is_to_terminal {
-            return Err(Usage("Parquet is not for a terminal; give -o FILE".into()));
+            return Err(Failure::usage("Parquet is not for a terminal; give -o FILE"));
         }
         Ok(format)
     }

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use clap_complete::Shell;
 
-use super::destination::Destination;
-use crate::{host::place::Place, text::escape_os};
+use crate::{host::place::Place, runtime::destination::Destination, text::escape_os};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder that holds man, bash-completion, zsh and fish, such as /usr/local/share
+    /// The directory that holds man, bash-completion, zsh and fish, such as /usr/local/share
     #[arg(value_name = "DIR")]
     share: PathBuf,
 }
@@ -33,17 +32,17 @@ pub fn run(args: &Args, cli: &clap::Command) -> Result<u8> {
     Ok(0)
 }
 
-fn write_pages(command: &clap::Command, folder: &Path) -> Result<()> {
+fn write_pages(command: &clap::Command, directory: &Path) -> Result<()> {
     let source = concat!("collector ", env!("CARGO_PKG_VERSION"));
     let (page, mut text) = (clap_mangen::Man::new(command.clone()).source(source), Vec::new());
     page.render(&mut text)?;
-    write(&folder.join(page.get_filename()), &text)?;
-    command.get_subcommands().try_for_each(|command| write_pages(command, folder))
+    write(&directory.join(page.get_filename()), &text)?;
+    command.get_subcommands().try_for_each(|command| write_pages(command, directory))
 }
 
 fn write(path: &Path, content: &[u8]) -> Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    Place::make_folder(folder, 0o777)
-        .with_context(|| format!("cannot make {}", escape_os(folder)))?;
+    let directory = path.parent().unwrap_or(path);
+    Place::make_directory(directory, 0o777)
+        .with_context(|| format!("cannot make {}", escape_os(directory)))?;
     Destination::file(path, false)?.answer(|out| Ok(out.write_all(content)?))
 }

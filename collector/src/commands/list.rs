@@ -5,12 +5,15 @@ use std::{collections::HashSet, fmt::Write as _};
 use anyhow::Result;
 use globset::{GlobBuilder, GlobSet};
 use serde_json::json;
+use tracing::info;
 
-use super::{Usage, destination::print, diagnostics::say, format::Answer};
+use super::format::Answer;
 use crate::{
+    error::Failure,
     events::{Catalog, Encoding, EventSet, Listed, Origin},
     host::{cpus::CpuSet, privilege::Privilege},
-    kernel::opens,
+    kernel::perf::opens,
+    runtime::destination::print,
     text::{escape_os, nearest, suggest},
 };
 
@@ -74,14 +77,14 @@ pub fn run(args: &Args) -> Result<u8> {
         } else {
             "its PMU does not have them"
         };
-        say(format_args!(
+        info!(
             "{closed} {} left out, not opening on this machine: {why}",
             if closed == 1 { "name is" } else { "names are" }
-        ));
+        );
     }
     if args.patterns.is_empty() {
-        say(
-            "a pattern also finds tracepoints and vendors' events, as in `collector list 'sched:*'`",
+        info!(
+            "a pattern also finds tracepoints and vendors' events, as in `collector list 'sched:*'`"
         );
     }
     Ok(0)
@@ -114,14 +117,14 @@ fn matching(catalog: &Catalog, pattern: &str) -> Result<Vec<Listed>> {
         .build()
         .and_then(|glob| GlobSet::builder().add(glob).build())
         .map_err(|error| {
-            Usage(format!("{}; write a simpler glob", escape_os(error.to_string())))
+            Failure::usage(format!("{}; write a simpler glob", escape_os(error.to_string())))
         })?;
     let (found, others): (Vec<_>, Vec<_>) =
         catalog.listing(true).into_iter().partition(|listed| glob.is_match(&listed.name));
     if !found.is_empty() {
         return Ok(found);
     }
-    match EventSet::default().add_events(catalog, pattern) {
+    match EventSet::default().parse_events(catalog, pattern) {
         Ok(_) => Ok(vec![Listed {
             name: pattern.into(),
             origin: Origin::Written,
@@ -130,11 +133,11 @@ fn matching(catalog: &Catalog, pattern: &str) -> Result<Vec<Listed>> {
         }]),
         Err(error) if pattern.contains(['/', ':', '{']) => Err(error.into()),
         Err(_) => {
-            let mend = suggest(
+            let hint = suggest(
                 nearest(pattern, others.iter().map(|listed| &listed.name)),
                 "without a pattern, the common ones are listed",
             );
-            Err(Usage(format!("no event matches {}{mend}", escape_os(pattern))).into())
+            Err(Failure::usage(format!("no event matches {}; {hint}", escape_os(pattern))).into())
         }
     }
 }
@@ -142,7 +145,7 @@ fn matching(catalog: &Catalog, pattern: &str) -> Result<Vec<Listed>> {
 /// The encodings of an event, if all of them open.
 fn tried(catalog: &Catalog, name: &str, cpus: &CpuSet) -> Result<Option<Vec<Encoding>>> {
     let mut set = EventSet::default();
-    if set.add_events(catalog, name).is_err() {
+    if set.parse_events(catalog, name).is_err() {
         return Ok(None);
     }
     let is_privileged = Privilege::of_this_process().obstacle().is_none();

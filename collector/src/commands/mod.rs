@@ -1,14 +1,10 @@
 //! The command line. Each command is a thin choice of source and sink.
 
 mod count;
-mod destination;
-mod diagnostics;
 mod doctor;
 mod format;
 mod generate;
 mod list;
-mod memory;
-mod meter;
 mod options;
 #[cfg(feature = "serve")]
 mod pause;
@@ -17,18 +13,20 @@ mod profile;
 #[cfg(feature = "parquet")]
 mod recorder;
 mod report;
-mod run;
 #[cfg(feature = "sched")]
 mod sched;
 #[cfg(feature = "serve")]
 mod serve;
 mod stat;
-mod supervision;
 #[cfg(feature = "top")]
 mod top;
-mod values;
 
-use std::{env, ffi::OsString, path::Path, process::ExitCode};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    path::Path,
+    process::ExitCode,
+};
 
 use anyhow::Result;
 use clap::{
@@ -36,10 +34,13 @@ use clap::{
     error::{ContextKind, ErrorKind},
 };
 
-pub use memory::Allocator;
+pub use crate::runtime::memory::Allocator;
+use tracing::error;
 
 use crate::{
-    cgroups::scratch,
+    cgroups::{CgroupRequest, Value, scratch},
+    error::{Failure, FailureKind},
+    runtime::{destination, logging, memory, supervision::NotStarted},
     text::{escape_os, nearest, respell, suggest},
 };
 
@@ -86,7 +87,7 @@ enum Command {
     Profile(Box<profile::Args>),
     /// See the cgroups live, or a stored run played back
     #[cfg(feature = "top")]
-    Top(Box<top::Args>),
+    OpenMount(Box<top::Args>),
     /// Totals, comparisons and charts from stored runs
     Report(Box<report::Args>),
     /// Record a workload's scheduling, and play it back
@@ -96,22 +97,18 @@ enum Command {
     Generate(generate::Args),
 }
 
-/// A wrong call, which exits with 2 like those that clap finds.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
     memory::explain_crashes();
-    ExitCode::from(dispatch(env::args_os().collect()).unwrap_or_else(|error| {
-        diagnostics::say(diagnostics::explained(&error));
-        let is_usage =
-            error.is::<Usage>() || error.downcast_ref().is_some_and(crate::Error::is_usage);
-        error
-            .downcast_ref::<supervision::NotStarted>()
-            .map_or(if is_usage { 2 } else { 1 }, |failure| failure.code)
-    }))
+    logging::init();
+    let code = dispatch(env::args_os().collect()).unwrap_or_else(|error| {
+        let code = error.downcast_ref::<NotStarted>().map(|failure| failure.code);
+        let failure = Failure::of_any(error);
+        error!("{failure}");
+        code.unwrap_or(if failure.is_usage() { 2 } else { 1 })
+    });
+    logging::finish();
+    ExitCode::from(code)
 }
 
 fn dispatch(words: Vec<OsString>) -> Result<u8> {
@@ -123,9 +120,11 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         match word(1).as_str() {
             "stat" | "list" => {}
             "--version" | "-v" | "version" => return destination::print(PERF_VERSION).map(|()| 0),
-            "" => return Err(Usage(format!("give a subcommand; {STANDS_IN}")).into()),
+            "" => return Err(Failure::usage(format!("give a subcommand; {STANDS_IN}")).into()),
             other => {
-                return Err(Usage(format!("perf {other} is not supported; {STANDS_IN}")).into());
+                return Err(
+                    Failure::usage(format!("perf {other} is not supported; {STANDS_IN}")).into()
+                );
             }
         }
     }
@@ -133,21 +132,23 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         Ok(matches) => matches,
         Err(error) => match error.get(ContextKind::InvalidArg) {
             Some(flag) if error.kind() == ErrorKind::UnknownArgument && word(1) == "stat" => {
-                return Err(Usage(format!("stat does not support {}; `collector stat --help` lists the flags that it does", escape_os(flag.to_string()))).into());
+                return Err(Failure::usage(format!("stat does not support {}; `collector stat --help` lists the flags that it does", escape_os(flag.to_string()))).into());
             }
             Some(_) if is_a_stray_word(&error, &word(1)) => {
                 let cli = Cli::command();
                 let names = cli.get_subcommands().map(clap::Command::get_name);
                 let usual = "`collector --help` lists them, and a command to run goes after --";
-                let mend = suggest(nearest(&word(1), names), usual);
-                return Err(Usage(format!("there is no subcommand {}{mend}", word(1))).into());
+                let hint = suggest(nearest(&word(1), names), usual);
+                return Err(
+                    Failure::usage(format!("there is no subcommand {}; {hint}", word(1))).into()
+                );
             }
             _ => return answer(&error),
         },
     };
     crate::host::keep_spare_descriptors()?;
     let cli = Cli::from_arg_matches(&matches)?;
-    match (cli.command, matches.subcommand()) {
+    let outcome = match (cli.command, matches.subcommand()) {
         (Some(Command::List(args)), _) => list::run(&args),
         (Some(Command::Doctor(args)), _) => doctor::run(&args),
         (Some(Command::Stat(args)), Some((_, matches))) => stat::run(&args, matches),
@@ -156,7 +157,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         #[cfg(feature = "serve")]
         (Some(Command::Pause(args)), _) => pause::run(args),
         #[cfg(feature = "top")]
-        (Some(Command::Top(args)), _) => top::run(&args),
+        (Some(Command::OpenMount(args)), _) => top::run(&args),
         (Some(Command::Report(args)), _) => report::run(&args),
         #[cfg(feature = "sched")]
         (Some(Command::Sched(args)), _) => sched::run(args),
@@ -164,7 +165,25 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         (Some(Command::Profile(args)), _) => profile::run(*args),
         (Some(Command::Generate(args)), _) => generate::run(&args, &Cli::command()),
         _ => count::run(cli.count),
-    }
+    };
+    outcome.map_err(|error| match swallowed_subcommand(&error, &matches) {
+        Some(name) => Failure::usage(format!("--cgroups took the subcommand {name} for a cgroup"))
+            .with_hint(format!("a subcommand comes first: collector {name} ..."))
+            .into(),
+        None => error,
+    })
+}
+
+/// A value of `--cgroups` that names no cgroup, because it was meant as a subcommand.
+fn swallowed_subcommand(error: &anyhow::Error, matches: &clap::ArgMatches) -> Option<String> {
+    error.downcast_ref().filter(|failure: &&Failure| failure.kind == FailureKind::Cgroup)?;
+    let cli = Cli::command();
+    let mut values = matches.try_get_raw("cgroups").ok()??;
+    let is_no_cgroup = |value: &OsStr| {
+        let values = vec![Value::new(value.into())];
+        CgroupRequest { values, ..CgroupRequest::default() }.resolve().is_err()
+    };
+    values.find(|value| cli.find_subcommand(value).is_some() && is_no_cgroup(value)).map(escape_os)
 }
 
 fn is_a_stray_word(error: &clap::Error, first: &str) -> bool {
@@ -183,7 +202,7 @@ fn answer(error: &clap::Error) -> Result<u8> {
                 .split("\n\n")
                 .filter(|part| !part.trim_start().starts_with("tip: to pass"));
             let lines = parts.map(|part| Vec::from_iter(part.lines().map(respell)).join("\n"));
-            Err(Usage(Vec::from_iter(lines).join("\n\n")).into())
+            Err(Failure::usage(Vec::from_iter(lines).join("\n\n")).into())
         }
         None => error.exit(),
     }

@@ -5,19 +5,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
-use clap::CommandFactory as _;
-
-use super::{Cli, Usage};
 use crate::{
-    Builder, Collector, CpuSet, DEFAULT_MAX_CGROUPS, Depth, Error, labels::By, text::escape_os,
+    CpuSet, DEFAULT_MAX_CGROUPS, Depth,
+    cgroups::{CgroupRequest, Value, read_list, split_globs},
+    counter::CounterOptions,
+    error::{Failure, Result},
+    events::EventRequest,
+    labels::{By, LabelSpec, Matcher, Sources},
+    text::escape_os,
 };
 
 #[derive(clap::Args)]
 #[group(args = ["cgroups", "cgroups_from", "cgroup_of", "depth", "exclude", "max_cgroups", "pod", "container", "unit", "job"])]
 #[command(next_help_heading = "Cgroups")]
 pub struct Cgroups {
-    /// The cgroups to choose: folders, paths from the root, lines of /proc/PID/cgroup, or quoted
+    /// The cgroups to choose: directories, paths from the root, lines of /proc/PID/cgroup, or quoted
     /// globs, which also match cgroups made later [default: every cgroup that runs]
     #[arg(long, value_name = "VALUE", num_args = 1..)]
     cgroups: Vec<OsString>,
@@ -44,31 +46,44 @@ pub struct Cgroups {
 #[derive(clap::Args)]
 pub struct Chosen {
     /// Choose the pods of this name; this and the next three take globs
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = names)]
-    pod: Vec<List>,
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pod: Vec<String>,
     /// Choose the containers and VMs of this name, or whose id starts with these 12 digits
-    #[arg(long, value_name = "NAME|ID", value_parser = names)]
-    container: Vec<List>,
+    #[arg(long, value_name = "NAME|ID")]
+    container: Vec<String>,
     /// Choose this systemd unit
-    #[arg(long, value_name = "NAME", value_parser = names)]
-    unit: Vec<List>,
+    #[arg(long, value_name = "NAME")]
+    unit: Vec<String>,
     /// Choose this Slurm job
-    #[arg(long, value_name = "ID", value_parser = names)]
-    job: Vec<List>,
+    #[arg(long, value_name = "ID")]
+    job: Vec<String>,
     /// Add each cgroup's pod, container, unit and other names to its rows
     #[arg(long)]
     pub names: bool,
 }
 
 impl Chosen {
-    pub fn wanted(&self) -> impl Iterator<Item = (By, &String)> {
-        let all = [
+    pub fn is_empty(&self) -> bool {
+        self.pod.is_empty()
+            && self.container.is_empty()
+            && self.unit.is_empty()
+            && self.job.is_empty()
+    }
+
+    pub fn matchers(&self) -> Result<Vec<Matcher>> {
+        let options = [
             (By::Pod, &self.pod),
             (By::Container, &self.container),
             (By::Unit, &self.unit),
             (By::Job, &self.job),
         ];
-        all.into_iter().flat_map(|(by, names)| names.iter().flatten().map(move |name| (by, name)))
+        let mut matchers = Vec::new();
+        for (by, lists) in options {
+            for name in lists.iter().flat_map(|list| split_globs(list)) {
+                matchers.push(Matcher::new(by, name)?);
+            }
+        }
+        Ok(matchers)
     }
 }
 
@@ -77,7 +92,7 @@ impl Chosen {
 pub struct Names {
     #[command(flatten)]
     pub chosen: Chosen,
-    /// The folder that holds the kubelet's pods and containers [default: /var/log]
+    /// The directory that holds the kubelet's pods and containers [default: /var/log]
     #[arg(long, value_name = "DIR")]
     kubelet_logs: Option<PathBuf>,
     /// Ask this CRI socket for names and images too
@@ -93,22 +108,17 @@ pub struct Names {
 
 impl Names {
     pub fn chooses(&self) -> bool {
-        self.chosen.wanted().next().is_some()
+        !self.chosen.is_empty()
     }
 
-    pub fn apply(&self, mut builder: Builder) -> Builder {
-        builder = self.chosen.pod.iter().flatten().fold(builder, Builder::pod);
-        builder = self.chosen.container.iter().flatten().fold(builder, Builder::container);
-        builder = self.chosen.unit.iter().flatten().fold(builder, Builder::unit);
-        builder = self.chosen.job.iter().flatten().fold(builder, Builder::job);
-        builder = self.kubelet_logs.iter().fold(builder, Builder::kubelet_logs);
-        builder = self.cri.iter().fold(builder, Builder::cri);
-        builder = self.docker.iter().fold(builder, Builder::docker);
-        self.pod_labels
-            .iter()
-            .map(|key| key.trim())
-            .fold(builder, Builder::pod_label)
-            .names(self.chosen.names)
+    pub fn resolve(&self) -> Result<LabelSpec> {
+        let sources = Sources {
+            kubelet_logs: self.kubelet_logs.clone(),
+            cri: self.cri.clone(),
+            docker: self.docker.clone(),
+            pod_labels: self.pod_labels.iter().map(|key| key.trim().into()).collect(),
+        };
+        Ok(LabelSpec { matchers: self.chosen.matchers()?, sources, as_fields: self.chosen.names })
     }
 }
 
@@ -142,63 +152,59 @@ impl Cgroups {
             && !self.names.chooses()
     }
 
-    pub fn apply(&self, mut builder: Builder) -> crate::Result<Builder> {
-        builder = self.names.apply(builder).cgroups(&self.cgroups).max_cgroups(self.max_cgroups);
-        builder = self.cgroup_of.iter().copied().fold(builder, Builder::cgroup_of);
-        builder = self.exclude.iter().fold(builder, Builder::exclude);
-        builder = self.depth.into_iter().fold(builder, Builder::depth);
-        self.cgroups_from.iter().try_fold(builder, Builder::cgroups_from)
+    /// Reads the files of `--cgroups-from`, and so can wait on a pipe.
+    pub fn request(&self) -> Result<CgroupRequest> {
+        let mut values: Vec<_> = self.cgroups.iter().cloned().map(Value::new).collect();
+        for file in &self.cgroups_from {
+            values.extend(read_list(file)?);
+        }
+        Ok(CgroupRequest {
+            values,
+            processes: self.cgroup_of.clone(),
+            excluded: self.exclude.clone(),
+            depth: self.depth,
+            may_be_missing: false,
+        })
     }
 
-    pub fn start(&self, builder: &Builder) -> Result<Collector> {
-        builder.start().map_err(|error| self.explain(error))
+    pub fn counter_options(&self, events: &Events) -> CounterOptions {
+        CounterOptions {
+            cpus: events.cpus.clone(),
+            per_cpu: events.per_cpu,
+            max_cgroups: self.max_cgroups,
+            ..CounterOptions::default()
+        }
     }
 
-    pub fn refuse_a_file(&self) -> Result<(), Usage> {
+    pub fn refuse_a_file(&self) -> Result<(), Failure> {
         refuse_a_file(&self.cgroups)
-    }
-
-    /// A value that is unknown because it is a subcommand is called so.
-    pub fn explain(&self, error: Error) -> anyhow::Error {
-        let cli = Cli::command();
-        let swallowed = self.cgroups.iter().find(|value| cli.find_subcommand(value).is_some());
-        match (&error, swallowed.map(escape_os)) {
-                (Error::Cgroup(why), Some(name)) if why.contains(&format!("cgroup {name} ")) => {
-                    Usage(format!("--cgroups took the subcommand {name} for a cgroup; a subcommand comes first: collector {name} ...")).into()
-                }
-                _ => error.into(),
-            }
     }
 }
 
 impl Events {
-    pub fn apply(&self, mut builder: Builder) -> crate::Result<Builder> {
-        builder = self.events.iter().fold(builder, Builder::events);
-        builder = self.cadvisor_events.iter().try_fold(builder, Builder::cadvisor_events)?;
-        builder = self.metrics.iter().fold(builder, Builder::metrics);
-        Ok(self.cpus.iter().cloned().fold(builder, Builder::cpus).per_cpu(self.per_cpu))
+    /// Reads the file of `--cadvisor-events`, and so can wait on a pipe.
+    pub fn request(&self) -> Result<EventRequest> {
+        let mut request = EventRequest::default();
+        request.lists.clone_from(&self.events);
+        request.metrics.clone_from(&self.metrics);
+        if let Some(file) = &self.cadvisor_events {
+            request.add_cadvisor_file(file)?;
+        }
+        Ok(request)
     }
 }
 
 /// For a command that reads files, one of which `--cgroups` may have swallowed.
-pub fn refuse_a_file(cgroups: &[OsString]) -> Result<(), Usage> {
+pub fn refuse_a_file(cgroups: &[OsString]) -> Result<(), Failure> {
     let is_run = |path: &&Path| {
         let is_in_a_cgroup =
-            path.ancestors().take(2).any(|folder| folder.join("cgroup.procs").exists());
+            path.ancestors().take(2).any(|directory| directory.join("cgroup.procs").exists());
         !is_in_a_cgroup && (path.is_file() || (path.is_relative() && path.is_dir()))
     };
     match cgroups.iter().skip(1).map(Path::new).find(is_run).map(escape_os) {
-        Some(name) => {
-            Err(Usage(format!("--cgroups took {name} for a cgroup; files come before --cgroups")))
-        }
+        Some(name) => Err(Failure::usage(format!(
+            "--cgroups took {name} for a cgroup; files come before --cgroups"
+        ))),
         None => Ok(()),
     }
-}
-
-/// Under this name, clap takes it for one value.
-type List = Vec<String>;
-
-/// Splits a list at its commas. A glob with braces has commas of its own, and stays whole.
-fn names(text: &str) -> Result<List, std::convert::Infallible> {
-    Ok(text.split(|mark| mark == ',' && !text.contains('{')).map(String::from).collect())
 }

@@ -15,20 +15,23 @@ use rustix::{
     event::{PollFd, PollFlags, poll},
     process::Pid,
 };
+use tracing::info;
 
-use super::{
-    Usage,
-    destination::{Destination, WAITING},
-    diagnostics::{Warner, say},
-    options,
-    supervision::{self, Ending, Recipe, Signals, Supervision, Workload},
-    values,
-};
+use super::options;
 use crate::{
-    Collector, CpuSet,
+    CpuSet,
+    counter::CounterOptions,
+    error::Failure,
+    events::EventRequest,
     host::processes::Targets,
     kernel::sampler::Rate,
     profile::{Format, Profiler, Request},
+    runtime::{
+        destination::{Destination, WAITING},
+        logging::warn_all,
+        supervision::{self, CommandSpec, Ending, Signals, Supervision, Workload},
+        values,
+    },
 };
 
 /// The longest time between two drains, and between two looks for the processes of `--pid`.
@@ -94,33 +97,37 @@ fn table_size(text: &str) -> Result<u64, String> {
 }
 
 impl Args {
-    fn format(&self) -> Result<Format, Usage> {
+    fn format(&self) -> Result<Format, Failure> {
         let name = self.output.as_ref().map(|path| path.to_string_lossy().to_lowercase());
         let name = name.unwrap_or_default();
         let is = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
         match self.format {
-            Some(Format::Pprof) if name.is_empty() && io::IsTerminal::is_terminal(&io::stdout()) => {
-                Err(Usage("pprof's format is not text; give -o FILE".into()))
+            Some(Format::Pprof)
+                if name.is_empty() && io::IsTerminal::is_terminal(&io::stdout()) =>
+            {
+                Err(Failure::usage("pprof's format is not text; give -o FILE"))
             }
             Some(format) => Ok(format),
             None if is(&[".folded", ".collapsed"]) => Ok(Format::Folded),
             None if is(&[".pprof", ".prof", ".pb", ".pb.gz", ".pprof.gz"]) => Ok(Format::Pprof),
             None if is(&[".svg"]) => Ok(Format::Svg),
-            None if is(&[".csv", ".json", ".jsonl", ".parquet", ".gz", ".html", ".png"]) => Err(Usage(
-                "a profile has no such format; name a .folded, .pprof or .svg file, or give --format".into(),
-            )),
+            None if is(&[".csv", ".json", ".jsonl", ".parquet", ".gz", ".html", ".png"]) => {
+                Err(Failure::usage(
+                    "a profile has no such format; name a .folded, .pprof or .svg file, or give --format",
+                ))
+            }
             None => Ok(Format::Table),
         }
     }
 
-    fn check(&self) -> Result<(), Usage> {
+    fn check(&self) -> Result<(), Failure> {
         self.supervision.spare_the_output(self.output.as_deref())?;
         let terms = self.events.iter().flat_map(|list| list.split([',', '/']));
         let mut names = terms.filter_map(|term| Some(term.split_once('=')?.0.trim()));
         match names.find(|name| ["period", "freq"].contains(name)) {
-            Some(name) => {
-                Err(Usage(format!("an event cannot have a {name}= of its own; give -c or -F")))
-            }
+            Some(name) => Err(Failure::usage(format!(
+                "an event cannot have a {name}= of its own; give -c or -F"
+            ))),
             None => Ok(()),
         }
     }
@@ -129,58 +136,58 @@ impl Args {
 pub fn run(mut args: Args) -> Result<u8> {
     let mut supervision = args.supervision.adopt()?;
     let format = args.check().and_then(|()| args.format())?;
-    let recipe = Recipe::new(std::mem::take(&mut args.workload));
-    let targets = Targets::of(&args.pid, false).map_err(Usage)?;
+    let command_spec = CommandSpec::new(std::mem::take(&mut args.workload));
+    let targets = Targets::of(&args.pid, false).map_err(Failure::usage)?;
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
-    let mut builder = args.cgroups.apply(Collector::builder())?;
+    let cgroups = args.cgroups.request()?;
     let destination = Destination::chosen(args.output.as_deref())?.with_notice(WAITING);
-    builder = args.events.iter().fold(builder, crate::Builder::events);
-    builder = args.cpus.iter().cloned().fold(builder, crate::Builder::cpus);
+    let mut events = EventRequest::default();
+    events.lists.clone_from(&args.events);
 
     let signals = Signals::take_over()?;
-    let follows_workload = recipe.is_some() && args.cgroups.is_empty() && args.pid.is_empty();
+    let follows_workload = command_spec.is_some() && args.cgroups.is_empty() && args.pid.is_empty();
     let request = Request {
-        builder: &builder,
-        chooses_by_name: args.cgroups.names.chooses(),
-        with_labels: args.cgroups.names.chosen.names,
+        events: events.resolve()?,
+        cgroups: cgroups.resolve()?,
+        labels: args.cgroups.names.resolve()?,
+        options: CounterOptions { cpus: args.cpus.clone(), ..CounterOptions::default() },
         rate: args.frequency.map(Rate::Frequency).or(args.period.map(Rate::Period)),
         with_data: args.data,
         followed: (follows_workload || !args.pid.is_empty()).then_some(&args.pid),
         format,
         table_bytes: args.table_size.unwrap_or(TABLE_BYTES[usize::from(args.data)]),
     };
-    let mut profiler = Profiler::open(&request).map_err(|error| args.cgroups.explain(error))?;
-    let mut warner = Warner::default();
-    warner.warn(profiler.take_warnings());
-    if recipe.is_none() && args.duration.is_none() {
+    let mut profiler = Profiler::open(&request)?;
+
+    warn_all(profiler.take_warnings());
+    if command_spec.is_none() && args.duration.is_none() {
         let names: Vec<_> = profiler.events.iter().map(|one| one.event.name.as_str()).collect();
-        say(format_args!(
-            "sampling {}; press Ctrl-C to stop and see the profile",
-            names.join(", ")
-        ));
+        info!("sampling {}; press Ctrl-C to stop and see the profile", names.join(", "));
     }
 
     profiler.set_enabled(!args.disabled)?;
     let end = args.duration.map(|duration| Instant::now() + duration);
-    let workload = match recipe.filter(|_| !supervision.is_orphaned()) {
-        Some(recipe) if follows_workload => {
+    let workload = match command_spec.filter(|_| !supervision.is_orphaned()) {
+        Some(command_spec) if follows_workload => {
             let follow = profiler.follower();
             let attach = |pid| {
                 follow(pid);
                 Ok(())
             };
-            Some(recipe.start_after(signals.inherited, attach)?.0)
+            Some(command_spec.start_after(signals.inherited, attach)?.0)
         }
-        recipe => recipe.map(|recipe| recipe.start(signals.inherited)).transpose()?,
+        command_spec => {
+            command_spec.map(|command_spec| command_spec.start(signals.inherited)).transpose()?
+        }
     };
     supervision.signal_ready();
     let mut watch = Watch { signals: &signals, supervision: &supervision, workload, targets, end };
     let code = watch.until_stopped(&mut profiler)?.exit_code();
 
-    let progress = |done, all| say(format_args!("reading symbols: {done} of {all} files"));
+    let progress = |done, all| info!("reading symbols: {done} of {all} files");
     let (profile, caveats, _remains) = profiler.stop(progress)?;
     let written = destination.answer(|out| Ok(format.write(&profile, args.top, out)?));
-    warner.warn(caveats);
+    warn_all(caveats);
     written.map(|()| code)
 }
 

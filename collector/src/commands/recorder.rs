@@ -6,10 +6,10 @@ use std::{
     os::fd::AsRawFd as _,
 };
 
-use super::{destination::Destination, run::Sink};
 use crate::{
-    Report,
+    model::Report,
     output::{Origin, parquet::Encoder},
+    runtime::{destination::Destination, run::Sink},
     stored::journal::Journal,
 };
 

@@ -1,53 +1,62 @@
-//! Choosing what to count.
+//! The library's way to say what to count.
 
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
 };
 
-#[cfg(doc)]
-use super::Collector;
+use super::{Collector, CounterOptions};
 use crate::{
-    cgroups::{Depth, Request, Value, read_list},
-    error::Result,
-    events::{Catalog, cadvisor},
+    cgroups::{CgroupRequest, Depth, Value, read_list},
+    error::{PublicResult, Result},
+    events::EventRequest,
     host::cpus::CpuSet,
-    labels::{By, Sources},
+    labels::{By, LabelSpec, Matcher, Sources},
 };
 
-/// How many cgroups may run between two reports, unless [`Builder::max_cgroups`] says otherwise.
-pub const DEFAULT_MAX_CGROUPS: u32 = 10_000;
-
 /// What a [`Collector`] is to count. Each method is the option of the same name on the command
-/// line, and those that add may be called more than once.
+/// line, and those that add something may be called more than once.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Builder {
-    pub(crate) cgroups: Request,
-    pub(super) wanted: Vec<(By, String)>,
-    pub(super) names: bool,
-    pub(crate) sources: Sources,
-    pub(crate) events: Vec<String>,
-    pub(super) has_uncore: bool,
-    /// Events that are counted beside the default ones.
-    pub(super) also_by_default: Option<String>,
-    pub(super) takings: bool,
-    pub(super) metrics: Vec<String>,
-    pub(super) cpus: Option<CpuSet>,
-    pub(super) per_cpu: bool,
-    pub(super) max_cgroups: Option<u32>,
-    pub(super) disabled: bool,
+    cgroups: CgroupRequest,
+    events: EventRequest,
+    matchers: Vec<(By, String)>,
+    names: bool,
+    sources: Sources,
+    options: CounterOptions,
+}
+
+impl Collector {
+    /// With nothing set: the default events, for every cgroup that runs.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
 }
 
 impl Builder {
-    /// Adds cgroups: folders, paths from the root, lines of `/proc/PID/cgroup`, or globs.
+    /// Starts counting. It needs `CAP_BPF` and `CAP_PERFMON`, and raises this process's limits on
+    /// open files and locked memory as far as it may.
+    pub fn start(&self) -> PublicResult<Collector> {
+        let events = self.events.resolve()?;
+        let cgroups = self.cgroups.resolve()?;
+        let matchers = self.matchers.iter().map(|(by, text)| Matcher::new(*by, text));
+        let labels = LabelSpec {
+            matchers: matchers.collect::<Result<_>>()?,
+            sources: self.sources.clone(),
+            as_fields: self.names,
+        };
+        Ok(Collector::start(cgroups, events, &labels, &self.options)?)
+    }
+
+    /// Adds cgroups: directories, paths from the root, lines of `/proc/PID/cgroup`, or globs.
     pub fn cgroups(mut self, values: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.cgroups.values.extend(values.into_iter().map(|value| Value::new(value.into())));
         self
     }
 
-    /// Adds the cgroups in a file, one a line. `-` is standard input.
-    pub fn cgroups_from(mut self, file: impl AsRef<Path>) -> Result<Self> {
+    /// Adds the cgroups in a file, one per line. `-` is standard input.
+    pub fn cgroups_from(mut self, file: impl AsRef<Path>) -> PublicResult<Self> {
         self.cgroups.values.extend(read_list(file.as_ref())?);
         Ok(self)
     }
@@ -80,7 +89,7 @@ impl Builder {
     }
 
     fn by(mut self, by: By, name: impl Into<String>) -> Self {
-        self.wanted.push((by, name.into()));
+        self.matchers.push((by, name.into()));
         self
     }
 
@@ -90,9 +99,9 @@ impl Builder {
         self
     }
 
-    /// The folder that holds the kubelet's `pods` and `containers`, if it is not `/var/log`.
-    pub fn kubelet_logs(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.sources.kubelet_logs = Some(folder.into());
+    /// The directory that holds the kubelet's `pods` and `containers`, if it is not `/var/log`.
+    pub fn kubelet_logs(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.sources.kubelet_logs = Some(directory.into());
         self
     }
 
@@ -114,7 +123,7 @@ impl Builder {
         self
     }
 
-    /// Gives rows to descendants too.
+    /// Also reports child cgroups, down to this depth.
     pub fn depth(mut self, depth: Depth) -> Self {
         self.cgroups.depth = Some(depth);
         self
@@ -128,55 +137,43 @@ impl Builder {
 
     /// Adds a list of events in perf's syntax.
     pub fn events(mut self, list: impl Into<String>) -> Self {
-        self.events.push(list.into());
+        self.events.lists.push(list.into());
         self
     }
 
     /// Adds the core events of a file in cAdvisor's format.
-    pub fn cadvisor_events(mut self, file: impl AsRef<Path>) -> Result<Self> {
-        let events = cadvisor::read(file.as_ref(), &Catalog::of_this_machine())?;
-        self.has_uncore |= events.has_uncore;
-        Ok(self.events(events.list))
+    pub fn cadvisor_events(mut self, file: impl AsRef<Path>) -> PublicResult<Self> {
+        self.events.add_cadvisor_file(file.as_ref())?;
+        Ok(self)
     }
 
     /// Adds a list of metrics, such as `ipc,faults-per-s=page-faults*1e9/duration_ns`.
     pub fn metrics(mut self, list: impl Into<String>) -> Self {
-        self.metrics.push(list.into());
+        self.events.metrics.push(list.into());
         self
     }
 
     /// Counts on these CPUs only, and never interrupts the others.
     pub fn cpus(mut self, cpus: CpuSet) -> Self {
-        self.cpus = Some(cpus);
+        self.options.cpus = Some(cpus);
         self
     }
 
     /// Gives each CPU rows of its own.
     pub fn per_cpu(mut self, per_cpu: bool) -> Self {
-        self.per_cpu = per_cpu;
+        self.options.per_cpu = per_cpu;
         self
     }
 
     /// Sizes the kernel's tables for this many cgroups.
     pub fn max_cgroups(mut self, count: u32) -> Self {
-        self.max_cgroups = Some(count);
-        self
-    }
-
-    pub(crate) fn also_by_default(mut self, list: String) -> Self {
-        self.also_by_default = Some(list);
-        self
-    }
-
-    /// Notes which cgroup takes a CPU from which, if an event about waiting is counted.
-    pub(crate) fn takings(mut self, takings: bool) -> Self {
-        self.takings = takings;
+        self.options.max_cgroups = count;
         self
     }
 
     /// Counts nothing until [`Collector::set_enabled`] says so.
     pub fn disabled(mut self, disabled: bool) -> Self {
-        self.disabled = disabled;
+        self.options.disabled = disabled;
         self
     }
 }

@@ -6,20 +6,20 @@ use std::{sync::Arc, thread::sleep, time::Duration};
 use rustc_hash::FxHashSet;
 use rustix::process::Pid;
 
-use super::edge::Edge;
+use super::boundary::Boundary;
 use crate::{
-    error::{During as _, Error, Result},
+    error::{During as _, Failure, Result},
     events::EventSet,
     host::{
         cpus::{Cpu, CpuSet},
         processes::{self, Targets},
     },
     kernel::{
-        Direct, groups_for_direct_counters,
-        perf::{Inheritance, Place},
-        raise_limits,
+        bpf::raise_limits,
+        perf::{Direct, Inheritance, Place, groups_for_direct_counters},
     },
-    ledger::{Report, Subject, Tallies},
+    ledger::{DirectSums, Subject},
+    model::Report,
     warning::Warning,
 };
 
@@ -63,7 +63,7 @@ pub struct DirectCounter {
     leaves: Vec<Leaf>,
     unsupported: Vec<bool>,
     targets: Targets,
-    edge: Edge,
+    boundary: Boundary,
     pub warnings: Vec<Warning>,
 }
 
@@ -87,7 +87,7 @@ impl DirectCounter {
         pids.sort_by_key(|pid| pid.as_raw_pid());
         pids.dedup();
         let awaited = if matches!(setup.target, Target::Child(_)) { &[][..] } else { &pids };
-        let targets = Targets::of(awaited, is_thread).map_err(Error::Setting)?;
+        let targets = Targets::of(awaited, is_thread).map_err(Failure::usage)?;
 
         let online = CpuSet::online()?;
         let cpus: Vec<_> = match (&setup.cpus, setup.per_cpu || pids.is_empty()) {
@@ -105,7 +105,7 @@ impl DirectCounter {
             .map(|cpus| cpus.without(&online))
             .filter(|offline| !offline.is_empty())
         {
-            return Err(Error::Setting(format!(
+            return Err(Failure::usage(format!(
                 "CPU {offline} is not online; choose among {online}"
             )));
         }
@@ -116,14 +116,14 @@ impl DirectCounter {
             leaves: Vec::new(),
             unsupported,
             targets,
-            edge: Edge::default(),
+            boundary: Boundary::default(),
             warnings,
         };
         counter.attach(setup, &pids, &cpus)?;
         if setup.enabled && !matches!(setup.target, Target::Child(_)) {
             counter.set_enabled(true)?;
         }
-        counter.edge = Edge::now();
+        counter.boundary = Boundary::now();
         Ok(counter)
     }
 
@@ -224,15 +224,14 @@ impl DirectCounter {
 
     /// The counts since the last report.
     pub fn report(&mut self) -> Result<Report> {
-        let mut tallies = Tallies::new(self.subjects.len(), self.unsupported.len());
-        let edge = Edge::now();
+        let mut sums = DirectSums::new(self.subjects.len(), self.unsupported.len());
+        let boundary = Boundary::now();
         for Leaf { counters, subject, owed } in &mut self.leaves {
-            let add = |event, delta| tallies.add(*subject, event, delta, &mut owed[event]);
+            let add = |event, delta| sums.add(*subject, event, delta, &mut owed[event]);
             counters.advance(add).during("read the counters")?;
         }
-        let interval = edge.since(&std::mem::replace(&mut self.edge, edge.clone()));
-        let report =
-            tallies.report(&self.subjects, &self.unsupported, self.events.clone(), interval);
+        let interval = boundary.since(&std::mem::replace(&mut self.boundary, boundary.clone()));
+        let report = sums.report(&self.subjects, &self.unsupported, self.events.clone(), interval);
         self.warnings.extend(report.never_counted().map(|event| Warning::not_counted(&event.name)));
         Ok(report)
     }

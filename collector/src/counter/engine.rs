@@ -1,274 +1,286 @@
-//! The order in which samples, notes and walks reach the ledger.
+//! The order in which samples, cgroup events and walks reach the ledger.
 
 use std::{
-    io,
-    os::fd::OwnedFd,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use rustc_hash::FxHashSet;
-
-use super::{Attended, Stopped, checkpoint::Fit, edge::Edge};
+use super::Boundary;
 use crate::{
-    cgroups::{CgroupId, Entry, Top},
-    error::{Error, Result},
+    cgroups::{CgroupEvent, OpenMount},
+    error::{Failure, Result},
+    events::EventSet,
     host::monotonic_ns,
-    kernel::{Change, Offsets, Sample, Source},
-    labels::{Doorbell, may_be_in_a_directory},
-    ledger::{Ledger, Report},
+    kernel::counting::{BpfSource, KernelEvent, Sample, Source},
+    labels::{RefreshTrigger, may_have_runtime_labels},
+    ledger::Ledger,
+    model::Report,
     warning::{Warning, Warnings},
 };
 
-/// An edge that is this sharp is never taken again.
+/// A boundary whose CPUs are this close together is never taken again.
 const GOOD_SKEW: Duration = Duration::from_millis(1);
-const EDGE_ATTEMPTS: u32 = 3;
+const BOUNDARY_ATTEMPTS: u32 = 3;
 
-pub struct Engine {
-    pub(super) source: Source,
+/// How the kernel reports new cgroups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CgroupEvents {
+    /// With their parents' ids, which needs BTF.
+    Exact,
+    /// By a path that may be truncated.
+    ByPath,
+    None,
+}
+
+pub struct Engine<S = BpfSource> {
+    pub(super) source: S,
     pub(super) ledger: Ledger,
-    pub(super) fit: Option<Fit>,
-    pub warnings: Warnings,
-    /// Rung when a cgroup is made that may be a container or a pod.
-    pub names: Doorbell,
-    top: Top,
-    sample: Sample,
-    /// Where the interval began.
-    edge: Edge,
-    least_skew: Duration,
+    /// Where the current interval began.
+    pub(super) boundary: Option<Boundary>,
+    mount: OpenMount,
+    cgroup_events: CgroupEvents,
     max_cgroups: u32,
-    /// The kernel side announces cgroups at all, and does so with their parents' ids.
-    announces: bool,
-    announces_exactly: bool,
+    warnings: Warnings,
+    refresh_trigger: RefreshTrigger,
+    sample: Sample,
+    least_skew: Duration,
     drained_at: Instant,
-    /// Cgroups made since the last drain. Each may take a row of the kernel's table.
-    births: u32,
-    /// They wait for a drain, so that what was counted under a name stays under it.
-    renames: Vec<(CgroupId, Vec<u8>)>,
+    /// Since the last drain. Each may take a row of the kernel's table.
+    created_cgroups: u32,
     needs_walk: bool,
 }
 
-impl Engine {
+impl<S: Source> Engine<S> {
     pub(super) fn new(
-        source: Source,
+        source: S,
         ledger: Ledger,
-        top: Top,
-        offsets: &Offsets,
+        mount: OpenMount,
+        cgroup_events: CgroupEvents,
         max_cgroups: u32,
     ) -> Self {
-        let (announces, mut warnings) = (offsets.announces(), Warnings::default());
-        if let Offsets::Blind { reason, .. } = offsets {
-            warnings.push(Warning::NoBtf { reason: reason.clone(), announces });
-        }
         Self {
             source,
             ledger,
-            fit: None,
-            warnings,
-            names: Doorbell::default(),
-            top,
-            sample: Sample::default(),
-            edge: Edge::default(),
-            least_skew: Duration::MAX,
+            boundary: None,
+            mount,
+            cgroup_events,
             max_cgroups,
-            announces,
-            announces_exactly: matches!(offsets, Offsets::Typed { .. }),
+            warnings: Warnings::default(),
+            refresh_trigger: RefreshTrigger::default(),
+            sample: Sample::default(),
+            least_skew: Duration::MAX,
             drained_at: Instant::now(),
-            births: 0,
-            renames: Vec::new(),
+            created_cgroups: 0,
             needs_walk: false,
         }
     }
 
-    /// The hooks are attached by now, so a cgroup is either found by the walk or announced.
+    /// The hooks are attached by now, so every cgroup is either found by the walk or announced.
     pub fn begin(&mut self, enabled: bool) -> Result<()> {
-        self.ledger.register.now_ns = monotonic_ns();
+        self.ledger.tracker.set_time(monotonic_ns());
         if self.source.is_counting() {
-            // Taken over from another loader: the first drain reads its notes, and then walks.
-            // It only ends the one in which that loader was killed, so a second must follow.
-            (self.needs_walk, self.ledger.is_behind) = (true, true);
-        } else {
-            self.walk(false)?;
-            self.ledger.warn_of_unmatched_globs();
-            self.update_ignored();
-            if enabled { self.source.begin()? } else { self.drain()? }
+            // Taken over from an earlier daemon. The first drain reads its events, and then walks.
+            // It may only finish the drain in which that daemon was killed, so a second must follow.
+            self.needs_walk = true;
+            self.ledger.set_behind(true);
+            return Ok(());
         }
-        self.edge = Edge::new(self.source.settled_at());
-        self.least_skew = self.edge.skew();
+        self.walk(false)?;
+        self.ledger.warn_of_unmatched_globs();
+        self.update_ignored();
+        if enabled {
+            self.source.begin()?
+        } else {
+            self.drain()?
+        }
+        let boundary = self.boundary.insert(Boundary::new(self.source.flush_times()));
+        self.least_skew = boundary.skew();
         Ok(())
     }
 
-    pub fn doorbell(&self) -> io::Result<OwnedFd> {
-        self.source.notes.doorbell()
+    pub fn events(&self) -> &Arc<EventSet> {
+        self.ledger.events()
     }
 
     /// The paths of the cgroups that have a row whether they run or not.
     pub fn paths(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.ledger.register.names.standing().map(|(path, _)| path)
+        self.ledger.tracker.tree.always_listed().map(|(path, _)| path)
     }
 
-    /// When the kernel side must be drained even if nothing rings.
-    pub fn due(&self) -> Instant {
-        self.drained_at + Duration::from_secs(if self.announces_exactly { 15 } else { 1 })
+    /// It is fired when a cgroup is created that may be a container or a pod.
+    pub fn set_refresh_trigger(&mut self, trigger: RefreshTrigger) {
+        self.refresh_trigger = trigger;
     }
 
-    /// Takes in the changes that are waiting. Returns whether they, or the time, call for a drain.
-    pub fn listen(&mut self) -> Result<bool> {
-        self.read_notes()?;
+    /// When the tables must be drained even if nothing happens.
+    pub fn next_drain(&self) -> Instant {
+        let seconds = if self.cgroup_events == CgroupEvents::Exact { 15 } else { 1 };
+        self.drained_at + Duration::from_secs(seconds)
+    }
+
+    /// Handles the events that are waiting.
+    pub fn handle_events(&mut self) {
+        self.read_events();
         self.update_ignored();
-        let table_may_fill = self.births > self.max_cgroups / 4;
-        Ok(table_may_fill
-            || self.needs_walk
-            || !self.renames.is_empty()
-            || self.source.notes.lost() > 0
-            || Instant::now() >= self.due())
+    }
+
+    /// Whether the events, or the time, call for a drain.
+    pub fn needs_drain(&self) -> bool {
+        let table_may_fill = self.created_cgroups > self.max_cgroups / 4;
+        table_may_fill
+            || self.ledger.tracker.needs_walk()
+            || self.ledger.tracker.has_pending_renames()
+            || self.source.lost_events() > 0
+            || Instant::now() >= self.next_drain()
     }
 
     /// Moves everything that has been counted into the ledger.
     pub fn drain(&mut self) -> Result<()> {
-        self.take_edge(false).map(drop)
+        self.take_boundary(false).map(drop)
     }
 
     pub fn set_enabled(&mut self, enabled: bool) -> Result<()> {
         match (self.source.is_counting(), enabled) {
             (false, true) => self.source.begin(),
-            (true, false) => self.take_edge(true).map(drop),
+            (true, false) => self.take_boundary(true).map(drop),
             _ => Ok(()),
         }
     }
 
-    /// The sample reaches the ledger whatever else fails.
-    fn post(&mut self) {
-        let heard_of_all = self.catch_up().unwrap_or_else(|error| {
-            self.setback(&error);
+    pub fn report(&mut self) -> Result<Report> {
+        // If this thread lost its CPU halfway through the flushes, the CPUs' intervals end far
+        // apart. What has been drained is safe in the ledger, so it can simply drain again.
+        let mut attempts = 1..BOUNDARY_ATTEMPTS;
+        loop {
+            let boundary = self.take_boundary(false)?;
+            self.least_skew = self.least_skew.min(boundary.skew());
+            if boundary.skew() <= GOOD_SKEW.max(2 * self.least_skew) || attempts.next().is_none() {
+                return Ok(self.close_interval(boundary, false));
+            }
+        }
+    }
+
+    pub fn stop(&mut self) -> Result<Report> {
+        let boundary = self.take_boundary(true)?;
+        Ok(self.close_interval(boundary, true))
+    }
+
+    /// Drains. Whatever has left the kernel's tables reaches the ledger, whatever else fails.
+    pub(super) fn take_boundary(&mut self, and_stop: bool) -> Result<Boundary> {
+        self.drained_at = Instant::now();
+        self.sample.clear();
+        let drained = self.source.drain(&mut self.sample, and_stop);
+        if let Err(error) = self.source.add_new_cpus() {
+            self.warn_of_transient_error(
+                &error.within("a CPU that has come online is not counted yet"),
+            );
+        }
+        // Before the events are read, since a task's move flushes its CPU again.
+        let boundary = Boundary::new(self.source.flush_times());
+        let events_are_complete = self.catch_up().unwrap_or_else(|error| {
+            self.warn_of_transient_error(&error);
             false
         });
-        self.ledger.post(&self.sample, heard_of_all);
-        for (id, name) in self.renames.drain(..) {
-            self.ledger.register.renamed(id, &name);
-        }
+        self.ledger.post(&self.sample, events_are_complete);
+        self.ledger.tracker.apply_renames();
         self.update_ignored();
+        drained.map(|()| boundary)
     }
 
-    pub fn setback(&mut self, error: &Error) {
-        self.warnings.push(Warning::Setback { reason: error.to_string() });
-    }
-
-    /// Learns the names in the sample. Returns whether every cgroup in view is sure to be known.
+    /// Learns the paths of the sample's ids. Returns whether every cgroup in the mount is sure to
+    /// be known.
     fn catch_up(&mut self) -> Result<bool> {
-        self.births = 0;
+        self.created_cgroups = 0;
         // After the sample was taken: a cgroup is announced before it runs, so now all are known.
-        let lost = self.source.notes.lost();
-        self.read_notes()?;
-        let heard_of_all = self.announces_exactly && self.source.notes.lost() == 0;
-        if lost > 0 || self.needs_walk || !self.announces || self.ledger.has_strangers(&self.sample)
+        let lost = self.source.lost_events();
+        self.read_events();
+        let events_are_complete =
+            self.cgroup_events == CgroupEvents::Exact && self.source.lost_events() == 0;
+        if lost > 0
+            || self.needs_walk
+            || self.ledger.tracker.needs_walk()
+            || self.cgroup_events == CgroupEvents::None
+            || self.ledger.has_unknown_cgroups(&self.sample)
         {
-            self.walk(!heard_of_all)?;
+            self.walk(!events_are_complete)?;
         }
         if lost > 0 {
             self.warnings.push(Warning::QueueFull { max_cgroups: self.max_cgroups });
-            self.source.notes.make_up_for(lost);
-            // A move may be among the lost.
-            self.source.refresh(None)?;
+            self.source.mark_recovered(lost);
+            // A task's move may be among the lost events.
+            self.source.flush_cpus_of(None)?;
         }
-        Ok(heard_of_all)
+        Ok(events_are_complete)
     }
 
-    fn read_notes(&mut self) -> Result<()> {
-        let register = &mut self.ledger.register;
-        while let Some((change, at)) = self.source.notes.next() {
-            register.now_ns = at;
-            self.births += u32::from(matches!(change, Change::Made { .. } | Change::MadeAt { .. }));
-            match change {
-                Change::Made { id, parent, name } => {
-                    if may_be_in_a_directory(&name) {
-                        self.names.ring();
+    /// Reads to the end of the queue, whatever fails on the way.
+    fn read_events(&mut self) {
+        while let Some((event, at_ns)) = self.source.next_event() {
+            match event {
+                KernelEvent::Cgroup(event) => self.apply(event, at_ns),
+                KernelEvent::MissedSwitch => self.source.correct_missed_switches(),
+                KernelEvent::TaskMoved { process } => {
+                    if let Err(error) = self.source.flush_cpus_of(Some(process)) {
+                        self.warn_of_transient_error(&error);
                     }
-                    register.made(Entry { id, parent, name: &name })
                 }
-                Change::MadeAt { id, path } => {
-                    self.names.ring();
-                    self.needs_walk |= !path.is_some_and(|path| register.made_at(id, &path))
-                }
-                Change::Removed(id) => register.removed(id),
-                Change::Renamed { id, name } => self.renames.push((id, name)),
-                Change::Moved { process } => self.source.refresh(Some(process))?,
             }
         }
-        register.now_ns = monotonic_ns();
-        Ok(())
+        self.ledger.tracker.set_time(monotonic_ns());
     }
 
-    fn walk(&mut self, distrust_foreign: bool) -> Result<()> {
-        self.needs_walk = false;
-        let mut seen = FxHashSet::default();
-        let closed = self.top.walk(|entry| {
-            seen.insert(entry.id);
-            self.ledger.register.found(entry);
-        })?;
-        if closed > 0 {
-            // What was announced below a closed cgroup is not gone just because it was not seen.
-            self.warnings.push(Warning::ClosedCgroups);
-        } else {
-            self.ledger.register.sweep(&seen, distrust_foreign);
+    fn apply(&mut self, event: CgroupEvent, at_ns: u64) {
+        let may_have_labels = match &event {
+            CgroupEvent::Created { name, .. } => may_have_runtime_labels(name),
+            CgroupEvent::CreatedAt { .. } => true,
+            _ => false,
+        };
+        if may_have_labels {
+            self.refresh_trigger.fire();
         }
+        if matches!(event, CgroupEvent::Created { .. } | CgroupEvent::CreatedAt { .. }) {
+            self.created_cgroups += 1;
+        }
+        self.ledger.tracker.set_time(at_ns);
+        self.ledger.tracker.apply(event);
+    }
+
+    fn walk(&mut self, events_are_incomplete: bool) -> Result<()> {
+        let walk = self.ledger.tracker.walk(&self.mount, events_are_incomplete)?;
+        self.needs_walk = false;
+        if walk.was_denied {
+            self.warnings.push(Warning::ClosedCgroups);
+        }
+        self.read_events();
+        self.ledger.tracker.remove_missing(walk);
         Ok(())
     }
 
     fn update_ignored(&mut self) {
-        for (id, ignored) in std::mem::take(&mut self.ledger.register.ignore) {
-            self.source.ignored.set(id, ignored);
+        for (id, is_ignored) in self.ledger.tracker.take_ignore_changes() {
+            self.source.set_ignored(id, is_ignored);
         }
     }
 
-    pub fn report(&mut self) -> Result<Report> {
-        // If this thread lost its CPU halfway through the settles, the edge is ragged; what has
-        // been drained is safe in the ledger, so the edge can simply be taken again.
-        let mut attempts = 1..EDGE_ATTEMPTS;
-        loop {
-            let edge = self.take_edge(false)?;
-            self.least_skew = self.least_skew.min(edge.skew());
-            if edge.skew() <= GOOD_SKEW.max(2 * self.least_skew) || attempts.next().is_none() {
-                return Ok(self.close_interval(edge, false));
-            }
-        }
-    }
-
-    pub fn stop(&mut self) -> Result<Stopped> {
-        let edge = self.take_edge(true)?;
-        let report = self.close_interval(edge, true);
-        Ok(Stopped { report, warnings: self.take_warnings(), totals: self.source.totals() })
-    }
-
-    pub(super) fn take_edge(&mut self, and_end: bool) -> Result<Edge> {
-        self.drained_at = Instant::now();
-        self.source.drain(&mut self.sample, and_end)?;
-        // Before the notes are read, since a move settles a CPU again.
-        let edge = Edge::new(self.source.settled_at());
-        self.post();
-        Ok(edge)
-    }
-
-    pub(super) fn close_interval(&mut self, edge: Edge, is_last: bool) -> Report {
-        let report = self.ledger.report(edge.since(&self.edge), is_last);
-        self.edge = edge;
+    pub(super) fn close_interval(&mut self, end: Boundary, is_last: bool) -> Report {
+        let interval = end.since(self.boundary.as_ref().unwrap_or(&end));
+        self.boundary = Some(end);
+        let report = self.ledger.report(interval, is_last);
         self.warnings.extend(report.never_counted().map(|event| Warning::not_counted(&event.name)));
         report
     }
 
+    pub fn warn_of_transient_error(&mut self, error: &Failure) {
+        self.warnings.push(Warning::Setback { reason: error.to_string() });
+    }
+
+    pub(super) fn add_warnings(&mut self, warnings: Vec<Warning>) {
+        self.warnings.extend(warnings);
+    }
+
     pub fn take_warnings(&mut self) -> Vec<Warning> {
-        self.warnings.extend(self.source.warnings.take());
-        self.warnings.extend(self.ledger.warnings.take());
+        self.warnings.extend(self.source.take_warnings());
+        self.warnings.extend(self.ledger.take_warnings());
         self.warnings.take()
-    }
-}
-
-impl Attended for Engine {
-    fn engine(&mut self) -> &mut Self {
-        self
-    }
-
-    fn drain(&mut self) -> Result<()> {
-        Self::drain(self)
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{Catalog, EventSet, generic::Generic, syntax::number};
 use crate::{
-    error::{Error, Result},
+    error::{Failure, Result},
     host::text_file,
     text::escape_os,
 };
@@ -54,24 +54,22 @@ pub struct Events {
 }
 
 pub fn read(file: &Path, catalog: &Catalog) -> Result<Events> {
-    let events = text_file::read_text(file, MAX_MIB).and_then(|text| parse(&text, catalog));
+    let events = text_file::read_text(file, MAX_MIB)
+        .and_then(|text| parse(&text, catalog).map_err(|why| Failure::new(escape_os(why))));
     // Here a wrong name can still be laid to the file.
     let events = events.and_then(|events| {
         let tried = EventSet::default().add_list(catalog, &events.list);
-        tried.map(|_| events).map_err(|mistake| mistake.message)
+        tried.map(|_| events).map_err(|mistake| Failure::new(escape_os(mistake.message)))
     });
     events.map_err(|why| {
-        Error::Event(format!(
-            "cannot read cAdvisor's events from {}: {}",
-            escape_os(file),
-            escape_os(why)
-        ))
+        Failure::event(format!("cannot read cAdvisor's events from {}", escape_os(file)))
+            .with_cause(why)
     })
 }
 
 fn parse(text: &str, catalog: &Catalog) -> Result<Events, String> {
     let File { core, uncore } = serde_json::from_str(text)
-        .map_err(|error| format!("{error}{}", text_file::mend_of_line(text, error.line())))?;
+        .map_err(|error| format!("{error}; {}", text_file::hint_for_line(text, error.line())))?;
     let customs = core.custom_events.unwrap_or_default();
     let spec = |name: &String| match customs.iter().find(|custom| custom.name == *name) {
         Some(custom) => custom.spec(catalog),
@@ -126,7 +124,7 @@ mod tests {
 
     fn events(text: &str) -> Result<EventSet, String> {
         let (catalog, mut set) =
-            (Catalog::from_folders("".as_ref(), "".as_ref()), EventSet::default());
+            (Catalog::from_directories("".as_ref(), "".as_ref()), EventSet::default());
         let list = parse(text, &catalog)?.list;
         set.add_events(&catalog, &list).map(|_| set).map_err(|error| error.to_string())
     }
@@ -162,7 +160,7 @@ mod tests {
     fn read_bytes(bytes: &[u8]) -> Result<String, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        let events = read(file.path(), &Catalog::from_folders("".as_ref(), "".as_ref()));
+        let events = read(file.path(), &Catalog::from_directories("".as_ref(), "".as_ref()));
         events.map(|events| events.list).map_err(|error| error.to_string())
     }
 

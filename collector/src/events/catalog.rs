@@ -21,8 +21,13 @@ impl Catalog {
     }
 
     /// Another machine's, from copies of `/sys/bus/event_source/devices` and tracefs's `events`.
-    pub fn from_folders(devices: &Path, tracepoints: &Path) -> Self {
+    pub fn from_directories(devices: &Path, tracepoints: &Path) -> Self {
         Self { pmus: Pmu::all(devices), tracefs: Ok(Tracefs::at(tracepoints.into())).into() }
+    }
+
+    /// The name under which [`Self::from_directories`] was first released.
+    pub fn from_folders(devices: &Path, tracepoints: &Path) -> Self {
+        Self::from_directories(devices, tracepoints)
     }
 
     pub(crate) fn tracefs(&self) -> Result<&Tracefs, &io::Error> {

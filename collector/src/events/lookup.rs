@@ -166,14 +166,14 @@ impl Catalog {
             else {
                 return Ok(None);
             };
-            let close = nearest(event.text, tracefs.folders_in(&known))
+            let close = nearest(event.text, tracefs.directories_in(&known))
                 .map(|name| format!("{known}:{name}"));
-            let mend = suggest(
+            let hint = suggest(
                 close,
                 &format!("`collector list '{}:*'` shows those that exist", system.text),
             );
             return Err(event
-                .mistake(format!("no tracepoint matches {}:{}{mend}", system.text, event.text)));
+                .mistake(format!("no tracepoint matches {}:{}; {hint}", system.text, event.text)));
         }
         let meaning = |(name, id): (String, u64)| {
             let encoding = Encoding::tracepoint(id);
@@ -235,6 +235,6 @@ impl Catalog {
                 "a tracepoint needs tracefs, which cannot be opened ({error}): run as root, or mount it readable; {otherwise}"
             );
         }
-        name.mistake(format!("unknown event {}{}", name.text, suggest(close, &otherwise)))
+        name.mistake(format!("unknown event {}; {}", name.text, suggest(close, &otherwise)))
     }
 }

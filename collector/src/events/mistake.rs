@@ -13,7 +13,7 @@ impl Mistake {
     }
 
     /// The message, then the text around the place, with a caret under it.
-    pub fn within(self, text: &str) -> crate::Error {
+    pub fn within(self, text: &str) -> crate::error::Failure {
         const CONTEXT: usize = 60;
         let at = text.floor_char_boundary(self.at);
         let from = text.floor_char_boundary(at.saturating_sub(CONTEXT));
@@ -21,6 +21,6 @@ impl Mistake {
         let [before, after] = [&text[from..at], &text[at..to]].map(crate::text::escape_os);
         let indent = unicode_width::UnicodeWidthStr::width(before.as_str());
         let message = crate::text::escape_os(&self.message);
-        crate::Error::Event(format!("{message}\n    {before}{after}\n    {:indent$}^", ""))
+        crate::error::Failure::event(format!("{message}\n    {before}{after}\n    {:indent$}^", ""))
     }
 }

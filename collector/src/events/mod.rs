@@ -12,9 +12,11 @@ mod mistake;
 mod modifiers;
 mod pfm;
 pub(crate) mod pmu;
-mod recall;
+
 mod resolve;
 mod set;
+mod spec;
+mod stored;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -29,6 +31,7 @@ use mistake::Mistake;
 pub use modifiers::Modifiers;
 use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
 pub use set::{EventSet, MAX_EVENTS};
+pub(crate) use spec::{EventRequest, EventSpec};
 
 use crate::host::cpus::{Cpu, CpuSet};
 

@@ -27,7 +27,7 @@ pub struct Pmu {
     pub cpus: Option<CpuSet>,
     /// It counts for a package, a die or a device, and has one CPU stand for that.
     pub is_package_wide: bool,
-    folder: PathBuf,
+    directory: PathBuf,
 }
 
 /// An encoding, and what sysfs says about its unit.
@@ -42,14 +42,15 @@ pub(super) struct Encoded {
 impl Pmu {
     pub fn all(devices: &Path) -> Vec<Self> {
         let read = |name: String| {
-            let folder = devices.join(&name);
-            let cpus = read_line(folder.join("cpus")).map(|list| list.parse().unwrap_or_default());
+            let directory = devices.join(&name);
+            let cpus =
+                read_line(directory.join("cpus")).map(|list| list.parse().unwrap_or_default());
             Some(Self {
-                kind: read_line(folder.join("type"))?.parse().ok()?,
-                is_package_wide: cpus.is_none() && folder.join("cpumask").exists(),
+                kind: read_line(directory.join("type"))?.parse().ok()?,
+                is_package_wide: cpus.is_none() && directory.join("cpumask").exists(),
                 name,
                 cpus,
-                folder,
+                directory,
             })
         };
         names_in(devices).into_iter().filter_map(read).collect()
@@ -64,7 +65,7 @@ impl Pmu {
         let describes_another = |name: &str| {
             [".unit", ".scale", ".per-pkg", ".snapshot"].iter().any(|ending| name.ends_with(ending))
         };
-        let mut names = names_in(self.folder.join("events"));
+        let mut names = names_in(self.directory.join("events"));
         names.retain(|name| !describes_another(name));
         names
     }
@@ -76,7 +77,7 @@ impl Pmu {
 
     /// The terms that an alias stands for.
     pub fn definition(&self, alias: &str) -> Option<String> {
-        read_line(self.folder.join("events").join(alias))
+        read_line(self.directory.join("events").join(alias))
     }
 
     pub(super) fn blank(&self) -> Encoding {
@@ -97,7 +98,7 @@ impl Pmu {
     /// Encodes `terms`. Aliases go first, so that the user's own terms replace theirs.
     pub(super) fn encode(&self, terms: &[Term<'_>], hybrid: bool) -> Result<Encoded, Mistake> {
         let mut encoded = Encoded { encoding: self.blank(), ..Encoded::default() };
-        let formats = names_in(self.folder.join("format"));
+        let formats = names_in(self.directory.join("format"));
         let is_field =
             |name: &str| formats.iter().any(|known| known == name) || CONFIGS.contains(&name);
         let terms = terms.iter().filter(|term| !NEUTRAL_TERMS.contains(&term.name.text));
@@ -122,9 +123,9 @@ impl Pmu {
                         "its terms are {}",
                         [&formats[..], &["config".into(), "name".into()]].concat().join(", ")
                     );
-                    let mend = suggest(nearest(name.text, known), &terms);
+                    let hint = suggest(nearest(name.text, known), &terms);
                     return Err(name.mistake(format!(
-                        "{} has no term or event {}{mend}",
+                        "{} has no term or event {}; {hint}",
                         self.name, name.text
                     )));
                 }
@@ -177,7 +178,7 @@ impl Pmu {
         let mut value = value.ok_or_else(|| {
             place.mistake(format!("{name} needs a number of at most 64 bits, such as 50 or 0xa8"))
         })?;
-        let format = read_line(self.folder.join("format").join(name))
+        let format = read_line(self.directory.join("format").join(name))
             .unwrap_or_else(|| format!("{name}:0-63"));
         let (config, bits) = bits_of(&format)
             .ok_or_else(|| place.mistake(format!("cannot read the format of {name}: {format}")))?;

@@ -73,8 +73,8 @@ impl Catalog {
             }
             None => {
                 let names: Vec<_> = self.pmus.iter().map(|pmu| pmu.name.as_str()).collect();
-                let mend = suggest(nearest(name, &names), &format!("it has {}", names.join(", ")));
-                Err(spec.head.mistake(format!("this machine has no PMU named {name}{mend}")))
+                let hint = suggest(nearest(name, &names), &format!("it has {}", names.join(", ")));
+                Err(spec.head.mistake(format!("this machine has no PMU named {name}; {hint}")))
             }
         }
     }

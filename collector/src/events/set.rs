@@ -7,7 +7,7 @@ use super::{
     syntax::{self, Span},
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, Failure, Result},
     text::{escape_cell, nearest, suggest},
 };
 
@@ -26,11 +26,11 @@ pub struct EventSet {
 impl EventSet {
     pub(crate) fn of(catalog: &Catalog, list: &str) -> Result<Self> {
         let mut set = Self::default();
-        set.add_events(catalog, list).map(|_| set)
+        set.parse_events(catalog, list).map(|_| set)
     }
 
     /// Each of `events` has a name of its own.
-    pub(crate) fn recalled(events: Vec<Event>) -> Self {
+    pub(crate) fn from_stored(events: Vec<Event>) -> Self {
         Self { events, ..Self::default() }
     }
 
@@ -57,7 +57,11 @@ impl EventSet {
 
     /// Adds the events of a list in perf's syntax, such as `{cycles,instructions}:u,page-faults`.
     /// Returns the index of each, in the list's order; an event named twice is counted once.
-    pub fn add_events(&mut self, catalog: &Catalog, list: &str) -> Result<Vec<usize>> {
+    pub fn add_events(&mut self, catalog: &Catalog, list: &str) -> Result<Vec<usize>, Error> {
+        Ok(self.parse_events(catalog, list)?)
+    }
+
+    pub(crate) fn parse_events(&mut self, catalog: &Catalog, list: &str) -> Result<Vec<usize>> {
         self.add_list(catalog, list).map_err(|mistake| mistake.within(list))
     }
 
@@ -139,7 +143,11 @@ impl EventSet {
 
     /// Adds metrics, and the events that they need. `list` holds known names and definitions:
     /// `ipc,faults-per-s=page-faults*1e9/duration_ns`.
-    pub fn add_metrics(&mut self, catalog: &Catalog, list: &str) -> Result<()> {
+    pub fn add_metrics(&mut self, catalog: &Catalog, list: &str) -> Result<(), Error> {
+        Ok(self.parse_metrics(catalog, list)?)
+    }
+
+    pub(crate) fn parse_metrics(&mut self, catalog: &Catalog, list: &str) -> Result<()> {
         let (mut quote, mut at) = (None, 0);
         let is_separator = |mark: char| {
             quote = match (quote, mark) {
@@ -173,12 +181,12 @@ impl EventSet {
                 .map_err(|mistake| written.mistake(mistake.message))?,
             (None, None) => {
                 let names = KNOWN.map(|known| known.name);
-                let mend = suggest(
+                let hint = suggest(
                     nearest(&name, names),
                     &format!("use {}, or name=expression", names.join(", ")),
                 );
                 return Err(
-                    written.mistake(format!("unknown metric {}{mend}", written.text.trim()))
+                    written.mistake(format!("unknown metric {}; {hint}", written.text.trim()))
                 );
             }
         };
@@ -251,7 +259,7 @@ impl EventSet {
 
     pub(crate) fn require_events(self) -> Result<Self> {
         if self.events.is_empty() {
-            return Err(Error::Event("the metrics name no event; add one with -e".into()));
+            return Err(Failure::event("the metrics name no event; add one with -e"));
         }
         Ok(self)
     }

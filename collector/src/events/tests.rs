@@ -8,15 +8,15 @@ use super::*;
 
 struct Machine {
     catalog: Catalog,
-    _folder: tempfile::TempDir,
+    _directory: tempfile::TempDir,
 }
 
 impl Machine {
     /// `cores` are each core PMU's name, type and CPUs.
     fn with(cores: &[(&str, &str, Option<&str>)]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         let write = |path: &str, text: &str| {
-            let path = folder.path().join(path);
+            let path = directory.path().join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{text}\n")).unwrap();
         };
@@ -58,11 +58,11 @@ impl Machine {
             write(path, text);
         }
         Self {
-            catalog: Catalog::from_folders(
-                &folder.path().join("pmus"),
-                &folder.path().join("events"),
+            catalog: Catalog::from_directories(
+                &directory.path().join("pmus"),
+                &directory.path().join("events"),
             ),
-            _folder: folder,
+            _directory: directory,
         }
     }
 

@@ -45,14 +45,14 @@ impl Tracefs {
     }
 
     pub fn systems(&self) -> Vec<String> {
-        self.folders_in("")
+        self.directories_in("")
     }
 
     /// The events of one system.
-    pub fn folders_in(&self, system: &str) -> Vec<String> {
-        let folder = self.events.join(system);
-        let mut names = names_in(&folder);
-        names.retain(|name| folder.join(name).is_dir());
+    pub fn directories_in(&self, system: &str) -> Vec<String> {
+        let directory = self.events.join(system);
+        let mut names = names_in(&directory);
+        names.retain(|name| directory.join(name).is_dir());
         names
     }
 

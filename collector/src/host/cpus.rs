@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Failure, Result};
 
 /// Above any kernel's limit; it keeps a slip such as `0-4000000000` from filling memory.
 const CPU_LIMIT: u32 = 65_536;
@@ -76,7 +76,7 @@ impl CpuSet {
         let text = super::read_mounted(&path, "mount sysfs with `mount -t sysfs sysfs /sys`")?;
         String::from_utf8_lossy(&text)
             .parse()
-            .map_err(|error| Error::Unsupported(format!("cannot read {path}: {error}")))
+            .map_err(|error| Failure::unsupported(format!("cannot read {path}: {error}")))
     }
 }
 
@@ -89,7 +89,7 @@ impl FromIterator<Cpu> for CpuSet {
 impl FromStr for CpuSet {
     type Err = Error;
 
-    fn from_str(list: &str) -> Result<Self> {
+    fn from_str(list: &str) -> Result<Self, Error> {
         let mut ranges = BTreeSet::new();
         for part in list.split(',').map(str::trim) {
             let (first, last) = part.split_once('-').unwrap_or((part, part));

@@ -1,8 +1,8 @@
 //! This machine and this process: facts from `/proc` and `/sys`, and the ways to its files.
 
-pub mod cpus;
 #[cfg(feature = "cli")]
-pub mod draft;
+pub mod atomic_file;
+pub mod cpus;
 pub mod machine;
 pub mod mounts;
 #[cfg(feature = "cli")]
@@ -14,7 +14,7 @@ pub mod text_file;
 
 use std::{fs, path::Path, sync::LazyLock};
 
-use crate::error::{During as _, Error, failure};
+use crate::error::{During as _, Failure};
 
 /// The content of a one-line file, such as a sysctl.
 pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
@@ -22,9 +22,9 @@ pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
 }
 
 /// A file that is there wherever its file system is mounted.
-fn read_mounted(path: &str, mend: &str) -> crate::Result<Vec<u8>> {
+fn read_mounted(path: &str, hint: &str) -> crate::error::Result<Vec<u8>> {
     let action = format_args!("cannot read {path}");
-    fs::read(path).map_err(|cause| Error::Unsupported(failure(action, cause, mend).to_string()))
+    fs::read(path).map_err(|cause| Failure::unsupported(action).with_cause(cause).with_hint(hint))
 }
 
 /// The value of a `key: value` line in a file such as `/proc/self/status`.
@@ -36,9 +36,9 @@ pub fn read_field(path: &str, key: &str) -> Option<String> {
     })
 }
 
-/// The names in a folder, sorted; none if it cannot be read.
-pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+/// The names in a directory, sorted; none if it cannot be read.
+pub fn names_in(directory: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut names: Vec<_> =
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
@@ -76,7 +76,7 @@ pub fn monotonic_ns() -> u64 {
 
 /// Fails unless a few more descriptors can be had. Facts are read as they are needed, and a file
 /// that cannot be opened for want of one would pass for a fact that the machine lacks.
-pub fn keep_spare_descriptors() -> crate::Result<()> {
+pub fn keep_spare_descriptors() -> crate::error::Result<()> {
     const SPARE: usize = 8;
     let one = |_| rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC);
     match (0..SPARE).map(one).collect::<Result<Vec<_>, _>>() {

@@ -30,9 +30,9 @@ use crate::text::escape_os;
 const MAX_LINKS: u32 = 40;
 const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-/// A name in an open folder. Nothing need have that name.
+/// A name in an open directory. Nothing need have that name.
 pub struct Place {
-    pub folder: OwnedFd,
+    pub directory: OwnedFd,
     pub name: OsString,
     /// It is a link of `/proc`, such as `/dev/stdout` leads to, which only the kernel can follow.
     pub is_descriptor: bool,
@@ -57,28 +57,28 @@ impl Place {
         Self::walk(path, None)
     }
 
-    /// Makes a folder, and those on the way to it.
-    pub fn make_folder(path: &Path, mode: u32) -> io::Result<Self> {
+    /// Makes a directory, and those on the way to it.
+    pub fn make_directory(path: &Path, mode: u32) -> io::Result<Self> {
         Self::walk(&path.join("."), Some(Mode::from_raw_mode(mode)))
     }
 
     fn walk(path: &Path, make: Option<Mode>) -> io::Result<Self> {
-        let look = |folder: &OwnedFd, name: &OsStr, flags| {
-            openat(folder, name, LOOK | flags, Mode::empty())
+        let look = |directory: &OwnedFd, name: &OsStr, flags| {
+            openat(directory, name, LOOK | flags, Mode::empty())
         };
         let start = if path.is_absolute() { "/" } else { "." };
-        let mut folder = openat(CWD, start, LOOK, Mode::empty())?;
+        let mut directory = openat(CWD, start, LOOK, Mode::empty())?;
         let (mut left, mut links) = (Vec::from_iter(names(path.as_os_str().as_bytes())), 0);
         while let Some(name) = left.pop() {
-            // Only a look for a folder sets an automount off.
-            let found = look(&folder, &name, OFlags::NOFOLLOW | OFlags::DIRECTORY)
-                .or_else(|_| look(&folder, &name, OFlags::NOFOLLOW));
+            // Only a look for a directory sets an automount off.
+            let found = look(&directory, &name, OFlags::NOFOLLOW | OFlags::DIRECTORY)
+                .or_else(|_| look(&directory, &name, OFlags::NOFOLLOW));
             let found = match (found, make) {
                 (Err(Errno::NOENT), _) if left.is_empty() => {
-                    return Ok(Self { folder, name, is_descriptor: false });
+                    return Ok(Self { directory, name, is_descriptor: false });
                 }
-                (Err(Errno::NOENT), Some(mode)) => match mkdirat(&folder, &name, mode) {
-                    Ok(()) | Err(Errno::EXIST) => look(&folder, &name, OFlags::NOFOLLOW)?,
+                (Err(Errno::NOENT), Some(mode)) => match mkdirat(&directory, &name, mode) {
+                    Ok(()) | Err(Errno::EXIST) => look(&directory, &name, OFlags::NOFOLLOW)?,
                     Err(error) => return Err(error.into()),
                 },
                 (found, _) => found?,
@@ -95,12 +95,12 @@ impl Place {
                     "{name} is a link that user {owner} has made; name its target instead"
                 )));
             }
-            if is_link && fstatfs(&folder)?.f_type != PROC_SUPER_MAGIC {
+            if is_link && fstatfs(&directory)?.f_type != PROC_SUPER_MAGIC {
                 left.extend(names(readlinkat(&found, "", [])?.as_bytes()));
             } else if left.is_empty() {
-                return Ok(Self { folder, name, is_descriptor: is_link });
+                return Ok(Self { directory, name, is_descriptor: is_link });
             } else {
-                folder = if is_link { look(&folder, &name, OFlags::empty())? } else { found };
+                directory = if is_link { look(&directory, &name, OFlags::empty())? } else { found };
             }
         }
         Err(Errno::NOENT.into())
@@ -113,24 +113,24 @@ impl Place {
     pub fn open_with_mode(&self, flags: OFlags, mode: u32) -> io::Result<File> {
         let follow = if self.is_descriptor { OFlags::empty() } else { OFlags::NOFOLLOW };
         let flags = flags | follow | OFlags::CLOEXEC;
-        let file = openat(&self.folder, &self.name, flags, Mode::from_raw_mode(mode))?;
+        let file = openat(&self.directory, &self.name, flags, Mode::from_raw_mode(mode))?;
         // Without fs.protected_hardlinks, anyone may give a second name to any file.
-        let (facts, folder) = (fstat(&file)?, fstat(&self.folder)?);
-        let is_shared = !is_trusted(folder.st_uid) || folder.st_mode & 0o022 != 0;
+        let (facts, directory) = (fstat(&file)?, fstat(&self.directory)?);
+        let is_shared = !is_trusted(directory.st_uid) || directory.st_mode & 0o022 != 0;
         if geteuid().is_root()
             && is_shared
             && facts.st_nlink > 1
             && FileType::from_raw_mode(facts.st_mode).is_file()
         {
             return Err(io::Error::other(
-                "it is a hard link, in a folder where another user may have made it; name a new file",
+                "it is a hard link, in a directory where another user may have made it; name a new file",
             ));
         }
         Ok(file.into())
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        Ok(unlinkat(&self.folder, &self.name, AtFlags::empty())?)
+        Ok(unlinkat(&self.directory, &self.name, AtFlags::empty())?)
     }
 }
 
@@ -144,7 +144,7 @@ mod tests {
     fn a_path_leads_where_the_kernel_would_take_it() {
         let top = tempfile::tempdir().unwrap();
         let at = |path: &str| top.path().join(path);
-        Place::make_folder(&at("a/b"), 0o700).unwrap();
+        Place::make_directory(&at("a/b"), 0o700).unwrap();
         for (target, link) in [("a/b", "down"), ("../f", "a/b/up"), ("ring", "ring")] {
             symlink(target, at(link)).unwrap();
         }

@@ -5,7 +5,7 @@ use std::{fs, io};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::{read_field, read_line};
-use crate::error::Error;
+use crate::error::Failure;
 
 pub const GRANT: &str = "run it with sudo, or grant CAP_BPF and CAP_PERFMON \
     (setcap cap_bpf,cap_perfmon+ep, or a container's --cap-add)";
@@ -39,9 +39,9 @@ impl Privilege {
     }
 
     /// Fails, with the mend, if something certainly stops this process from counting.
-    pub fn require() -> Result<(), Error> {
+    pub fn require() -> Result<(), Failure> {
         let refuse = |obstacle| {
-            Err(Error::Permission(format!("no permission to count or trace: {obstacle}")))
+            Err(Failure::permission(format!("no permission to count or trace: {obstacle}")))
         };
         Self::of_this_process().obstacle().map_or(Ok(()), refuse)
     }
@@ -98,17 +98,17 @@ pub fn is_refusal(cause: &io::Error) -> bool {
 }
 
 /// The error for a failed `bpf` or `perf_event_open` call, which names the privilege if one lacks.
-pub fn explain(action: impl std::fmt::Display, cause: io::Error) -> Error {
+pub fn explain(action: impl std::fmt::Display, cause: io::Error) -> Failure {
     if !is_refusal(&cause) {
-        return Error::System { action: action.to_string(), cause };
+        return Failure::system(action, cause);
     }
     let privilege = Privilege::of_this_process();
     if cause.raw_os_error() == Some(libc::ENOSYS) && !privilege.seccomp {
-        return Error::Unsupported(format!(
+        return Failure::unsupported(format!(
             "cannot {action}: the kernel lacks the system call; use one built with CONFIG_BPF_SYSCALL and CONFIG_PERF_EVENTS"
         ));
     }
-    Error::Permission(format!("no permission to {action}: {}", privilege.reason(&cause)))
+    Failure::permission(format!("no permission to {action}: {}", privilege.reason(&cause)))
 }
 
 #[cfg(test)]

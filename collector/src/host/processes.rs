@@ -47,8 +47,8 @@ pub fn threads(process: Pid) -> impl Iterator<Item = Pid> {
     numbers_in(&format!("/proc/{process}/task")).into_iter()
 }
 
-fn numbers_in(folder: &str) -> Vec<Pid> {
-    super::names_in(folder).iter().filter_map(|name| Pid::from_raw(name.parse().ok()?)).collect()
+fn numbers_in(directory: &str) -> Vec<Pid> {
+    super::names_in(directory).iter().filter_map(|name| Pid::from_raw(name.parse().ok()?)).collect()
 }
 
 /// The fields of `/proc/PID/stat` that we use.

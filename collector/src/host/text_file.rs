@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use crate::error::any_mend;
+use crate::error::{Failure, Result};
 
 static IS_REREADING: AtomicBool = AtomicBool::new(false);
 
@@ -17,30 +17,32 @@ pub fn refuse_pipes() {
     IS_REREADING.store(true, Relaxed);
 }
 
-fn explain(error: io::Error) -> String {
-    format!("{error}{}", any_mend(&error))
-}
-
 /// `-` is standard input.
-fn open(file: &Path) -> Result<Box<dyn Read>, String> {
+fn open(file: &Path) -> Result<Box<dyn Read>> {
     let is_input = file.as_os_str() == "-";
-    if IS_REREADING.load(Relaxed) && (is_input || !fs::metadata(file).map_err(explain)?.is_file()) {
-        return Err("it is no plain file, so it cannot be read again; restart with one".into());
+    if IS_REREADING.load(Relaxed)
+        && (is_input || !fs::metadata(file).map_err(Failure::of_path)?.is_file())
+    {
+        return Err(Failure::new("it is not a regular file, so it cannot be read again")
+            .with_hint("restart with a regular file"));
     }
-    Ok(if is_input { Box::new(io::stdin()) } else { Box::new(File::open(file).map_err(explain)?) })
+    Ok(if is_input {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(file).map_err(Failure::of_path)?)
+    })
 }
 
 /// The content with no BOM, as UTF-8 if it was UTF-16, and with LF at the end of a line; or why not.
-pub fn read(file: &Path, max_mib: u64) -> Result<Vec<u8>, String> {
+pub fn read(file: &Path, max_mib: u64) -> Result<Vec<u8>> {
     read_from(open(file)?, max_mib)
 }
 
-pub fn read_from(input: impl Read, max_mib: u64) -> Result<Vec<u8>, String> {
+pub fn read_from(input: impl Read, max_mib: u64) -> Result<Vec<u8>> {
     let (max, mut bytes) = (max_mib << 20, Vec::new());
-    if input.take(max + 1).read_to_end(&mut bytes).map_err(explain)? as u64 > max {
-        return Err(format!(
-            "it is larger than {max_mib} MiB; check that it is the right file, or shorten it"
-        ));
+    if input.take(max + 1).read_to_end(&mut bytes).map_err(Failure::of_path)? as u64 > max {
+        return Err(Failure::new(format!("it is larger than {max_mib} MiB"))
+            .with_hint("check that it is the right file, or shorten it"));
     }
     let mut text = decode(bytes)?;
     // Some editors end each line with CR alone, and DOS ends a file with Ctrl-Z.
@@ -55,26 +57,26 @@ pub fn read_from(input: impl Read, max_mib: u64) -> Result<Vec<u8>, String> {
 }
 
 /// The same, for a format that is all text.
-pub fn read_text(file: &Path, max_mib: u64) -> Result<String, String> {
+pub fn read_text(file: &Path, max_mib: u64) -> Result<String> {
     text_from(open(file)?, max_mib)
 }
 
-pub fn text_from(input: impl Read, max_mib: u64) -> Result<String, String> {
+pub fn text_from(input: impl Read, max_mib: u64) -> Result<String> {
     String::from_utf8(read_from(input, max_mib)?).map_err(|error| {
         let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        format!("line {} is not UTF-8; save it as UTF-8", before.split(|&b| b == b'\n').count())
+        Failure::new(format!("line {} is not UTF-8", before.split(|&b| b == b'\n').count()))
+            .with_hint("save it as UTF-8")
     })
 }
 
-fn decode(mut bytes: Vec<u8>) -> Result<Vec<u8>, &'static str> {
+fn decode(mut bytes: Vec<u8>) -> Result<Vec<u8>> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = bytes.as_chunks();
         let text =
             char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok()
-            .filter(|_| odd.is_empty())
-            .map(String::into_bytes)
-            .ok_or("it starts as UTF-16 and is damaged; save it as UTF-8")
+        text.ok().filter(|_| odd.is_empty()).map(String::into_bytes).ok_or_else(|| {
+            Failure::new("it starts as UTF-16 and is damaged").with_hint("save it as UTF-8")
+        })
     };
     match &bytes[..] {
         [0xff, 0xfe, rest @ ..] => bytes = utf16(rest, u16::from_le_bytes)?,
@@ -83,7 +85,7 @@ fn decode(mut bytes: Vec<u8>) -> Result<Vec<u8>, &'static str> {
         _ => {}
     }
     if bytes.contains(&0) {
-        return Err("it holds NUL bytes; save it as UTF-8 text");
+        return Err(Failure::new("it holds NUL bytes").with_hint("save it as UTF-8 text"));
     }
     Ok(bytes)
 }
@@ -108,14 +110,14 @@ pub const QUOTES: [(char, char); 8] = [
 
 /// The mend for a line that a parser has refused, counted from 1. A word processor's quotes and
 /// spaces look right, so one of those is named.
-pub fn mend_of_line(text: &str, line: usize) -> String {
+pub fn hint_for_line(text: &str, line: usize) -> String {
     let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     match line.chars().find(|c| !c.is_ascii() && !c.is_alphanumeric()) {
         Some(odd) => format!(
-            "; the line has the character U+{:04X}, so type its quotes and spaces again in a plain editor",
+            "the line has the character U+{:04X}, so type its quotes and spaces again in a plain editor",
             u32::from(odd)
         ),
-        None => "; mend the line".into(),
+        None => "correct the line".into(),
     }
 }
 
@@ -147,7 +149,9 @@ mod tests {
     #[test]
     fn a_file_that_is_not_text_is_refused_with_the_mend() {
         for bytes in [&b"/\0a\0"[..], b"\xff\xfe/\0a", b"a\r\xe9"] {
-            assert!(text_from(bytes, 1).unwrap_err().contains("; save it as UTF-8"));
+            assert!(
+                text_from(bytes, 1).unwrap_err().hint().unwrap().starts_with("save it as UTF-8")
+            );
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Names from the kubelet's log folders, which any reader may list without a runtime's socket.
+//! Names from the kubelet's log directories, which any reader may list without a runtime's socket.
 
 use std::{
     fs, io,
@@ -8,16 +8,16 @@ use std::{
 
 use super::{
     Labels,
-    directory::{Listing, Source},
+    source::{Listing, Source},
 };
 
-/// A folder's time is kept in ticks, so a change within this of the last one may not show in it.
+/// A directory's time is kept in ticks, so a change within this of the last one may not show in it.
 const COARSE: Duration = Duration::from_secs(1);
-const FOLDERS: [&str; 2] = ["pods", "containers"];
+const DIRS: [&str; 2] = ["pods", "containers"];
 
 pub struct Kubelet {
     logs: PathBuf,
-    /// The folders' times at the last listing, if they can be trusted to show the next change.
+    /// The directories' times at the last listing, if they can be trusted to show the next change.
     listed: Option<[Option<SystemTime>; 2]>,
 }
 
@@ -29,8 +29,9 @@ impl Kubelet {
 
 impl Source for Kubelet {
     fn list(&mut self) -> Result<Option<Listing>, String> {
-        let folders = FOLDERS.map(|name| self.logs.join(name));
-        let times = folders.each_ref().map(|folder| fs::metadata(folder).ok()?.modified().ok());
+        let directories = DIRS.map(|name| self.logs.join(name));
+        let times =
+            directories.each_ref().map(|directory| fs::metadata(directory).ok()?.modified().ok());
         if self.listed == Some(times) {
             return Ok(None);
         }
@@ -38,12 +39,12 @@ impl Source for Kubelet {
         let settled = times.iter().flatten().all(is_old).then_some(times);
 
         let mut listing = Listing::new();
-        for (folder, read) in folders.iter().zip([pod, container]) {
-            let entries = match fs::read_dir(folder) {
+        for (directory, read) in directories.iter().zip([pod, container]) {
+            let entries = match fs::read_dir(directory) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 entries => entries.map_err(|error| {
-                    let folder = crate::text::escape_os(folder);
-                    format!("cannot list {folder}: {error}; grant CAP_DAC_READ_SEARCH")
+                    let directory = crate::text::escape_os(directory);
+                    format!("cannot list {directory}: {error}; grant CAP_DAC_READ_SEARCH")
                 })?,
             };
             listing.extend(entries.flatten().filter_map(|entry| read(entry.file_name().to_str()?)));

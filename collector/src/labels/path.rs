@@ -33,7 +33,7 @@ pub fn lineage(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Whether a cgroup of this name may be one that the kubelet or a runtime has a name for.
-pub fn may_be_in_a_directory(name: &[u8]) -> bool {
+pub fn may_have_runtime_labels(name: &[u8]) -> bool {
     name.iter().filter(|byte| byte.is_ascii_hexdigit()).count() >= 32
 }
 

@@ -1,12 +1,11 @@
-//! Rows of words by name and CPU, in one block of memory.
+//! Rows of words by path and CPU, in one block of memory.
 
 use rustc_hash::FxHashMap;
 
-use super::names::Name;
-use crate::host::cpus::Cpu;
+use crate::{cgroups::NodeId, host::cpus::Cpu};
 
 /// The CPU is `None` unless rows were asked for by CPU.
-pub type Key = (Name, Option<Cpu>);
+pub type Key = (NodeId, Option<Cpu>);
 
 #[derive(Debug)]
 pub struct Accounts<T> {
@@ -66,14 +65,21 @@ impl<T: Copy + Default> Accounts<T> {
         Some(cells)
     }
 
-    /// Closes every account. Room is kept for as many again, not for the most there ever were.
+    /// Closes every account. It keeps the capacity for twice as many, not for the most there ever were.
     pub fn clear(&mut self) {
-        let room = 2 * self.keys.len();
+        let capacity = 2 * self.keys.len();
         self.keys.clear();
         self.cells.clear();
         self.index.clear();
-        self.keys.shrink_to(room);
-        self.cells.shrink_to(room * self.width);
-        self.index.shrink_to(room);
+        self.keys.shrink_to(capacity);
+        self.cells.shrink_to(capacity * self.width);
+        self.index.shrink_to(capacity);
+    }
+}
+
+/// Adds raw words, before any scaling.
+pub fn add_words(sums: &mut [u64], words: &[u64]) {
+    for (sum, &word) in sums.iter_mut().zip(words) {
+        *sum = sum.saturating_add(word);
     }
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{
-    Interval, Report,
-    report::Line,
-    scale::{Sliver, Tally},
+use super::scale::{Sliver, finish, scale_leaf};
+use crate::{
+    events::EventSet,
+    host::cpus::Cpu,
+    kernel::perf::Delta,
+    model::{Interval, Line, Report, Sum},
 };
-use crate::{events::EventSet, host::cpus::Cpu, kernel::Delta};
 
-/// Whom a row is for.
+/// What a row is about.
 #[derive(Clone, Debug)]
 pub struct Subject {
     pub pid: Option<u32>,
@@ -19,19 +20,23 @@ pub struct Subject {
 }
 
 /// One interval's sums, by subject and event.
-pub struct Tallies {
-    cells: Vec<Tally>,
+pub struct DirectSums {
+    cells: Vec<Sum>,
     width: usize,
 }
 
-impl Tallies {
+impl DirectSums {
     pub fn new(subjects: usize, events: usize) -> Self {
-        Self { cells: vec![Tally::default(); subjects * events], width: events }
+        Self { cells: vec![Sum::default(); subjects * events], width: events }
     }
 
     /// Adds one counter's reading, which is scaled by itself.
     pub fn add(&mut self, subject: usize, event: usize, delta: Delta, owed: &mut u64) {
-        self.cells[subject * self.width + event].add_leaf(delta, Sliver::among(self.width), owed);
+        self.cells[subject * self.width + event].add(scale_leaf(
+            delta,
+            Sliver::among(self.width),
+            owed,
+        ));
     }
 
     pub fn report(
@@ -42,27 +47,22 @@ impl Tallies {
         interval: Interval,
     ) -> Report {
         let mut counts: Vec<_> =
-            unsupported.iter().map(|&unsupported| Tally::default().finish(!unsupported)).collect();
+            unsupported.iter().map(|&unsupported| finish(Sum::default(), !unsupported)).collect();
         let mut lines = Vec::new();
         for (index, subject) in subjects.iter().enumerate() {
             let first = counts.len();
             counts.extend((0..self.width).map(|event| {
-                let mut tally = if unsupported[event] {
-                    Tally::default()
-                } else {
-                    self.cells[index * self.width + event]
-                };
-                subject
-                    .includes
-                    .iter()
-                    .for_each(|other| tally.add_child(&self.cells[other * self.width + event]));
-                tally.finish(!unsupported[event])
+                let mut sum = self.cells[index * self.width + event];
+                for other in &subject.includes {
+                    sum.add_child(self.cells[other * self.width + event]);
+                }
+                finish(sum, !unsupported[event])
             }));
             lines.push(Line {
                 pid: subject.pid,
                 ..Line::new(Arc::default(), subject.cpu, first..counts.len())
             });
         }
-        Report { interval, events, lines, counts, fields: Arc::default(), takings: None }
+        Report { interval, events, lines, counts, fields: Arc::default(), contention: None }
     }
 }

@@ -5,11 +5,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::*;
+use collector_common::Owner;
+
+use super::{Ledger, RowLayout};
 use crate::{
-    cgroups::{Depth, Entry, Patterns},
-    events::Catalog,
-    kernel::Part,
+    cgroups::{CgroupEvent, CgroupId, CgroupPath, Depth, Patterns, Selection},
+    events::{Catalog, EventSet},
+    host::cpus::Cpu,
+    kernel::counting::{Part, Sample},
+    model::{Interval, Report, Row},
 };
 
 pub struct Fixture {
@@ -34,26 +38,29 @@ pub fn selection(
     }
 }
 
+pub fn layout(selection: Selection) -> RowLayout {
+    RowLayout {
+        selection,
+        root_path: CgroupPath::default(),
+        root_id: CgroupId::ROOT,
+        by_cpu: None,
+        max_cgroups: 100,
+        tracks_contention: false,
+    }
+}
+
 impl Fixture {
     pub const TOP: CgroupId = CgroupId::ROOT;
 
     pub fn new(selection: Selection) -> Self {
-        Self::of(
-            Outline {
-                selection,
-                top: (CgroupPath::default(), Self::TOP),
-                by_cpu: None,
-                max_cgroups: 100,
-            },
-            "",
-        )
+        Self::of(layout(selection), "")
     }
 
     /// The events are `cycles`, `cpu-clock`, and `instructions`, which is not supported. A row's
     /// words are the time, the cycles, and their running time.
-    pub fn of(outline: Outline, metrics: &str) -> Self {
+    pub fn of(layout: RowLayout, metrics: &str) -> Self {
         let (catalog, mut events) =
-            (Catalog::from_folders(Path::new(""), Path::new("")), EventSet::default());
+            (Catalog::from_directories(Path::new(""), Path::new("")), EventSet::default());
         events.add_events(&catalog, "cycles,cpu-clock,instructions").unwrap();
         metrics
             .split_terminator(';')
@@ -63,14 +70,18 @@ impl Fixture {
             vec![Part { count: 0, enabled: 0, running: 0 }],
             Vec::new(),
         ];
-        Self { ledger: Ledger::new(outline, events.into(), columns, 3), next_id: 100 }
+        Self { ledger: Ledger::new(layout, events.into(), columns, 3), next_id: 100 }
     }
 
     pub fn make(&mut self, parent: CgroupId, name: impl AsRef<[u8]>) -> CgroupId {
         self.next_id += 1;
         let id = CgroupId(self.next_id);
-        self.ledger.register.made(Entry { id, parent, name: name.as_ref() });
+        self.ledger.tracker.apply(CgroupEvent::Created { id, parent, name: name.as_ref().into() });
         id
+    }
+
+    pub fn remove(&mut self, id: CgroupId) {
+        self.ledger.tracker.apply(CgroupEvent::Removed(id));
     }
 
     pub fn run_on(&mut self, cpu: u32, owner: Owner, words: [u64; 3]) {

@@ -1,7 +1,14 @@
 //! From what a counter counted to an estimate for all the time that its cgroup ran.
 
-use super::report::{Count, Status};
-use crate::kernel::Delta;
+use rustc_hash::FxHashSet;
+
+use crate::{
+    kernel::{
+        counting::{Column, Part},
+        perf::Delta,
+    },
+    model::{Count, Sum},
+};
 
 /// The fraction of a cgroup's time, as its denominator, at or below which a counter gives no rate.
 /// When rotation and scheduling are in step, it has seen little but the context switches.
@@ -15,19 +22,18 @@ impl Sliver {
     }
 }
 
-/// One event's sums in one row.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Tally {
-    pub value: u64,
-    /// The part of `value` that is in no row below.
-    pub own: u64,
-    pub count: u64,
-    pub enabled: u64,
-    pub running: u64,
-    /// Some leaf's counter ran for long enough to estimate by.
-    pub has_rate: bool,
-    /// `value` holds an estimate for time from before this interval.
-    pub is_late: bool,
+pub fn sliver_for(columns: &[Column]) -> Sliver {
+    let multiplexed = parts(columns).filter(|(_, part)| part.running != part.enabled);
+    let groups: FxHashSet<_> = multiplexed.map(|(_, part)| part.running).collect();
+    Sliver::among(groups.len())
+}
+
+/// Each event's index, with each of its parts.
+pub fn parts(columns: &[Column]) -> impl Iterator<Item = (usize, &Part)> {
+    columns
+        .iter()
+        .enumerate()
+        .flat_map(|(event, parts)| parts.iter().map(move |part| (event, part)))
 }
 
 /// `count * time / running`, to the nearest integer.
@@ -40,59 +46,33 @@ pub fn scale(count: u64, time: u64, running: u64) -> u64 {
     u64::try_from(scaled.unwrap_or(0)).unwrap_or(u64::MAX)
 }
 
-impl Tally {
-    /// Adds one cgroup's reading on one PMU. `owed` is the time that it has run with next to no
-    /// counting: that grows until there is a rate to estimate it by, and then is paid.
-    pub fn add_leaf(
-        &mut self,
-        Delta { count, enabled, running }: Delta,
-        sliver: Sliver,
-        owed: &mut u64,
-    ) {
-        let running = running.min(enabled);
-        let mut leaf = Self { value: count, count, enabled, running, ..Self::default() };
-        if running <= enabled / sliver.0 {
-            (leaf.value, *owed) =
-                (if enabled == 0 { count } else { 0 }, owed.saturating_add(enabled));
-        } else {
-            leaf.has_rate = true;
-            leaf.is_late = *owed > 0;
-            leaf.value = scale(count, enabled.saturating_add(std::mem::take(owed)), running);
-        }
-        self.own = self.own.saturating_add(leaf.value);
-        self.add_child(&leaf);
+/// Scales one cgroup's reading on one PMU. `owed` is the time that the cgroup has run with next to
+/// no counting. That grows until there is a rate to estimate it by, and is then added to the value.
+pub fn scale_leaf(Delta { count, enabled, running }: Delta, sliver: Sliver, owed: &mut u64) -> Sum {
+    let running = running.min(enabled);
+    let mut leaf = Sum { count, enabled_ns: enabled, running_ns: running, ..Sum::default() };
+    if enabled == 0 {
+        leaf.value = count;
+    } else if running <= enabled / sliver.0 {
+        leaf.has_uncounted_part = true;
+        *owed = owed.saturating_add(enabled);
+    } else {
+        leaf.has_counted_part = true;
+        leaf.has_scaled_part = running < enabled || *owed > 0;
+        leaf.value = scale(count, enabled.saturating_add(std::mem::take(owed)), running);
     }
+    Sum { self_value: leaf.value, ..leaf }
+}
 
-    pub fn add_child(&mut self, child: &Self) {
-        self.value = self.value.saturating_add(child.value);
-        self.count = self.count.saturating_add(child.count);
-        self.enabled = self.enabled.saturating_add(child.enabled);
-        self.running = self.running.saturating_add(child.running);
-        self.has_rate |= child.has_rate;
-        self.is_late |= child.is_late;
-    }
+/// An estimate for `owed` nanoseconds that were not counted, at the rate of `basis` if it has one.
+pub fn estimate_at_rate_of(basis: &Sum, owed: u64) -> Option<Sum> {
+    let value = scale(basis.count, owed, basis.running_ns);
+    let estimate = Sum { value, self_value: value, has_scaled_part: true, ..Sum::default() };
+    basis.has_counted_part.then_some(estimate)
+}
 
-    pub fn finish(self, is_supported: bool) -> Count {
-        let status = if !is_supported {
-            Status::NotSupported
-        } else if !self.has_rate && self.enabled > 0 {
-            Status::NotCounted
-        } else if self.running < self.enabled || self.is_late {
-            Status::Scaled
-        } else {
-            Status::Counted
-        };
-        let known =
-            |value: u64| matches!(status, Status::Counted | Status::Scaled).then_some(value);
-        Count {
-            value: known(self.value),
-            self_value: known(self.own),
-            count: self.count,
-            enabled_ns: self.enabled,
-            running_ns: self.running,
-            status,
-        }
-    }
+pub fn finish(sum: Sum, is_supported: bool) -> Count {
+    if is_supported { sum.to_count() } else { Count::NOT_SUPPORTED }
 }
 
 #[cfg(test)]
@@ -100,14 +80,16 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::Status;
 
     #[test]
     fn time_with_no_counter_or_a_sliver_of_one_is_paid_at_the_next_rate() {
-        let (mut first, mut second, mut owed) = (Tally::default(), Tally::default(), 0);
-        first.add_leaf(Delta { count: 0, enabled: 100, running: 0 }, Sliver::among(2), &mut owed);
-        first.add_leaf(Delta { count: 0, enabled: 1000, running: 50 }, Sliver::among(2), &mut owed);
-        second.add_leaf(Delta { count: 30, enabled: 10, running: 10 }, Sliver::among(2), &mut owed);
-        let (first, second) = (first.finish(true), second.finish(true));
+        let mut owed = 0;
+        let mut leaf = |count, enabled, running| {
+            scale_leaf(Delta { count, enabled, running }, Sliver::among(2), &mut owed)
+        };
+        let first = Sum::from_iter([leaf(0, 100, 0), leaf(0, 1000, 50)]).to_count();
+        let second = leaf(30, 10, 10).to_count();
         assert_eq!((first.value, first.status), (None, Status::NotCounted));
         assert_eq!(
             (second.value, second.count, second.status, owed),

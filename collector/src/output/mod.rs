@@ -17,7 +17,7 @@ pub(crate) use records::{FIELDS, csv_text, quote};
 use crate::{
     events::Event,
     host::machine::Machine,
-    ledger::{Count, Report},
+    model::{Count, Report},
 };
 
 /// The `status` of a row for a figure.

@@ -23,7 +23,7 @@ use super::{
     FIELDS, Origin,
     checksums::{self, Summing},
 };
-use crate::{labels, ledger::Report};
+use crate::{labels, model::Report};
 
 /// It rises when a field changes its meaning, and not when one is added.
 pub const VERSION: u32 = 1;

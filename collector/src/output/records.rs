@@ -12,7 +12,7 @@ use std::{
 use super::{DERIVED, Lines, scaled, timestamp};
 use crate::{
     events::Event,
-    ledger::{Count, Report},
+    model::{Count, Report},
 };
 
 pub const FIELDS: [&str; 15] = [

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     events::{Event, Metric},
     labels::Labels,
-    ledger::{Count, Report, Row, Status},
+    model::{Count, Report, Row, Status},
 };
 
 pub enum Column<'a> {

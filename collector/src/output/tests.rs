@@ -3,10 +3,10 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    cgroups::{CgroupPath, Selection},
+    cgroups::Selection,
     ledger::{
-        Outline,
-        fixture::{Fixture, selection},
+        RowLayout,
+        fixture::{Fixture, layout, selection},
     },
     text::unescape,
 };
@@ -19,12 +19,9 @@ fn written(format: Format, reports: &[Report]) -> String {
 
 /// One of each kind of row.
 fn sample(by_cpu: Option<&str>) -> Report {
-    let (top, by_cpu) =
-        ((CgroupPath::default(), Fixture::TOP), by_cpu.map(|cpus| cpus.parse().unwrap()));
-    let mut books = Fixture::of(
-        Outline { selection: selection(&["/"], &[], &[], Some(1)), top, by_cpu, max_cgroups: 10 },
-        "GHz",
-    );
+    let by_cpu = by_cpu.map(|cpus| cpus.parse().unwrap());
+    let mut books =
+        Fixture::of(RowLayout { by_cpu, ..layout(selection(&["/"], &[], &[], Some(1))) }, "GHz");
     let [exact, scaled, missed, _] = ["exact", "scaled \"a,b\"", "missed", "resting"]
         .map(|name| Owner(books.make(Fixture::TOP, name).0));
     books.run_on(0, exact, [1_500_000_000, (1 << 53) + 1, 1_500_000_000]);

@@ -42,15 +42,15 @@ fn opened(result: rustix::io::Result<OwnedFd>) -> Option<OwnedFd> {
     result.ok()
 }
 
-/// The folder of a process or a thread in `/proc`, unless that is another PID namespace's, where
+/// The directory of a process or a thread in `/proc`, unless that is another PID namespace's, where
 /// the number means someone else.
-pub fn proc_folder(pid: u32) -> Option<String> {
+pub fn proc_directory(pid: u32) -> Option<String> {
     static IS_OURS: LazyLock<bool> = LazyLock::new(proc_is_ours);
     (*IS_OURS && pid != 0).then(|| format!("/proc/{pid}"))
 }
 
 fn look_at(pid: u32, entry: &str) -> Option<OwnedFd> {
-    opened(open(format!("{}/{entry}", proc_folder(pid)?), LOOK_ONLY, Mode::empty()))
+    opened(open(format!("{}/{entry}", proc_directory(pid)?), LOOK_ONLY, Mode::empty()))
 }
 
 /// Only a plain file is opened: opening a device or a pipe could block, or do something.
@@ -60,17 +60,17 @@ fn for_reading(found: &OwnedFd) -> Option<File> {
     opened(open(again, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())).map(File::from)
 }
 
-/// A process's root folder, which no link leads out of.
+/// A process's root directory, which no link leads out of.
 #[derive(Clone, Debug)]
 pub struct Root(Arc<OwnedFd>);
 
 impl Root {
     fn of(pid: u32) -> Option<Self> {
-        look_at(pid, "root").map(|folder| Self(folder.into()))
+        look_at(pid, "root").map(|directory| Self(directory.into()))
     }
 
     pub fn ours() -> Option<Self> {
-        opened(open("/", LOOK_ONLY, Mode::empty())).map(|folder| Self(folder.into()))
+        opened(open("/", LOOK_ONLY, Mode::empty())).map(|directory| Self(directory.into()))
     }
 
     pub fn open(&self, path: &Path) -> Option<File> {
@@ -99,7 +99,7 @@ pub struct Hold {
 impl Hold {
     pub fn of(process: u32, thread: u32, parent: u32) -> Self {
         let status_of = |pid| {
-            let bytes = proc_folder(pid).and_then(|at| fs::read(format!("{at}/status")).ok());
+            let bytes = proc_directory(pid).and_then(|at| fs::read(format!("{at}/status")).ok());
             String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
         };
         let status = status_of(process);

@@ -13,7 +13,7 @@ use rustix::{
 };
 
 use super::{
-    files::{Hold, proc_folder},
+    files::{Hold, proc_directory},
     space::{Space, parse_line},
 };
 use crate::{host::monotonic_ns, kernel::sampler::Record};
@@ -111,7 +111,7 @@ impl Processes {
         let Some(elder) = process.elder else { return };
         // A process whose first thread has ended shows its memory only under the others.
         for (shown_as, owner) in [(pid, pid), (thread, pid), (elder, elder)] {
-            let maps = proc_folder(shown_as).and_then(|at| fs::read(format!("{at}/maps")).ok());
+            let maps = proc_directory(shown_as).and_then(|at| fs::read(format!("{at}/maps")).ok());
             self.hear(records());
             let is_kin = self.get(owner).elder == Some(elder);
             if let Some(space) =

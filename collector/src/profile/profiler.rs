@@ -19,21 +19,23 @@ use super::{
     tally::{Tally, Total},
 };
 use crate::{
-    Builder,
-    error::{Error, Result},
-    events::Catalog,
+    cgroups::CgroupSpec,
+    counter::CounterOptions,
+    error::{Failure, Result},
+    events::{Catalog, EventSpec},
     host::{cpus::CpuSet, monotonic_ns, privilege::Privilege},
     kernel::sampler::{Rate, Sampled, Sampler, Setup, default_event},
+    labels::LabelSpec,
 };
 
-/// How long a process or a cgroup is remembered after its end, for the samples of its last moments.
+/// How long a process is remembered after its end, for the samples of its last moments.
 const AFTERLIFE_NS: u64 = 1_000_000_000;
 
 pub struct Request<'a> {
-    /// The cgroups, the events and the CPUs.
-    pub builder: &'a Builder,
-    pub chooses_by_name: bool,
-    pub with_labels: bool,
+    pub cgroups: CgroupSpec,
+    pub events: EventSpec,
+    pub labels: LabelSpec,
+    pub options: CounterOptions,
     pub rate: Option<Rate>,
     pub with_data: bool,
     /// Only these processes and their descendants are sampled, with any that are followed later.
@@ -64,31 +66,33 @@ pub struct Remains {
 impl Profiler {
     /// It takes no samples until [`Self::set_enabled`] says so.
     pub fn open(request: &Request<'_>) -> Result<Self> {
-        let (builder, catalog) = (request.builder, Catalog::of_this_machine());
-        let asked = builder.event_set(&catalog)?;
-        let asked = asked.iter().flat_map(|set| set.events().to_vec());
+        let asked = request.events.explicit.iter().flat_map(|set| set.events().to_vec());
         let mut events: Vec<_> =
             asked.map(|event| Sampled::new(event, request.rate)).collect::<Result<_>>()?;
         if events.len() > EVENTS {
-            return Err(Error::Event(format!(
+            return Err(Failure::event(format!(
                 "a profile takes at most {EVENTS} events; name fewer"
             )));
         }
-        let (chosen, mut warnings) = (builder.resolve()?, Vec::new());
         let online = CpuSet::online()?;
-        let cpus = builder.check(&mut warnings)?.0.and(&online);
+        let checked = request.options.check()?;
+        let cpus = checked.counted.and(&online);
         Privilege::require()?;
         if events.is_empty() {
-            events.push(Sampled::new(default_event(&catalog, &cpus)?, request.rate)?);
+            events.push(Sampled::new(
+                default_event(&Catalog::of_this_machine(), &cpus)?,
+                request.rate,
+            )?);
         }
 
-        let mut rows = Rows::new(builder, chosen, request.chooses_by_name)?;
-        rows.warnings.extend(warnings);
-        let Request { with_data, table_bytes, with_labels, format, .. } = *request;
+        let mut rows = Rows::new(request.cgroups.clone(), &request.labels)?;
+        rows.warnings.extend(checked.warnings);
+        let Request { with_data, table_bytes, format, .. } = *request;
+        let with_labels = request.labels.as_fields;
         let follows = request.followed.is_some();
         let setup = Setup { events: &events, cpus: &cpus, with_data, follows, table_bytes };
         let mut sampler =
-            Sampler::open(&rows.census, &setup, request.followed.unwrap_or_default())?;
+            Sampler::open(&rows.follower.listener, &setup, request.followed.unwrap_or_default())?;
         rows.unchosen.drain(..).for_each(|cgroup| sampler.ignore(cgroup));
         // No other format has a place for a thread's number.
         let mut tally = Tally::new(format == Format::Pprof)?;
@@ -126,7 +130,7 @@ impl Profiler {
 
     /// One is readable when [`Self::drain`] should be called before its usual time.
     pub fn doorbells(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sampler.doorbells().chain([self.rows.census.as_fd()])
+        self.sampler.doorbells().chain([self.rows.follower.as_fd()])
     }
 
     pub fn drain(&mut self) -> Result<()> {
@@ -135,14 +139,14 @@ impl Profiler {
         if now - self.forgot_at > AFTERLIFE_NS {
             self.forgot_at = now;
             self.tally.processes.forget_before(now - AFTERLIFE_NS);
-            self.rows.forget_before(now - AFTERLIFE_NS);
+            self.rows.refresh_labels();
         }
         Ok(())
     }
 
     fn drain_until(&mut self, time: u64) -> Result<()> {
         let sums = self.sampler.drain()?;
-        self.rows.catch_up()?;
+        self.rows.follower.catch_up()?;
         for mut sum in sums {
             let task = sum.stack.task;
             // The kernel tells a program no period where every event is a sample.

@@ -1,31 +1,25 @@
-//! From a cgroup's id to its path, and from that to the row under which it is reported.
+//! Finding the row under which a sample's cgroup is reported.
 
 use std::{
     collections::{HashMap, HashSet},
     rc::Rc,
+    sync::Arc,
 };
 
 use collector_common::Owner;
-use rustc_hash::FxHashMap;
 
 use super::model::Row;
 use crate::{
-    Builder,
-    cgroups::{CgroupId, Hierarchy, IDLE, Selection, Top, UNATTRIBUTED, spell_child},
+    cgroups::{CgroupId, CgroupSpec, IDLE, UNATTRIBUTED},
+    counter::CgroupFollower,
     error::Result,
-    host::monotonic_ns,
-    kernel::{Change, sampler::Census},
-    labels::{Namer, ancestors},
+    labels::{LabelCache, LabelSpec, ancestors},
     warning::Warning,
 };
 
 pub struct Rows {
-    pub census: Census,
-    top: Top,
-    namer: Namer,
-    paths: FxHashMap<CgroupId, Rc<str>>,
-    /// When each was removed.
-    removed: Vec<(u64, CgroupId)>,
+    pub follower: CgroupFollower,
+    label_cache: LabelCache,
     /// The paths that have samples.
     sampled: HashSet<Rc<str>>,
     /// A cgroup's name may come later than its samples, so they are kept until the stop.
@@ -37,95 +31,68 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn new(
-        builder: &Builder,
-        (hierarchy, selection): (Hierarchy, Selection),
-        chooses_by_name: bool,
-    ) -> Result<Self> {
-        // Before the walk, so that no cgroup falls between the two.
-        let census = Census::open(&hierarchy)?;
-        let (top, chooses) = (hierarchy.open()?, chooses_by_name || !selection.is_empty());
-        let paths = top.paths()?;
-        let (namer, warnings) = builder.namer_for(selection, paths.values())?;
-        let mut rows = Self {
-            census,
-            top,
-            namer,
-            paths: paths.into_iter().map(|(id, path)| (id, path.into())).collect(),
-            removed: Vec::new(),
+    pub fn new(cgroups: CgroupSpec, labels: &LabelSpec) -> Result<Self> {
+        let follower = CgroupFollower::open(&cgroups.hierarchy)?;
+        let chooses_by_name = !labels.matchers.is_empty();
+        let chooses = chooses_by_name || !cgroups.selection.is_empty();
+        let paths = follower.existing()?;
+        let (mut label_cache, warnings) =
+            LabelCache::start_and_check(labels, cgroups.selection, paths.values())?;
+        let mut unchosen = Vec::new();
+        if chooses {
+            let cgroups = paths.iter().map(|(id, path)| (Owner(id.0), path.as_str()));
+            for (owner, path) in cgroups.chain([(Owner::IDLE, IDLE)]) {
+                if row_of(&mut label_cache, path).is_none() {
+                    unchosen.push(owner);
+                }
+            }
+        }
+        Ok(Self {
+            follower,
+            label_cache,
             sampled: HashSet::new(),
             chooses_by_name,
             chooses,
-            unchosen: Vec::new(),
+            unchosen,
             warnings,
-        };
-        let known = rows.paths.iter().map(|(id, path)| (Owner(id.0), &**path));
-        let known = known.chain([(Owner::IDLE, IDLE)]).filter(|_| chooses);
-        let unchosen = known.filter(|(_, path)| row_of(&mut rows.namer, path).is_none());
-        rows.unchosen = unchosen.map(|(id, _)| id).collect();
-        Ok(rows)
-    }
-
-    /// Must follow a drain, so that every cgroup in it has been heard of.
-    pub fn catch_up(&mut self) -> Result<()> {
-        while let Some((change, at)) = self.census.notes.next() {
-            match change {
-                Change::Made { id, parent, name } => {
-                    let path = self.paths.get(&parent).map(|parent| spell_child(parent, &name));
-                    self.paths.extend(path.map(|path| (id, path.into())));
-                }
-                Change::Removed(id) => self.removed.push((at, id)),
-                _ => {}
-            }
-        }
-        if let lost @ 1.. = self.census.notes.lost() {
-            let now = monotonic_ns();
-            let there = self.top.paths()?;
-            let gone = self.paths.keys().filter(|id| !there.contains_key(id));
-            self.removed.extend(gone.map(|&id| (now, id)));
-            self.paths.extend(there.into_iter().map(|(id, path)| (id, path.into())));
-            self.census.notes.make_up_for(lost);
-        }
-        Ok(())
+        })
     }
 
     /// The path of a sample's cgroup, unless it is sure to have no row.
     pub fn path(&mut self, cgroup: Owner) -> Option<Rc<str>> {
-        let path = match self.paths.get(&CgroupId(cgroup.0)) {
-            Some(path) => Rc::clone(path),
-            None if cgroup == Owner::IDLE => IDLE.into(),
-            None => UNATTRIBUTED.into(),
+        let path = match self.follower.path(CgroupId(cgroup.0)) {
+            Some(path) => path,
+            None if cgroup == Owner::IDLE => Arc::from(IDLE),
+            None => Arc::from(UNATTRIBUTED),
         };
-        if !self.sampled.contains(&path) {
-            // What lies outside the mount has no name, and cannot have been chosen.
-            let is_outside =
-                self.chooses && &*path == UNATTRIBUTED && self.top.id != CgroupId::ROOT;
-            if is_outside || (!self.chooses_by_name && row_of(&mut self.namer, &path).is_none()) {
-                self.unchosen.push(cgroup);
-                return None;
-            }
-            self.namer.look_up(&path);
-            self.sampled.insert(Rc::clone(&path));
+        if let Some(sampled) = self.sampled.get(&*path) {
+            return Some(Rc::clone(sampled));
         }
+        // What lies outside the mount has no path, and cannot have been selected.
+        let is_outside = self.chooses && &*path == UNATTRIBUTED && self.follower.is_partial();
+        if is_outside || (!self.chooses_by_name && row_of(&mut self.label_cache, &path).is_none()) {
+            self.unchosen.push(cgroup);
+            return None;
+        }
+        self.label_cache.look_up(&path);
+        let path = Rc::<str>::from(&*path);
+        self.sampled.insert(Rc::clone(&path));
         Some(path)
     }
 
-    /// Forgets the cgroups that were removed before `time`, and takes in the names that have come.
-    pub fn forget_before(&mut self, time: u64) {
-        for (_, id) in self.removed.extract_if(.., |&mut (at, _)| at < time) {
-            self.paths.remove(&id);
-        }
-        self.namer.begin_round();
-        self.sampled.iter().for_each(|path| _ = self.namer.look_up(path));
+    /// Takes in the labels that have arrived.
+    pub fn refresh_labels(&mut self) {
+        self.label_cache.begin_round();
+        self.sampled.iter().for_each(|path| _ = self.label_cache.look_up(path));
     }
 
     /// The row of each path that has one.
     pub fn finish(&mut self, with_labels: bool) -> HashMap<Rc<str>, Rc<Row>> {
-        self.forget_before(0);
-        self.warnings.extend(self.namer.take_warnings());
+        self.refresh_labels();
+        self.warnings.extend(self.label_cache.take_warnings());
         let row = |path: &Rc<str>| {
-            let shown = row_of(&mut self.namer, path)?;
-            let labels = with_labels.then(|| self.namer.look_up(shown).labels.clone());
+            let shown = row_of(&mut self.label_cache, path)?;
+            let labels = with_labels.then(|| self.label_cache.look_up(shown).labels.clone());
             Some((Rc::clone(path), Rc::new(Row { path: shown.into(), labels })))
         };
         self.sampled.iter().filter_map(row).collect()
@@ -133,6 +100,6 @@ impl Rows {
 }
 
 /// The cgroup itself or its nearest ancestor that is shown, so that no sample is in two rows.
-fn row_of<'a>(namer: &mut Namer, path: &'a str) -> Option<&'a str> {
-    ancestors(path).find(|path| namer.look_up(path).is_shown)
+fn row_of<'a>(label_cache: &mut LabelCache, path: &'a str) -> Option<&'a str> {
+    ancestors(path).find(|path| label_cache.look_up(path).is_shown())
 }

@@ -1,83 +1,94 @@
-//! The path of each cgroup id, and whether its tasks are recorded.
+//! Which cgroups have their tasks recorded.
 
 use std::sync::Arc;
 
-use collector_common::sched::{Made, NAME_BYTES};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Builder, Depth, Result, UNATTRIBUTED, Warning,
-    cgroups::{CgroupId, Selection, Top, spell_child},
-    labels::Namer,
-    text::until_nul,
+    cgroups::{CgroupId, CgroupSpec, Depth, Selection, UNATTRIBUTED, Update, UpdateKind},
+    counter::CgroupFollower,
+    error::Result,
+    labels::{LabelCache, LabelSpec},
+    warning::Warning,
 };
 
 pub struct Choice {
-    top: Top,
-    namer: Namer,
-    has_choice: bool,
-    known: FxHashMap<CgroupId, (Arc<str>, bool)>,
-    /// Ids that the kernel side may now ignore (true), or must ignore no more (false).
+    follower: CgroupFollower,
+    label_cache: LabelCache,
+    selects_everything: bool,
+    is_selected: FxHashMap<CgroupId, bool>,
+    /// Ids that the BPF programs may now ignore (true), or must stop ignoring (false).
     pub ignore: Vec<(CgroupId, bool)>,
 }
 
 impl Choice {
-    /// The kernel side must be telling of new cgroups already. Without `has_choice`, all are chosen.
-    pub fn new(
-        builder: &Builder,
-        top: Top,
-        selection: Selection,
-        has_choice: bool,
-    ) -> Result<(Self, Vec<Warning>)> {
-        let paths = top.paths()?;
+    /// A selected cgroup is recorded with its descendants, unless a depth is given.
+    pub fn new(cgroups: CgroupSpec, labels: &LabelSpec) -> Result<(Self, Vec<Warning>)> {
+        let CgroupSpec { hierarchy, selection } = cgroups;
+        let follower = CgroupFollower::open(&hierarchy)?;
+        let paths = follower.existing()?;
+        let selects_everything = selection.is_empty() && labels.matchers.is_empty();
         let selection = Selection { depth: selection.depth.or(Some(Depth::ALL)), ..selection };
-        let (namer, warnings) = builder.namer_for(selection, paths.values())?;
-        let mut this =
-            Self { top, namer, has_choice, known: FxHashMap::default(), ignore: Vec::new() };
-        paths.into_iter().for_each(|(id, path)| this.judge(id, path.into()));
-        Ok((this, warnings))
-    }
-
-    fn judge(&mut self, id: CgroupId, path: Arc<str>) {
-        let is_chosen = if &*path == UNATTRIBUTED {
-            !self.has_choice
-        } else {
-            self.namer.look_up(&path).is_shown
+        let (label_cache, warnings) =
+            LabelCache::start_and_check(labels, selection, paths.values())?;
+        let mut choice = Self {
+            follower,
+            label_cache,
+            selects_everything,
+            is_selected: FxHashMap::default(),
+            ignore: Vec::new(),
         };
-        if self.known.insert(id, (path, is_chosen)).is_none_or(|(_, was_chosen)| was_chosen)
-            != is_chosen
-        {
-            self.ignore.push((id, !is_chosen));
+        for id in paths.into_keys() {
+            choice.judge(id);
+        }
+        Ok((choice, warnings))
+    }
+
+    fn judge(&mut self, id: CgroupId) {
+        let is_selected = match self.follower.path(id) {
+            Some(path) => self.label_cache.look_up(&path).is_shown(),
+            None => self.selects_everything,
+        };
+        let was_selected = self.is_selected.insert(id, is_selected).unwrap_or(true);
+        if was_selected != is_selected {
+            self.ignore.push((id, !is_selected));
         }
     }
 
-    pub fn made(&mut self, made: &Made) {
-        let name = until_nul(bytemuck::bytes_of(&made.name));
-        // One whose name may have been cut is looked for when a task is seen in it.
-        if let Some((parent, _)) = self
-            .known
-            .get(&CgroupId(made.parent))
-            .filter(|(path, _)| path.starts_with('/') && name.len() + 1 < NAME_BYTES)
-        {
-            self.judge(CgroupId(made.id), spell_child(parent, name).into());
+    /// The path, if the cgroup is selected.
+    pub fn path(&mut self, id: CgroupId) -> Result<Option<Arc<str>>> {
+        if !self.is_selected.contains_key(&id) {
+            self.catch_up()?;
+            self.judge(id);
         }
+        let path = || self.follower.path(id).unwrap_or_else(|| UNATTRIBUTED.into());
+        Ok(self.is_selected[&id].then(path))
     }
 
-    /// The path, if it is chosen.
-    pub fn path(&mut self, id: CgroupId) -> Option<Arc<str>> {
-        if !self.known.contains_key(&id) {
-            let found = self.top.paths().ok().and_then(|mut paths| paths.remove(&id));
-            self.judge(id, found.as_deref().unwrap_or(UNATTRIBUTED).into());
+    fn catch_up(&mut self) -> Result<()> {
+        for Update { id, kind, .. } in self.follower.catch_up()? {
+            match kind {
+                UpdateKind::Placed(_) => self.judge(id),
+                UpdateKind::Removed => {}
+                UpdateKind::Forgotten => {
+                    if self.is_selected.remove(&id) == Some(false) {
+                        self.ignore.push((id, false));
+                    }
+                }
+            }
         }
-        self.known.get(&id).filter(|(_, is_chosen)| *is_chosen).map(|(path, _)| path.clone())
+        Ok(())
     }
 
-    /// Chooses the cgroups whose names have come since.
-    pub fn reconsider(&mut self) {
-        if self.namer.begin_round() {
-            let unchosen = self.known.iter().filter(|(_, (_, is_chosen))| !is_chosen);
-            let unchosen: Vec<_> = unchosen.map(|(&id, (path, _))| (id, path.clone())).collect();
-            unchosen.into_iter().for_each(|(id, path)| self.judge(id, path));
+    /// Judges the new and the renamed cgroups, and those whose labels may have arrived since.
+    pub fn reconsider(&mut self) -> Result<()> {
+        self.catch_up()?;
+        if self.label_cache.begin_round() {
+            let unselected = self.is_selected.iter().filter(|(_, is_selected)| !**is_selected);
+            for id in unselected.map(|(&id, _)| id).collect::<Vec<_>>() {
+                self.judge(id);
+            }
         }
+        Ok(())
     }
 }

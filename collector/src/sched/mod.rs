@@ -1,18 +1,18 @@
 //! Recording a workload's scheduling, and playing it back.
 //!
-//! The `scribe` turns the kernel's records into the events of a `recording`. `intentions` reads
+//! The `writer` turns the kernel's records into the events of a `recording`. `intentions` reads
 //! those as what each task meant to do, for `totals` and for a `script`, which `replay` plays.
 
 pub mod choice;
 mod intentions;
 pub mod recording;
 pub mod replay;
-pub mod scribe;
 pub mod script;
 #[cfg(test)]
 mod tests;
 pub mod timeline;
 pub mod totals;
+pub mod writer;
 
 /// Reads any bytes as a recording and as a script, and checks what must hold of whatever is read.
 #[cfg(any(test, feature = "fuzzing"))]

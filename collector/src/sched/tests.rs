@@ -4,9 +4,9 @@ use proptest::{prelude::*, sample::Index};
 use super::{
     read_anything,
     recording::Reader,
-    scribe::Scribe,
     script::{Script, Statement},
     totals,
+    writer::RecordingWriter,
 };
 use crate::host::text_file;
 
@@ -14,7 +14,7 @@ const MS: u64 = 1_000_000;
 
 /// Stands in for the kernel: tasks with a runtime and a count of sleeps, and records that can be lost.
 struct Kernel<'a> {
-    scribe: Scribe<&'a mut Vec<u8>>,
+    writer: RecordingWriter<&'a mut Vec<u8>>,
     tasks: Vec<Glimpse>,
     now: u64,
     lost: u64,
@@ -25,11 +25,12 @@ impl Kernel<'_> {
     /// Tasks 1 to `count` exist. Task 0 is any that is not recorded.
     fn record(count: u32, work: impl FnOnce(&mut Kernel<'_>)) -> Vec<u8> {
         let mut file = Vec::new();
-        let (scribe, tasks) = (Scribe::new(&mut file, 0).unwrap(), vec![Glimpse::default()]);
-        let mut kernel = Kernel { scribe, tasks, now: 0, lost: 0, is_losing: false };
+        let (writer, tasks) =
+            (RecordingWriter::new(&mut file, 0).unwrap(), vec![Glimpse::default()]);
+        let mut kernel = Kernel { writer, tasks, now: 0, lost: 0, is_losing: false };
         (1..=count).for_each(|id| _ = kernel.make(id, id));
         work(&mut kernel);
-        kernel.scribe.finish(kernel.now, kernel.lost).unwrap();
+        kernel.writer.finish(kernel.now, kernel.lost).unwrap();
         file
     }
 
@@ -44,7 +45,7 @@ impl Kernel<'_> {
             is_new: 1,
             ..Introduction::default()
         };
-        self.scribe.meet(&who, Some("/a")).unwrap();
+        self.writer.meet(&who, Some("/a")).unwrap();
         task as usize
     }
 
@@ -59,7 +60,7 @@ impl Kernel<'_> {
         let [first, second] = [first, second].map(|task| self.tasks[task]);
         self.lost += u64::from(self.is_losing);
         if !self.is_losing {
-            self.scribe
+            self.writer
                 .take(&Moment {
                     kind,
                     status: 3 << 8,

@@ -19,7 +19,7 @@ use crate::{
     events::{Event, EventSet},
     host::cpus::Cpu,
     labels::Labels,
-    ledger::{Count, Interval, Report, Whose},
+    model::{Count, Interval, Report, RowKey},
     output::FIELDS,
     text::{respell, respell_cell},
 };
@@ -50,7 +50,7 @@ pub struct Assembly {
     /// This report's, as places in `known`.
     events: Vec<usize>,
     figures: Vec<usize>,
-    rows: Vec<(Whose, Vec<Option<Count>>)>,
+    rows: Vec<(RowKey, Vec<Option<Count>>)>,
     places: HashMap<Key, usize>,
     /// The last row's cell for its cgroup, and its place.
     last: (String, usize),
@@ -88,7 +88,7 @@ impl Assembly {
             Some(known) => known,
             None => {
                 check_events(self.known.len() + 1)?;
-                let event = Event::recalled(
+                let event = Event::from_stored(
                     &respell_cell(name.trim()),
                     &respell_cell(record.text(Field::Unit)?.trim()),
                     None,
@@ -107,7 +107,7 @@ impl Assembly {
             event.scale = Some(if value > 0 { metric / value as f64 } else { 0.0 });
         }
 
-        let is_same = |(whose, _): &(Whose, _)| (whose.pid, whose.cpu) == (pid, cpu);
+        let is_same = |(row_key, _): &(RowKey, _)| (row_key.pid, row_key.cpu) == (pid, cpu);
         if self.last.0 != cgroup || !self.rows.get(self.last.1).is_some_and(is_same) {
             ensure!(
                 !record.text(Field::Host)?.is_empty() && (!cgroup.is_empty() || pid.is_some()),
@@ -129,8 +129,8 @@ impl Assembly {
             let place = *self.places.entry((path.clone(), pid, cpu)).or_insert(self.rows.len());
             if place == self.rows.len() {
                 self.check_rounding(mark, (path.clone(), pid, cpu), duration)?;
-                let whose = Whose { cgroup: path, pid, cpu, labels: Some(labels) };
-                self.rows.push((whose, Vec::with_capacity(self.events.len())));
+                let row_key = RowKey { cgroup: path, pid, cpu, labels: Some(labels) };
+                self.rows.push((row_key, Vec::with_capacity(self.events.len())));
             }
             self.last = (cgroup.into(), place);
             self.durations.insert(cpu, Duration::from_nanos(duration));
@@ -174,7 +174,7 @@ impl Assembly {
         let (key, names) = kept.filter(|(_, names)| names.cells == cells).unwrap_or_else(|| {
             let path = respell(cgroup);
             let pairs = self.fields.iter().zip(&cells).filter(|(_, cell)| !cell.is_empty());
-            let labels = Labels::recalled(&path, pairs.map(|(name, cell)| (&**name, &**cell)));
+            let labels = Labels::from_stored(&path, pairs.map(|(name, cell)| (&**name, &**cell)));
             let cells = cells.iter().map(ToString::to_string).collect();
             (cgroup.into(), Names { cells, path: path.into(), labels: labels.into() })
         });
@@ -202,24 +202,24 @@ impl Assembly {
         let events = take(&mut self.events).into_iter().map(|known| &self.known[known].event);
         let figures = take(&mut self.figures);
         if !self.set.events().iter().eq(events.clone()) || figures != self.set_figures {
-            let mut set = EventSet::recalled(events.cloned().collect());
+            let mut set = EventSet::from_stored(events.cloned().collect());
             for Known { event: Event { name, .. }, .. } in
                 figures.iter().map(|&known| &self.known[known])
             {
-                if !set.recall_metric(name) && !self.underived.contains(name) {
+                if !set.stored_metric(name) && !self.underived.contains(name) {
                     self.underived.push(name.clone());
                 }
             }
             (self.set, self.set_figures) = (set.into(), figures);
         }
         let width = self.set.events().len();
-        let whole = |(whose, counts): (Whose, Vec<Option<Count>>)| {
+        let whole = |(row_key, counts): (RowKey, Vec<Option<Count>>)| {
             let count =
                 |event| counts.get(event).copied().flatten().unwrap_or(Count::NOT_SUPPORTED);
-            (whose, (0..width).map(count).collect())
+            (row_key, (0..width).map(count).collect())
         };
         let mut rows: Vec<_> = self.rows.drain(..).map(whole).collect();
-        rows.sort_by_key(|(whose, _)| whose.order());
+        rows.sort_by_key(|(row_key, _)| row_key.order());
 
         let durations = take(&mut self.durations);
         let interval = Interval {

@@ -14,21 +14,21 @@ use super::{
     table::{Interest, Table},
     text::{Lines, Text},
 };
-use crate::{error::Error, text::escape_os};
+use crate::{error::Failure, text::escape_os};
 
 /// What a store calls a file that is not yet Parquet.
 pub const JOURNAL: &str = "journal";
 const EXTENSIONS: [&str; 7] = ["parquet", JOURNAL, "csv", "tsv", "json", "jsonl", "ndjson"];
 
-/// A file itself, or the stored runs in a folder and below it, by name. `-` is standard input.
+/// A file itself, or the stored runs in a directory and below it, by name. `-` is standard input.
 pub fn expand(path: &Path, warn: impl FnOnce(String)) -> Result<Vec<PathBuf>> {
     if path == "-" {
         return Ok(vec!["/dev/stdin".into()]);
     }
     let name = escape_os(path);
     let found = fs::metadata(path).map_err(|error| {
-        Error::Setting(format!(
-            "cannot read {name}: {error}; name a stored run, or a folder of them"
+        Failure::usage(format!(
+            "cannot read {name}: {error}; name a stored run, or a directory of them"
         ))
     })?;
     if !found.is_dir() {
@@ -63,14 +63,14 @@ pub fn is_journal(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending == JOURNAL)
 }
 
-fn gather(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
-    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    for entry in entries.with_context(|| format!("cannot read {}", escape_os(folder)))? {
+fn gather(directory: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    let entries = fs::read_dir(directory).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    for entry in entries.with_context(|| format!("cannot read {}", escape_os(directory)))? {
         let path = entry.path();
         if entry.file_name().as_encoded_bytes().starts_with(b".") {
             continue;
         }
-        // A link to a folder is not followed, since it could lead in a circle.
+        // A link to a directory is not followed, since it could lead in a circle.
         if entry.file_type()?.is_dir() {
             gather(&path, files)?;
         } else {
@@ -99,7 +99,7 @@ pub fn open(path: &Path, interest: Interest) -> Result<Option<Box<dyn Table>>> {
     (&file).take(32).read_to_end(&mut start)?;
     ensure!(
         !start.starts_with(b"collector sched"),
-        Error::Setting("it is a recording; `collector sched list` reads those".into())
+        Failure::usage("it is a recording; `collector sched list` reads those")
     );
     if is_parquet(&start) {
         ensure!(

@@ -20,8 +20,8 @@ use super::{
     table::{Cell, Interest, Period, Table as _},
 };
 use crate::{
-    host::{draft::Draft, place::Place},
-    ledger::Report,
+    host::{atomic_file::AtomicFile, place::Place},
+    model::Report,
     output::{Origin, parquet::Encoder},
     text::escape_os,
 };
@@ -75,11 +75,11 @@ impl Journal {
 
     fn replace(&self, path: &Path, to: &Path) -> Result<u64> {
         let (from, place, old) = (Place::find(path)?, Place::find(to)?, self.file.metadata()?);
-        let draft = Draft::new(&place, &self.file)?;
-        let whole = copy(from.open(OFlags::RDONLY)?, &draft.file)?;
+        let new_file = AtomicFile::new(&place, &self.file)?;
+        let whole = copy(from.open(OFlags::RDONLY)?, &new_file.file)?;
         // A store goes by this for its age.
-        let _ = draft.file.set_modified(old.modified()?);
-        draft.publish()?;
+        let _ = new_file.file.set_modified(old.modified()?);
+        new_file.publish()?;
         if to != path {
             from.remove()?;
         }

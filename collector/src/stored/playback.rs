@@ -14,7 +14,7 @@ use super::{
     reader::Mark,
     table::{Interest, Position},
 };
-use crate::{ledger::Report, text::escape_os};
+use crate::{model::Report, text::escape_os};
 
 struct Entry {
     time: i64,
@@ -54,7 +54,7 @@ fn skim(
 }
 
 impl Playback {
-    /// `path` is a file or a folder. It has at least one report: those that are stored by now.
+    /// `path` is a file or a directory. It has at least one report: those that are stored by now.
     pub fn open(path: &Path) -> Result<Self> {
         let (mut host, mut entries, mut warnings) = (None, Vec::new(), BTreeSet::new());
         let files = expand(path, |warning| _ = warnings.insert(warning))?;

@@ -15,7 +15,7 @@ use super::{
     table::{Cell, Interest, Period, Position, Table},
 };
 use crate::{
-    ledger::Report,
+    model::Report,
     output::Origin,
     text::{escape_os, respell_cell},
 };

@@ -5,7 +5,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use super::table::{Cell, Table};
 use crate::{
-    ledger::{Count, Status},
+    model::{Count, Status},
     output::{DERIVED, FIELDS},
     text::escape,
 };

@@ -1,4 +1,4 @@
-//! A folder of history: Parquet files named for their host and time, and one journal that grows.
+//! A directory of history: Parquet files named for their host and time, and one journal that grows.
 
 use std::{
     fs::{self, File},
@@ -7,14 +7,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result};
 use rustix::fs::OFlags;
 
 use super::{
     files::{JOURNAL, is_journal},
     journal::{self, Journal},
+    reader::Reader,
+    table::Period,
 };
-use crate::{error::failure, host::place::Place, ledger::Report, output::Origin, text::escape_os};
+use crate::{error::Failure, host::place::Place, model::Report, output::Origin, text::escape_os};
 
 /// A journal of this size is packed in a second or two, which a stop can wait for.
 const LARGEST_JOURNAL: u64 = 16 << 20;
@@ -37,7 +39,7 @@ struct Current {
 }
 
 pub struct Store {
-    folder: PathBuf,
+    directory: PathBuf,
     _lock: File,
     limits: Limits,
     host: String,
@@ -46,23 +48,44 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(folder: &Path, limits: Limits) -> Result<Self> {
-        let name = escape_os(folder);
-        let lock = Place::make_folder(folder, 0o777).and_then(|place| place.open(OFlags::RDONLY));
+    pub fn open(directory: &Path, limits: Limits) -> Result<Self> {
+        let name = escape_os(directory);
+        let lock =
+            Place::make_directory(directory, 0o777).and_then(|place| place.open(OFlags::RDONLY));
         let lock = lock.map_err(|error| {
-            failure(
-                format_args!("cannot use {name}"),
-                error,
-                "give --store a folder that is writable",
-            )
+            Failure::new(format_args!("cannot use {name}"))
+                .with_cause(error)
+                .with_hint("give --store a directory that is writable")
         })?;
         let is_held = matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock));
-        ensure!(!is_held, "another daemon stores in {name}; give each a --store of its own");
-        let (host, origin) = (crate::host::name(), Origin::here());
-        Ok(Self { folder: folder.into(), _lock: lock, limits, host, origin, current: None })
+        if is_held {
+            return Err(Failure::new(format!("another daemon stores in {name}"))
+                .with_hint("give each a --store of its own")
+                .into());
+        }
+        let host = crate::host::name();
+        let origin = Origin::here();
+        Ok(Self { directory: directory.into(), _lock: lock, limits, host, origin, current: None })
     }
 
-    /// Stores one interval. Each of the failures that it returns has left the rest to be done.
+    /// The end of the latest stored interval, unless that is before `time`.
+    pub fn latest_end_since(&self, time: SystemTime) -> Result<Option<SystemTime>> {
+        let after = i64::try_from(jiff::Timestamp::try_from(time)?.as_nanosecond())? - 1;
+        for (path, _) in self.files()?.iter().rev().filter(|(_, file)| file.len() > 0) {
+            let mut reader = Reader::open(path, Period { after, ..Period::ALL })?;
+            let mut latest = None;
+            while let Some((report, _)) = reader.next()? {
+                latest = Some(report.time());
+            }
+            // A kill during a journal's first write leaves no interval in it.
+            if latest.is_some() || !is_journal(path) {
+                return Ok(latest);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Stores one interval. It goes on after a failure, and returns them all.
     pub fn add(&mut self, report: &Report) -> Vec<anyhow::Error> {
         let is_due = |Current { journal, since, labels, .. }: &mut Current| {
             let age = report.time().duration_since(*since).unwrap_or(Duration::MAX);
@@ -73,7 +96,11 @@ impl Store {
         let mut failures =
             if self.current.take_if(is_due).is_some() { self.pack() } else { Vec::new() };
         let appended = self.append(report).map_err(|error| {
-            anyhow!("an interval is lost, as it cannot be stored in {}: {error:#}; make room, or lower --store-size", escape_os(&self.folder))
+            let directory = escape_os(&self.directory);
+            Failure::new(format!("an interval is lost, as it cannot be stored in {directory}"))
+                .with_cause(error)
+                .with_hint("free some disk space, or lower --store-size")
+                .into()
         });
         failures.extend([appended, self.prune(report.time())].into_iter().filter_map(Result::err));
         failures
@@ -85,7 +112,7 @@ impl Store {
             None => {
                 let host = self.host.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
                 let stamp = jiff::Timestamp::try_from(report.time())?.strftime(STAMP);
-                let path = self.folder.join(format!("{host}_{stamp}.{JOURNAL}"));
+                let path = self.directory.join(format!("{host}_{stamp}.{JOURNAL}"));
                 let (journal, labels) =
                     (Journal::new(File::create_new(&path)?), report.label_names().into());
                 self.current.insert(Current { journal, path, since: report.time(), labels })
@@ -95,7 +122,7 @@ impl Store {
         Ok(journal.file.sync_data()?)
     }
 
-    /// Closes the journal, and makes Parquet of it and of any that a crash or a full disk has left.
+    /// Closes the journal, and converts it to Parquet, with any that a crash or a full disk has left.
     pub fn pack(&mut self) -> Vec<anyhow::Error> {
         self.current = None;
         let pack = |(path, file): (PathBuf, fs::Metadata)| match file.len() {
@@ -112,7 +139,7 @@ impl Store {
         }
     }
 
-    /// Those that a store has named, the oldest first. No others are ever touched.
+    /// The files that a store has named, the oldest first. No others are ever touched.
     fn files(&self) -> Result<Vec<(PathBuf, fs::Metadata)>> {
         let ours = |entry: fs::DirEntry| {
             let name =
@@ -122,8 +149,8 @@ impl Store {
             let file = entry.metadata().ok().filter(fs::Metadata::is_file)?;
             [JOURNAL, "parquet"].contains(&ending).then(|| (time, (entry.path(), file)))
         };
-        let entries = fs::read_dir(&self.folder)
-            .with_context(|| format!("cannot list {}", escape_os(&self.folder)))?;
+        let entries = fs::read_dir(&self.directory)
+            .with_context(|| format!("cannot list {}", escape_os(&self.directory)))?;
         let mut files: Vec<_> = entries.flatten().filter_map(ours).collect();
         files.sort_by_key(|&(time, _)| time);
         Ok(files.into_iter().map(|(_, file)| file).collect())

@@ -11,7 +11,7 @@ use crate::{
     events::{Event, EventSet},
     host::{cpus::Cpu, text_file},
     labels::{self, Labels},
-    ledger::{Count, Interval, Report, Status, Whose},
+    model::{Count, Interval, Report, RowKey, Status},
     output::{Format, Origin, Writer, parquet::Encoder},
     text::escape,
 };
@@ -30,21 +30,21 @@ pub fn counted(value: u64, own: u64) -> Count {
 
 /// A second's `instructions` and `cycles`. A cgroup's pod is its first name.
 pub fn report(second: u64, rows: &[(&str, [Count; 2])]) -> Report {
-    let events = ["instructions", "cycles"].map(|name| Event::recalled(name, "", None));
+    let events = ["instructions", "cycles"].map(|name| Event::from_stored(name, "", None));
     let end = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000 + second);
     let interval =
         Interval { end, duration: Duration::from_secs(1), skew: Duration::ZERO, cpus: Vec::new() };
     let row = |&(path, counts): &(&str, [Count; 2])| {
-        let labels = Labels::recalled(path, [("pod", path.split('/').nth(1).unwrap_or(""))]);
+        let labels = Labels::from_stored(path, [("pod", path.split('/').nth(1).unwrap_or(""))]);
         (
-            Whose { cgroup: path.into(), labels: Some(labels.into()), ..Whose::default() },
+            RowKey { cgroup: path.into(), labels: Some(labels.into()), ..RowKey::default() },
             counts.to_vec(),
         )
     };
     let fields = labels::FIELDS.map(String::from).into();
     Report::of_rows(
         interval,
-        EventSet::recalled(events.into()).into(),
+        EventSet::from_stored(events.into()).into(),
         fields,
         rows.iter().map(row).collect(),
     )
@@ -72,8 +72,8 @@ fn journal(path: &Path, reports: &[Report]) -> Journal {
 }
 
 /// The run as CSV, JSON Lines, a journal, a packed journal, and Parquet that was written at once.
-fn in_every_format(folder: &Path, reports: &[Report]) -> [PathBuf; 5] {
-    let paths = ["a", "b", "c", "d", "e"].map(|name| folder.join(name));
+fn in_every_format(directory: &Path, reports: &[Report]) -> [PathBuf; 5] {
+    let paths = ["a", "b", "c", "d", "e"].map(|name| directory.join(name));
     fs::write(&paths[0], text(Format::Csv, reports)).unwrap();
     fs::write(&paths[1], text(Format::Json, reports)).unwrap();
     journal(&paths[2], reports);
@@ -108,8 +108,8 @@ fn playback_finds_any_report_in_any_order_across_batches_and_row_groups() {
     let rows =
         |n| Vec::from_iter(paths.iter().zip(n..).map(|(path, n)| (&**path, [counted(n, n); 2])));
     let reports: Vec<_> = (0..40).map(|second| report(second, &rows(second))).collect();
-    let folder = tempfile::tempdir().unwrap();
-    for path in in_every_format(folder.path(), &reports) {
+    let directory = tempfile::tempdir().unwrap();
+    for path in in_every_format(directory.path(), &reports) {
         let mut playback = Playback::open(&path).unwrap();
         assert_eq!((playback.len(), playback.host()), (40, "node"));
         for index in [39, 0, 1, 1, 37, 36, 20, 21, 38] {
@@ -121,24 +121,25 @@ fn playback_finds_any_report_in_any_order_across_batches_and_row_groups() {
 
 #[test]
 fn playback_goes_on_when_its_journal_is_packed() {
-    let (folder, reports) = (tempfile::tempdir().unwrap(), run(3));
-    journal(&folder.path().join("1.journal"), &reports[..2]);
-    let _live = journal(&folder.path().join("2.journal"), &reports[2..]);
-    let mut playback = Playback::open(folder.path()).unwrap();
+    let (directory, reports) = (tempfile::tempdir().unwrap(), run(3));
+    journal(&directory.path().join("1.journal"), &reports[..2]);
+    let _live = journal(&directory.path().join("2.journal"), &reports[2..]);
+    let mut playback = Playback::open(directory.path()).unwrap();
     assert_eq!(playback.take_warnings().len(), 1);
-    journal::recover(&folder.path().join("1.journal")).unwrap();
+    journal::recover(&directory.path().join("1.journal")).unwrap();
     assert_same(
         &[1, 2, 0].map(|index| playback.report(index).unwrap()),
         &[1, 2, 0].map(|index| reports[index].clone()),
     );
-    assert!(journal::recover(&folder.path().join("2.journal")).is_err());
+    assert!(journal::recover(&directory.path().join("2.journal")).is_err());
 }
 
 #[test]
 fn generic_events_are_recognised_under_any_spelling_and_others_just_work() {
     let figures = |names: &[&str]| {
-        let set =
-            EventSet::recalled(names.iter().map(|name| Event::recalled(name, "", None)).collect());
+        let set = EventSet::from_stored(
+            names.iter().map(|name| Event::from_stored(name, "", None)).collect(),
+        );
         Vec::from_iter(set.figures().into_iter().map(|figure| figure.name))
     };
     assert_eq!(figures(&["cpu-cycles:u", "cpu/instructions/u", "no such {event", "a:b"]), ["ipc"]);
@@ -147,8 +148,8 @@ fn generic_events_are_recognised_under_any_spelling_and_others_just_work() {
 
 #[test]
 fn a_journal_that_ends_anywhere_keeps_every_whole_interval() {
-    let (folder, reports) = (tempfile::tempdir().unwrap(), run(3));
-    let path = folder.path().join("run");
+    let (directory, reports) = (tempfile::tempdir().unwrap(), run(3));
+    let path = directory.path().join("run");
     let ends = [1, 2, 3].map(|count| journal(&path, &reports[..count]).length as usize);
     let bytes = fs::read(&path).unwrap();
     let near_ends = ends.into_iter().flat_map(|end| [end - 1, end, end + 1, end + 12]);
@@ -261,12 +262,12 @@ fn joined_files_are_played_each_by_its_own_header() {
 }
 
 #[test]
-fn a_folders_other_files_are_told_of() {
-    let (folder, mut said) = (tempfile::tempdir().unwrap(), String::new());
+fn a_directories_other_files_are_told_of() {
+    let (directory, mut said) = (tempfile::tempdir().unwrap(), String::new());
     for name in ["a.csv", "b.TSV", "c.csv.gz", "d.xlsx", ".hidden"] {
-        fs::write(folder.path().join(name), "").unwrap();
+        fs::write(directory.path().join(name), "").unwrap();
     }
-    assert_eq!(expand(folder.path(), |warning| said = warning).unwrap().len(), 2);
+    assert_eq!(expand(directory.path(), |warning| said = warning).unwrap().len(), 2);
     assert!(said.contains("c.csv.gz, like 1 more, is left out"), "{said}");
 }
 
@@ -294,13 +295,13 @@ fn a_later_version_is_refused() {
 #[cfg(feature = "serve")]
 #[test]
 fn a_store_keeps_its_newest_intervals_within_its_limits_and_touches_no_other_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let (notes, reports) = (folder.path().join("notes_1.txt"), run(60));
+    let directory = tempfile::tempdir().unwrap();
+    let (notes, reports) = (directory.path().join("notes_1.txt"), run(60));
     fs::write(&notes, "").unwrap();
     let limits = store::Limits { bytes: 64_000, age: Duration::from_secs(3600) };
-    let mut store = store::Store::open(folder.path(), limits).unwrap();
-    assert!(store::Store::open(folder.path(), limits).is_err());
-    let files = || expand(folder.path(), drop).unwrap();
+    let mut store = store::Store::open(directory.path(), limits).unwrap();
+    assert!(store::Store::open(directory.path(), limits).is_err());
+    let files = || expand(directory.path(), drop).unwrap();
     for report in &reports {
         assert!(store.add(report).is_empty());
         assert!(
@@ -316,7 +317,7 @@ fn a_store_keeps_its_newest_intervals_within_its_limits_and_touches_no_other_fil
     File::open(&oldest).unwrap().set_modified(reports[0].time() - limits.age).unwrap();
     drop(store);
     let mut store =
-        store::Store::open(folder.path(), store::Limits { bytes: u64::MAX, ..limits }).unwrap();
+        store::Store::open(directory.path(), store::Limits { bytes: u64::MAX, ..limits }).unwrap();
     let before = files().len();
     assert!(store.add(&report(61, &[])).is_empty());
     assert!(!oldest.exists() && notes.exists() && files().len() == before);
@@ -346,13 +347,13 @@ proptest! {
         cpu in prop::option::of(0..9u32),
     ) {
         let plain = report(0, &Vec::from_iter(cgroups.iter().map(|(path, counts)| (&**path, *counts))));
-        let rows = plain.rows().map(|row| (Whose { cpu: cpu.map(Cpu), ..row.whose() }, row.counts().to_vec()));
+        let rows = plain.rows().map(|row| (RowKey { cpu: cpu.map(Cpu), ..row.row_key() }, row.counts().to_vec()));
         let mut events = plain.events().clone();
-        prop_assert!(events.recall_metric("ipc"));
+        prop_assert!(events.stored_metric("ipc"));
         let interval = Interval { end: plain.time(), duration: plain.duration(), skew: Duration::ZERO, cpus: Vec::new() };
         let reports = [Report::of_rows(interval, events.into(), plain.label_names().into(), rows.collect())];
-        let folder = tempfile::tempdir().unwrap();
-        for path in in_every_format(folder.path(), &reports) {
+        let directory = tempfile::tempdir().unwrap();
+        for path in in_every_format(directory.path(), &reports) {
             assert_same(&read(&path).unwrap().0, &reports);
         }
     }
@@ -360,11 +361,11 @@ proptest! {
 
 #[test]
 fn no_cut_and_no_changed_bit_of_parquet_or_a_journal_gives_a_wrong_number() {
-    let (folder, reports) = (tempfile::tempdir().unwrap(), run(2));
+    let (directory, reports) = (tempfile::tempdir().unwrap(), run(2));
     let is_binary =
         |path: &std::path::PathBuf| fs::read(path).is_ok_and(|bytes| bytes.contains(&0));
     let files =
-        Vec::from_iter(in_every_format(folder.path(), &reports).into_iter().filter(is_binary));
+        Vec::from_iter(in_every_format(directory.path(), &reports).into_iter().filter(is_binary));
     assert_eq!(files.len(), 3);
     for whole in files.iter().map(|path| fs::read(path).unwrap()) {
         let is_journal = whole.starts_with(frames::MAGIC);

@@ -24,7 +24,7 @@ use rustix::{
 
 #[derive(Parser)]
 struct Args {
-    /// Cover a folder with an empty one
+    /// Cover a directory with an empty one
     #[arg(long)]
     hide: Vec<PathBuf>,
     /// Cover the second file with the first
@@ -42,7 +42,7 @@ struct Args {
     /// Stay root, without these capabilities; ALL is all
     #[arg(long, value_delimiter = ',')]
     without: Vec<String>,
-    /// Make the mounts at and below this folder read-only
+    /// Make the mounts at and below this directory read-only
     #[arg(long)]
     read_only: Option<PathBuf>,
     /// The limit on open files
@@ -78,8 +78,8 @@ fn main() -> anyhow::Result<()> {
     };
     unshare(UnshareFlags::NEWNS)?;
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    for folder in &args.hide {
-        mount("none", folder, "tmpfs", MountFlags::empty(), None)?;
+    for directory in &args.hide {
+        mount("none", directory, "tmpfs", MountFlags::empty(), None)?;
     }
     for pair in args.bind.chunks(2) {
         mount_bind(&pair[0], &pair[1])?;

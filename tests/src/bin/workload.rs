@@ -15,10 +15,10 @@
 //! | `nap N US` | sleeps N times |
 //! | `pin CPU` | stays on that CPU |
 //! | `write FILE` | writes `0` to a file, such as a `cgroup.procs` |
-//! | `tour FOLDER N` | moves itself through the cgroups 0 to N - 1 there, with `call` 1 + number % 7 in each |
+//! | `tour DIR N` | moves itself through the cgroups 0 to N - 1 there, with `call` 1 + number % 7 in each |
 //! | `watch FILE` | calls `getppid` until the file's first word is set, and keeps the count in its second |
 //! | `await FILE` | sleeps until that first word is set |
-//! | `echo FOLDER`, `ping FOLDER BURSTS TRIPS CLOCK` | the two ends of `Pair` |
+//! | `echo DIR`, `ping DIR BURSTS TRIPS CLOCK` | the two ends of `Pair` |
 //! | `repeat N ...`, `fork ...`, `thread ...` | runs the rest of the line so, and waits for it |
 //! | `beside ...` | runs the rest of the line in a thread, and gives the thread's id at once |
 

@@ -12,7 +12,7 @@ use crate::{
     arch::Arch,
     conda,
     shell::{Run as _, cargo},
-    suites::target_folder,
+    suites::target_directory,
     toolchain::{cargo_with_library_source, sysroot},
 };
 
@@ -28,7 +28,7 @@ pub fn old_glibc(arch: Arch) -> Result<PathBuf> {
 }
 
 pub fn build(arch: Arch, profile: &str, commit: Option<&str>) -> Result<PathBuf> {
-    let (mut folder, target) = (target_folder()?, arch.target());
+    let (mut directory, target) = (target_directory()?, arch.target());
     let has_library = sysroot()?.join("lib/rustlib").join(&target).exists();
     let mut cargo = if has_library { cargo() } else { cargo_with_library_source()? };
     cargo.args(["rustc", "--locked", "--package", "collector", "--bin", "collector"]);
@@ -36,7 +36,7 @@ pub fn build(arch: Arch, profile: &str, commit: Option<&str>) -> Result<PathBuf>
     if arch != Arch::NATIVE {
         let linker = format!("--config=target.{target}.linker='{}'", arch.cross_compiler()?);
         cargo.args(["--target", &target, &linker]);
-        folder.push(target);
+        directory.push(target);
     }
     let glibc = old_glibc(arch)?;
     let glibc = glibc.display();
@@ -49,7 +49,7 @@ pub fn build(arch: Arch, profile: &str, commit: Option<&str>) -> Result<PathBuf>
     cargo.args(["--", &format!("-Lnative={glibc}/usr/lib64"), "-Cstrip=symbols"]);
     cargo.args(flags.map(|flag| format!("-Clink-arg={flag}")));
     cargo.envs(commit.map(|commit| ("COLLECTOR_COMMIT", commit))).run()?;
-    let program = folder.join(profile).join("collector");
+    let program = directory.join(profile).join("collector");
     check_versions(&program)?;
     Ok(program)
 }

@@ -26,7 +26,7 @@ pub struct Maker<'a> {
     pub files: Files<'a>,
     pub work: &'a Path,
     /// Where the results go.
-    pub folder: &'a Path,
+    pub directory: &'a Path,
     /// What the files are dated, in seconds of Unix time.
     pub time: &'a str,
 }
@@ -38,7 +38,7 @@ impl Maker<'_> {
         Command::new("tar")
             .args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0"])
             .args([&format!("--mtime=@{}", self.time), "--file"])
-            .arg(self.folder.join(format!("{name}.tar.gz")))
+            .arg(self.directory.join(format!("{name}.tar.gz")))
             .arg(name)
             .current_dir(self.work)
             .run()
@@ -70,7 +70,7 @@ impl Maker<'_> {
         }
         Command::new("dpkg-deb")
             .args(["--root-owner-group", "-Zgzip", "-z6", "--build"])
-            .args([&top, self.folder])
+            .args([&top, self.directory])
             .env("SOURCE_DATE_EPOCH", self.time)
             .text()
             .map(drop)
@@ -83,7 +83,7 @@ impl Maker<'_> {
         Command::new("rpmbuild")
             .args(["-bb", "--quiet", "--target", &format!("{}-linux", self.arch.rust())])
             .arg(format!("--define=_topdir {}", self.work.join("rpmbuild").display()))
-            .arg(format!("--define=_rpmdir {}", self.folder.display()))
+            .arg(format!("--define=_rpmdir {}", self.directory.display()))
             .arg(format!("--define=tree {}", top.display()))
             .arg(spec)
             .env("SOURCE_DATE_EPOCH", self.time)

@@ -13,7 +13,7 @@ pub use binary::old_glibc;
 use crate::{
     arch::Arch,
     shell::{Run as _, is_installed, root},
-    suites::target_folder,
+    suites::target_directory,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -28,8 +28,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let arches: &[Arch] =
         if args.native { &[Arch::NATIVE] } else { &[Arch::NATIVE, Arch::FOREIGN] };
-    let folder = make(arches, "release", "dist")?;
-    println!("{}:\n{}", folder.display(), fs::read_to_string(folder.join("SHA256SUMS"))?);
+    let directory = make(arches, "release", "dist")?;
+    println!("{}:\n{}", directory.display(), fs::read_to_string(directory.join("SHA256SUMS"))?);
     Ok(())
 }
 
@@ -41,14 +41,14 @@ pub fn check_tools() -> Result<()> {
     old_glibc(Arch::NATIVE).map(drop)
 }
 
-/// Returns the folder, which has this `name`. The first of `arches` is the native one.
+/// Returns the directory, which has this `name`. The first of `arches` is the native one.
 pub fn make(arches: &[Arch], profile: &str, name: &str) -> Result<PathBuf> {
     check_tools()?;
-    let folder = target_folder()?.join(name);
-    let work = folder.with_extension("work");
-    for folder in [&folder, &work] {
-        let _ = fs::remove_dir_all(folder);
-        fs::create_dir_all(folder)?;
+    let directory = target_directory()?.join(name);
+    let work = directory.with_extension("work");
+    for directory in [&directory, &work] {
+        let _ = fs::remove_dir_all(directory);
+        fs::create_dir_all(directory)?;
     }
     let git = |words: &[&str]| Command::new("git").args(words).current_dir(root()).text().ok();
     let commit = git(&["describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]);
@@ -61,13 +61,13 @@ pub fn make(arches: &[Arch], profile: &str, name: &str) -> Result<PathBuf> {
             tree::fill_share(&share, &program)?;
         }
         let files = tree::Files { program: &program, share: &share };
-        let maker = formats::Maker { arch, files, work: &work, folder: &folder, time: &time };
+        let maker = formats::Maker { arch, files, work: &work, directory: &directory, time: &time };
         maker.archive()?;
         maker.deb()?;
         maker.rpm()?;
     }
-    let sums = Command::new("sh").args(["-c", "sha256sum -- *"]).current_dir(&folder).text()?;
-    fs::write(folder.join("SHA256SUMS"), sums + "\n")?;
+    let sums = Command::new("sh").args(["-c", "sha256sum -- *"]).current_dir(&directory).text()?;
+    fs::write(directory.join("SHA256SUMS"), sums + "\n")?;
     fs::remove_dir_all(work)?;
-    Ok(folder)
+    Ok(directory)
 }

@@ -34,7 +34,7 @@ pub struct Files<'a> {
     pub share: &'a Path,
 }
 
-/// Folders below the top of a tree.
+/// Directories below the top of a tree.
 pub struct Layout {
     /// Of `bin` and `share`.
     pub prefix: &'static str,
@@ -48,12 +48,12 @@ impl Files<'_> {
         let prefix = top.join(layout.prefix);
         copy(self.program, &prefix, "bin/collector")?;
         Command::new("cp").arg("--recursive").arg(self.share).arg(&prefix).run()?;
-        for (name, folder) in [
+        for (name, directory) in [
             ("collector.service", layout.units),
             ("collector-state.service", layout.units),
             ("collector.toml", layout.configuration),
         ] {
-            copy(&root().join("deploy/systemd").join(name), &top.join(folder), name)?;
+            copy(&root().join("deploy/systemd").join(name), &top.join(directory), name)?;
         }
         // Whatever the builder's umask is.
         Command::new("chmod").args(["--recursive", "u=rwX,go=rX"]).arg(top).run()

@@ -49,13 +49,13 @@ pub fn build(programs: &Path, archive: &Path) -> Result<()> {
     Ok(fs::remove_dir_all(scratch)?)
 }
 
-fn pack(folder: &Path, archive: &Path) -> Result<()> {
-    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
+fn pack(directory: &Path, archive: &Path) -> Result<()> {
+    let names = fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name()));
     Command::new("tar")
         .args(["--create", "--owner=0", "--group=0", "--file"])
         .arg(archive)
         .arg("--directory")
-        .arg(folder)
+        .arg(directory)
         .args(names.collect::<Result<Vec<_>>>()?)
         .run()
 }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     arch::Arch,
     shell::{Run as _, copy, is_installed, tools},
-    suites::{self, PACKAGES, target_folder},
+    suites::{self, PACKAGES, target_directory},
     toolchain::cargo_with_library_source,
 };
 
@@ -58,7 +58,7 @@ pub fn build(guest: &Guest, tests: &str, is_quick: bool) -> Result<PathBuf> {
     Ok(archive)
 }
 
-/// Copies the shared libraries of the programs in that folder.
+/// Copies the shared libraries of the programs in that directory.
 pub fn copy_libraries(programs: &Path, top: &Path) -> Result<()> {
     let libraries = Command::new("ldd").args(PROGRAMS).current_dir(programs).text()?;
     libraries
@@ -85,7 +85,7 @@ fn cross_build(arch: Arch, is_quick: bool) -> Result<PathBuf> {
         .args(PROGRAMS.iter().flat_map(|name| ["--bin", name]))
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .run()?;
-    Ok(target_folder()?.join(target).join("debug"))
+    Ok(target_directory()?.join(target).join("debug"))
 }
 
 fn init(guest: &Guest, tests: &str) -> String {

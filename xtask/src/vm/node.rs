@@ -97,7 +97,7 @@ pub fn disk_options() -> Result<Vec<String>> {
     Ok(["-drive", &drive, "-device", "nvme,drive=disk,serial=1"].map(str::to_owned).into())
 }
 
-/// Removing it from the tools folder makes a newer one.
+/// Removing it from the tools directory makes a newer one.
 fn disk() -> Result<PathBuf> {
     let kubelet = peers::kubelet()?;
     let mut recipe = DefaultHasher::new();

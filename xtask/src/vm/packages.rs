@@ -32,7 +32,7 @@ impl Apt {
         let state = tools().join(format!("apt-{suite}-{}", arch.debian()));
         ["lists/partial", "cache/archives/partial"]
             .iter()
-            .try_for_each(|folder| fs::create_dir_all(state.join(folder)))?;
+            .try_for_each(|directory| fs::create_dir_all(state.join(directory)))?;
         let source = |mirror: &str, suite: &str| {
             format!(
                 "deb [signed-by={KEYRING} check-valid-until=no target=Packages] {mirror} {suite} main\n"
@@ -100,7 +100,7 @@ pub fn mirrors() -> Result<(String, Option<String>)> {
     Ok((main, find("Debian-Security")))
 }
 
-/// The image. Removing it from the tools folder fetches a newer one.
+/// The image. Removing it from the tools directory fetches a newer one.
 pub fn kernel(arch: Arch, Kernel { suite, version, flavour }: Kernel) -> Result<PathBuf> {
     let image = tools().join(format!("vmlinuz-{suite}-{version}-{flavour}{}", arch.debian()));
     if image.exists() {
@@ -147,13 +147,17 @@ pub fn busybox(arch: Arch) -> Result<PathBuf> {
     Ok(program)
 }
 
-/// Puts these programs of a package, as built for this machine, in `folder`.
-pub fn programs(package: &str, names: &[&str], folder: &Path) -> Result<()> {
+/// Puts these programs of a package, as built for this machine, in `directory`.
+pub fn programs(package: &str, names: &[&str], directory: &Path) -> Result<()> {
     let arch = Arch::NATIVE;
     let apt = Apt::for_suite("bookworm", arch)?;
     names.iter().try_for_each(|name| {
-        // Go keeps its tools in a folder of their own.
+        // Go keeps its tools in a directory of their own.
         let ends = [format!("bin/{name}"), format!("tool/linux_{}/{name}", arch.debian())];
-        apt.extract(package, |file| ends.iter().any(|end| file.ends_with(end)), &folder.join(name))
+        apt.extract(
+            package,
+            |file| ends.iter().any(|end| file.ends_with(end)),
+            &directory.join(name),
+        )
     })
 }

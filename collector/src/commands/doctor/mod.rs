@@ -9,7 +9,8 @@ use std::fmt::Write as _;
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::{destination::print, format::Answer};
+use super::format::Answer;
+use crate::runtime::destination::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,29 +36,29 @@ struct Finding {
     check: &'static str,
     verdict: Verdict,
     detail: String,
-    mend: Option<String>,
+    hint: Option<String>,
     /// The numbers in `detail`, for programs.
     figures: Map<String, Value>,
 }
 
 impl Finding {
     fn ok(check: &'static str, detail: impl Into<String>) -> Self {
-        Self { check, verdict: Verdict::Ok, detail: detail.into(), mend: None, figures: Map::new() }
+        Self { check, verdict: Verdict::Ok, detail: detail.into(), hint: None, figures: Map::new() }
     }
 
-    fn but(self, verdict: Verdict, mend: impl Into<String>) -> Self {
-        Self { verdict, mend: Some(mend.into()), ..self }
+    fn but(self, verdict: Verdict, hint: impl Into<String>) -> Self {
+        Self { verdict, hint: Some(hint.into()), ..self }
     }
 
-    fn but_if(self, is_so: bool, verdict: Verdict, mend: impl Into<String>) -> Self {
-        if is_so { self.but(verdict, mend) } else { self }
+    fn but_if(self, is_so: bool, verdict: Verdict, hint: impl Into<String>) -> Self {
+        if is_so { self.but(verdict, hint) } else { self }
     }
 
     /// From one of our errors, which give the mend after a semicolon.
     fn from_error(check: &'static str, verdict: Verdict, error: impl std::fmt::Display) -> Self {
         let message = format!("{error:#}");
         match message.split_once("; ") {
-            Some((detail, mend)) => Self::ok(check, detail).but(verdict, mend),
+            Some((detail, hint)) => Self::ok(check, detail).but(verdict, hint),
             None => Self { verdict, ..Self::ok(check, message) },
         }
     }
@@ -83,17 +84,17 @@ pub fn run(args: &Args) -> Result<u8> {
     }
 
     let mut text = String::new();
-    for Finding { check, verdict, detail, mend, figures } in &findings {
+    for Finding { check, verdict, detail, hint, figures } in &findings {
         let status = format!("{verdict:?}").to_lowercase();
         if args.format == Answer::Json {
             writeln!(
                 text,
                 "{}",
-                json!({"check": check, "status": status, "detail": detail, "mend": mend, "figures": figures})
+                json!({"check": check, "status": status, "detail": detail, "mend": hint, "figures": figures})
             )?;
         } else {
             writeln!(text, "{status:7}  {check:19}  {detail}")?;
-            mend.iter().try_for_each(|mend| writeln!(text, "{:30}mend: {mend}", ""))?;
+            hint.iter().try_for_each(|hint| writeln!(text, "{:30}mend: {hint}", ""))?;
         }
     }
     print(&text)?;

@@ -37,7 +37,7 @@ impl Patient {
     pub fn admit() -> Result<Self> {
         let all = Hierarchy::all()?;
         let hierarchy = Hierarchy::usual(&all)?;
-        let ours = hierarchy.cgroup_of("self").unwrap_or_else(|_| hierarchy.top.clone());
+        let ours = hierarchy.cgroup_of("self").unwrap_or_else(|_| hierarchy.mount_root.clone());
 
         let mut command = Command::new("/proc/self/exe");
         let child = command
@@ -50,15 +50,19 @@ impl Patient {
         let mut patient = Self { child, cgroup: ours.to_string(), own: None };
 
         let name = format!("collector-doctor-{}", process::id());
-        let below_top = ours.below(&hierarchy.top).unwrap_or_default();
-        let folder = hierarchy
+        let below_top = ours.below(&hierarchy.mount_root).unwrap_or_default();
+        let directory = hierarchy
             .mount_point
             .join(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(
                 &below_top.as_bytes()[1..],
             ))
             .join(&name);
         let (mut own, pid) = (Scratch::default(), patient.child.id().to_string());
-        if own.make(&folder).and_then(|()| fs::write(folder.join("cgroup.procs"), pid)).is_ok() {
+        if own
+            .make(&directory)
+            .and_then(|()| fs::write(directory.join("cgroup.procs"), pid))
+            .is_ok()
+        {
             patient.cgroup = format!("{}/{}", patient.cgroup, escape(name.as_bytes()));
             patient.own = Some(own);
         }

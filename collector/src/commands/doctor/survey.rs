@@ -9,7 +9,8 @@ use crate::{
     events::{Catalog, EventSet, pmu::Pmu},
     host::{cpus::CpuSet, has_nmi_watchdog, privilege::Privilege},
     kernel::{
-        Abilities, Offsets, Pins,
+        bpf::{Offsets, Pins},
+        counting::Abilities,
         perf::{Attr, gets_scheduled},
     },
     text::{escape, escape_os},
@@ -117,8 +118,8 @@ fn cgroups(hierarchy: &Hierarchy, others: usize) -> Finding {
 
 fn btf(hierarchy: &Hierarchy) -> Finding {
     match Offsets::find(hierarchy, false) {
-        Ok(Offsets::Typed { .. }) => Finding::ok("btf", "describes all that the hook reads"),
-        Ok(Offsets::Blind { reason, .. }) => Finding::ok("btf", reason).but(Note, "counting works, at more cost and with looser moves; use a kernel with CONFIG_DEBUG_INFO_BTF"),
+        Ok(Offsets::WithBtf { .. }) => Finding::ok("btf", "describes all that the hook reads"),
+        Ok(Offsets::WithoutBtf { reason, .. }) => Finding::ok("btf", reason).but(Note, "counting works, at more cost and with looser moves; use a kernel with CONFIG_DEBUG_INFO_BTF"),
         Err(error) => Finding::from_error("btf", Fail, error),
     }
 }
@@ -141,8 +142,8 @@ fn pmus(online: &CpuSet, may_try: bool) -> Vec<Finding> {
     let findings: Vec<_> =
         catalog.cores().map(|pmu| counters(&catalog, pmu, online, may_try)).collect();
     if findings.is_empty() {
-        let mend = "software events and tracepoints work; for cycles, have the hypervisor expose the PMU, or use bare metal";
-        return vec![Finding::ok("pmu", "there is no hardware PMU").but(Note, mend)];
+        let hint = "software events and tracepoints work; for cycles, have the hypervisor expose the PMU, or use bare metal";
+        return vec![Finding::ok("pmu", "there is no hardware PMU").but(Note, hint)];
     }
     findings
 }
@@ -158,7 +159,7 @@ fn counters(catalog: &Catalog, pmu: &Pmu, online: &CpuSet, may_try: bool) -> Fin
     };
     let free = |event: &str| {
         let mut set = EventSet::default();
-        set.add_events(catalog, &format!("{}/{event}/", pmu.name)).ok()?;
+        set.parse_events(catalog, &format!("{}/{event}/", pmu.name)).ok()?;
         let attr = Attr::of(&set.events()[0].encodings[0], set.events()[0].modifiers);
         (1..=MOST).take_while(|&count| gets_scheduled(&vec![attr; count], Some(cpu))).last()
     };

@@ -13,7 +13,11 @@ use super::{
     Verdict::{Fail, Note, Skipped},
     patient::{INSTRUCTIONS, PAGES, Patient, Request},
 };
-use crate::{Collector, Count, Status, commands::supervision::Signals};
+use crate::{
+    Collector,
+    model::{Count, Status},
+    runtime::supervision::Signals,
+};
 
 const ROUNDS: usize = 5;
 

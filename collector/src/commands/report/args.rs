@@ -6,7 +6,9 @@ use jiff::{Timestamp, ZonedDateTime, civil::Time};
 
 use crate::{
     Depth,
-    commands::{Usage, format::Format, options, values},
+    commands::{format::Format, options},
+    error::Failure,
+    runtime::values,
     stored::{Period, parse_time},
     text::escape_os,
 };
@@ -22,7 +24,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Stored runs in Parquet, CSV or JSON Lines, or folders of them; - is standard input
+    /// Stored runs in Parquet, CSV or JSON Lines, or directories of them; - is standard input
     #[arg(value_name = "FILE", required_unless_present_any = ["compare", "cgroups"])]
     pub files: Vec<PathBuf>,
     /// Take the intervals that end after WHEN: 10m (ago), 14:30, or 2026-01-31T14:30Z; local time
@@ -83,25 +85,25 @@ pub struct Side {
     pub period: Period,
 }
 
-fn period(from: Option<i64>, to: Option<i64>) -> Result<Period, Usage> {
+fn period(from: Option<i64>, to: Option<i64>) -> Result<Period, Failure> {
     let period = Period { after: from.unwrap_or(i64::MIN), until: to.unwrap_or(i64::MAX) };
     let is_forward = period.after < period.until;
     is_forward.then_some(period).ok_or_else(|| {
-        Usage(
-            "the range ends before it begins; put the earlier time first, as in 2h then 1h".into(),
+        Failure::usage(
+            "the range ends before it begins; put the earlier time first, as in 2h then 1h",
         )
     })
 }
 
 impl Args {
     /// One, or the two to compare.
-    pub fn sides(&self) -> Result<Vec<Side>, Usage> {
+    pub fn sides(&self) -> Result<Vec<Side>, Failure> {
         let usual = period(self.from, self.to)?;
         if self.compare.is_empty() {
             if self.files.is_empty() {
                 options::refuse_a_file(&self.cgroups)?;
-                return Err(Usage(
-                    "there is no FILE to read; name stored runs, before --cgroups".into(),
+                return Err(Failure::usage(
+                    "there is no FILE to read; name stored runs, before --cgroups",
                 ));
             }
             return Ok(vec![Side { paths: self.files.clone(), period: usual }]);
@@ -118,16 +120,18 @@ impl Args {
                 (!text.is_empty())
                     .then(|| when_at(text, &now))
                     .transpose()
-                    .map_err(|why| Usage(format!("--compare {}: {why}", escape_os(path))))
+                    .map_err(|why| Failure::usage(format!("--compare {}: {why}", escape_os(path))))
             };
             Ok(Side {
                 paths: self.files.clone(),
                 period: period(end(from)?.or(self.from), end(to)?.or(self.to))?,
             })
         };
-        let sides = self.compare.iter().map(side).collect::<Result<_, Usage>>()?;
+        let sides = self.compare.iter().map(side).collect::<Result<_, Failure>>()?;
         if has_range == self.files.is_empty() {
-            return Err(Usage("give --compare two stored runs and no other FILE, or FILEs and a range such as 2h..1h".into()));
+            return Err(Failure::usage(
+                "give --compare two stored runs and no other FILE, or FILEs and a range such as 2h..1h",
+            ));
         }
         Ok(sides)
     }

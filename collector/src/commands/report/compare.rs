@@ -11,7 +11,8 @@ use super::{
     totals::{Summary, Total},
 };
 use crate::{
-    IDLE, Status,
+    IDLE,
+    model::Status,
     output::{
         numbers::{figure, shown},
         table::{Column, ESTIMATE},

@@ -5,8 +5,7 @@ use std::{
     io::{self, IsTerminal as _, Write as _},
     time::{Duration, Instant},
 };
-
-use crate::commands::diagnostics::say;
+use tracing::{info, warn};
 
 pub struct Console {
     pub said: BTreeSet<String>,
@@ -31,7 +30,7 @@ impl Console {
     pub fn warn(&mut self, warning: String) {
         if self.said.insert(warning.clone()) {
             self.clear();
-            say(format_args!("warning: {warning}"));
+            warn!("{warning}");
         }
     }
 
@@ -45,7 +44,7 @@ impl Console {
         if self.is_terminal {
             self.has_line = write!(io::stderr(), "\rcollector: {text}\x1b[K").is_ok();
         } else {
-            say(text);
+            info!("{text}");
         }
     }
 

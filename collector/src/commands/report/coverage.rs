@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Report, output::nanoseconds};
+use crate::{model::Report, output::nanoseconds};
 
 /// Intervals that follow one another. Its ends are on the wall clock, in nanoseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,10 +9,11 @@ use anyhow::Result;
 
 use super::args::Args;
 use crate::{
-    Count, Cpu, IDLE, Labels, Report, Row, Status,
-    cgroups::{Depth, Request, Value, read_list},
-    commands::Usage,
-    labels::{self, Sieve, Wanted, field_of_pod_label, is_label, lineage},
+    Cpu, IDLE, Labels,
+    cgroups::{CgroupRequest, Depth, Value, read_list},
+    error::Failure,
+    labels::{self, StoredFilter, field_of_pod_label, is_label, lineage},
+    model::{Count, Report, Row, Status},
     output::Origin,
     text::{escape_os, nearest, suggest},
 };
@@ -44,12 +45,12 @@ pub struct Grouping {
     fields: Vec<String>,
     /// The fields that a row has only with `--names`, or not at all.
     pub names: Vec<String>,
-    sieve: Sieve,
+    filter: StoredFilter,
     /// In this report, and in the last.
     shown: [Verdicts; 2],
 }
 
-fn field(text: &str) -> Result<Option<String>, Usage> {
+fn field(text: &str) -> Result<Option<String>, Failure> {
     let text = text.trim();
     let known = NOT_LABELS.into_iter().chain(labels::FIELDS);
     Ok(Some(match text.to_lowercase().as_str() {
@@ -60,14 +61,14 @@ fn field(text: &str) -> Result<Option<String>, Usage> {
         _ if is_label(text) => text.into(),
         _ => {
             let all = known.clone().collect::<Vec<_>>().join(", ");
-            let mend = format!(
+            let hint = format!(
                 "for a pod's label write {}, else one of {all}",
                 field_of_pod_label(text.trim_start_matches("label_"))
             );
-            return Err(Usage(format!(
-                "cannot group by {}{}",
+            return Err(Failure::usage(format!(
+                "cannot group by {}; {}",
                 escape_os(text),
-                suggest(nearest(text, known), &mend)
+                suggest(nearest(text, known), &hint)
             )));
         }
     }))
@@ -90,10 +91,13 @@ impl Grouping {
         // The names to group by are those of the rows below a chosen one.
         let depth =
             args.depth.or((!fields.iter().any(|field| field == CGROUP)).then_some(Depth::ALL));
-        let request =
-            Request { values, excluded: args.exclude.clone(), depth, ..Request::default() };
-        let (selection, awaited) = request.among_stored()?;
-        let wanted = args.chosen.wanted().map(|(by, text)| Wanted::new(by, text));
+        let request = CgroupRequest {
+            values,
+            excluded: args.exclude.clone(),
+            depth,
+            ..CgroupRequest::default()
+        };
+
         Ok(Self {
             names: fields
                 .iter()
@@ -101,7 +105,7 @@ impl Grouping {
                 .cloned()
                 .collect(),
             fields,
-            sieve: Sieve::new(selection, wanted.collect::<Result<_, _>>()?).awaiting(awaited),
+            filter: StoredFilter::new(request.resolve_for_stored_rows()?, args.chosen.matchers()?),
             shown: Default::default(),
         })
     }
@@ -115,7 +119,7 @@ impl Grouping {
         let (labels, [now, before]) = (labels.cloned().unwrap_or_default(), &mut self.shown);
         let kept = now.get(path).or(before.get(path)).filter(|(then, _)| *then == labels);
         let is_shown =
-            kept.map_or_else(|| self.sieve.shows_stored(path, &labels), |&(_, is_shown)| is_shown);
+            kept.map_or_else(|| self.filter.shows(path, &labels), |&(_, is_shown)| is_shown);
         now.insert(path.clone(), (labels, is_shown));
         is_shown
     }
@@ -153,7 +157,7 @@ impl Grouping {
 
     /// The globs that have matched nothing. A plain name that has not is an error.
     pub fn unmatched(&self) -> Result<Vec<String>> {
-        Ok(self.sieve.unmatched_stored()?)
+        Ok(self.filter.unmatched()?)
     }
 }
 

@@ -13,8 +13,8 @@ use super::{
     coverage::{Stretch, moment},
 };
 use crate::{
-    Report, Row,
     labels::ancestors,
+    model::{Report, Row},
     output::Origin,
     stored::{Period, Reader},
 };

@@ -24,13 +24,17 @@ use console::Console;
 use groups::{CPU_MODEL, Grouping};
 use sheet::{Naming, Sheet};
 use totals::{Summary, Total, Totals};
+use tracing::{error, info, warn};
 
-use super::{
-    Usage,
-    destination::{Destination, refuse_to_overwrite},
-    format::{Format, extension},
+use super::format::{Format, extension};
+use crate::{
+    error::Failure,
+    model::Report,
+    output::Writer,
+    runtime::destination::{Destination, refuse_to_overwrite},
+    stored,
+    text::escape_os,
 };
-use crate::{Report, output::Writer, stored, text::escape_os};
 
 fn expand(paths: &[PathBuf], console: &mut Console) -> Result<Vec<PathBuf>> {
     let files = paths.iter().map(|path| stored::expand(path, |warning| console.warn(warning)));
@@ -59,7 +63,7 @@ pub fn run(args: &Args) -> Result<u8> {
         let is_read_twice = is_page || (sides.len() > 1 && sides[0].paths == sides[1].paths);
         ensure!(
             !is_read_twice || input.is_file() || !input.exists(),
-            Usage(format!("{name} would have to be read twice; save it as a file"))
+            Failure::usage(format!("{name} would have to be read twice; save it as a file"))
         );
     }
     let destination = Destination::chosen(file)?;
@@ -185,21 +189,21 @@ const SIDE: &str = "side";
 
 #[cfg(feature = "parquet")]
 fn recover(files: &[PathBuf]) -> Result<u8> {
-    use super::diagnostics::say;
     let (mut code, mut has_journal) = (0, false);
     for outcome in files.iter().filter_map(|file| stored::journal::recover(file).transpose()) {
         has_journal = true;
         code |= u8::from(outcome.is_err());
-        say(outcome.map_or_else(
-            |error| format!("{error:#}"),
-            |(path, left_out)| match left_out {
-                0 => format!("{} is now Parquet", escape_os(path)),
-                _ => format!("warning: {} is now Parquet, without its last {left_out} bytes, which were cut or damaged", escape_os(path)),
-            },
-        ));
+        match outcome {
+            Err(failure) => error!("{}", Failure::of_any(failure)),
+            Ok((path, 0)) => info!("{} is now Parquet", escape_os(path)),
+            Ok((path, left_out)) => warn!(
+                "{} is now Parquet, without its last {left_out} bytes, which were cut or damaged",
+                escape_os(path)
+            ),
+        }
     }
     if !has_journal {
-        say("no file is unfinished");
+        info!("no file is unfinished");
     }
     Ok(code)
 }

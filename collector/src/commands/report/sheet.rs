@@ -11,7 +11,8 @@ use super::{
     totals::{Summary, Total},
 };
 use crate::{
-    Labels, Row, Status,
+    Labels,
+    model::{Row, Status},
     output::table::{Column, ESTIMATE, room},
 };
 

@@ -6,35 +6,35 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    Count, Cpu, Report, Status,
+    Cpu,
     commands::{Cli, Command},
-    ledger::{Interval, Whose},
+    model::{Count, Interval, Report, RowKey, Status},
     output::{Format, Writer},
     stored::tests::{counted, report},
 };
 
-/// A folder of stored runs.
+/// A directory of stored runs.
 struct Runs(TempDir);
 
 impl Runs {
     fn new(runs: &[(&str, &[Report])]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         for (index, (host, reports)) in runs.iter().enumerate() {
             let mut writer = Writer::new(
-                fs::File::create(folder.path().join(format!("{index}.csv"))).unwrap(),
+                fs::File::create(directory.path().join(format!("{index}.csv"))).unwrap(),
                 Format::Csv,
             );
             writer.set_host(host);
             reports.iter().for_each(|report| writer.write(report).unwrap());
         }
-        Self(folder)
+        Self(directory)
     }
 
-    /// `@` in `words` stands for the folder.
+    /// `@` in `words` stands for the directory.
     fn text(&self, words: &str) -> anyhow::Result<String> {
         let out = tempfile::NamedTempFile::new()?;
-        let (folder, file) = (self.0.path().display().to_string(), out.path().display());
-        let words = format!("collector report -o {file} {}", words.replace('@', &folder));
+        let (directory, file) = (self.0.path().display().to_string(), out.path().display());
+        let words = format!("collector report -o {file} {}", words.replace('@', &directory));
         let Some(Command::Report(args)) = Cli::try_parse_from(words.split(' '))?.command else {
             panic!()
         };
@@ -163,9 +163,9 @@ fn a_run_that_is_given_twice_counts_once_and_two_at_one_time_are_refused() {
 fn rows_by_cpu_are_summed_unless_they_are_asked_for() {
     let whole = tree(1, 1);
     let on = |cpu| {
-        whole
-            .rows()
-            .map(move |row| (Whose { cpu: Some(Cpu(cpu)), ..row.whose() }, row.counts().to_vec()))
+        whole.rows().map(move |row| {
+            (RowKey { cpu: Some(Cpu(cpu)), ..row.row_key() }, row.counts().to_vec())
+        })
     };
     let interval = Interval {
         end: whole.time(),

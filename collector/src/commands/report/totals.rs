@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::{
     args::Args,
@@ -14,10 +14,10 @@ use super::{
     groups::{CGROUP, CPU, CPU_MODEL, Group, Grouping, HOST},
 };
 use crate::{
-    Count, Labels, Report, Row, Status,
+    Labels,
     events::{Event, EventSet},
     labels,
-    ledger::{Interval, Whose},
+    model::{Count, Interval, Report, Row, RowKey, Status, Sum},
     output::Origin,
     stored::{check_events, check_labels},
 };
@@ -71,6 +71,12 @@ impl Summary {
     }
 }
 
+fn add(a: Count, b: Count) -> Result<Count> {
+    let sum = Sum::from_iter([a, b]);
+    ensure!(!sum.has_overflowed, TOO_LARGE);
+    Ok(sum.to_count())
+}
+
 pub fn note<T: PartialEq + Clone>(list: &mut Vec<T>, item: &T) {
     list.extend((!list.contains(item)).then(|| item.clone()));
 }
@@ -103,7 +109,7 @@ impl Totals {
             sums.busy += u64::from(is_busy);
             for (&column, &count) in columns.iter().zip(counts) {
                 let (sum, rows) = &mut sums.counts[column];
-                *sum = sum.plus(count).context(TOO_LARGE)?;
+                *sum = add(*sum, count)?;
                 *rows += u64::from(is_busy && count.status != Status::NotSupported);
             }
             Ok(())
@@ -131,9 +137,9 @@ impl Totals {
 
     /// `with_names` if the rows are to have each cgroup's labels.
     pub fn finish(self, args: &Args, grouping: &Grouping, with_names: bool) -> Result<Summary> {
-        let mut events = EventSet::recalled(self.events.clone());
+        let mut events = EventSet::from_stored(self.events.clone());
         if args.events.is_empty() && args.metrics.is_empty() {
-            self.figures.iter().for_each(|name| _ = events.recall_metric(name));
+            self.figures.iter().for_each(|name| _ = events.stored_metric(name));
         } else {
             events = events.narrowed(&args.events, &args.metrics)?;
         }
@@ -167,7 +173,7 @@ impl Totals {
             let labels = names.fold(own.cloned().unwrap_or_default(), |labels, (name, value)| {
                 labels.with(name, value)
             });
-            let whose = Whose {
+            let row_key = RowKey {
                 cgroup: group.cgroup.clone(),
                 pid: group.pid,
                 cpu: group.cpu,
@@ -191,7 +197,7 @@ impl Totals {
                     interval,
                     events.clone(),
                     fields.clone(),
-                    vec![(whose, counts)],
+                    vec![(row_key, counts)],
                 ),
             });
         }
@@ -223,7 +229,7 @@ fn over_hosts<'a>(hosts: impl Iterator<Item = &'a Sums>, column: usize) -> Resul
     for sums in hosts {
         let (count, rows) = sums.counts.get(column).copied().unwrap_or((Count::NOT_SUPPORTED, 0));
         is_whole &= rows == sums.busy && count.status != Status::NotCounted;
-        total = total.plus(count).context(TOO_LARGE)?;
+        total = add(total, count)?;
     }
     if is_whole || total.value.is_none() {
         return Ok((total, true));

@@ -11,8 +11,10 @@ use unicode_width::UnicodeWidthStr as _;
 
 use super::{cannot_read, recording, write_to};
 use crate::{
-    commands::{Usage, diagnostics::Warner, format},
+    commands::format,
+    error::Failure,
     output::{self, csv_text, numbers, table::room},
+    runtime::logging::warn_all,
     sched::totals::{self, Total},
 };
 
@@ -97,12 +99,12 @@ pub fn run(args: &Args) -> Result<u8> {
             Some(output::Format::Table) => Format::Table,
             Some(output::Format::Csv) => Format::Csv,
             Some(output::Format::Json) => Format::Json,
-            None => bail!(Usage("a list has no Parquet form; name a .csv or .jsonl file".into())),
+            None => bail!(Failure::usage("a list has no Parquet form; name a .csv or .jsonl file")),
         },
     };
     let mut reader = recording(&args.file)?;
     let all = totals::of(&mut reader).with_context(|| cannot_read(&args.file))?;
-    Warner::new().warn(reader.warnings());
+    warn_all(reader.warnings());
     let mut rows = all.iter().map(Row::of);
     let mut write = |out: &mut dyn Write| match format {
         Format::Csv => {

@@ -11,15 +11,15 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
+use tracing::info;
 
-use super::{
-    Usage,
-    destination::{Destination, refuse_to_overwrite},
-    diagnostics::{Warner, say},
-};
 use crate::{
-    error::any_mend,
+    error::Failure,
     host::text_file,
+    runtime::{
+        destination::{Destination, refuse_to_overwrite},
+        logging::warn_all,
+    },
     sched::{
         recording::{MAGIC_STEM, Reader},
         script::{Mistake, Script},
@@ -88,22 +88,21 @@ pub fn run(args: Args) -> Result<u8> {
             refuse_a_terminal(&output)?;
             if output.extension().is_some_and(|ending| ending == "json") {
                 return Err(
-                    Usage("a timeline is Perfetto's protobuf; name it .pftrace".into()).into()
+                    Failure::usage("a timeline is Perfetto's protobuf; name it .pftrace").into()
                 );
             }
             let (mut reader, name) = (recording(&file)?, escape_os(&file));
             write_to(Some(&output), &file, |mut out| timeline::write(&mut reader, &mut out))?;
-            Warner::new()
-                .warn(reader.warnings().iter().map(|warning| format!("{name}: {warning}")));
+            warn_all(reader.warnings().iter().map(|warning| format!("{name}: {warning}")));
             Ok(0)
         }
     }
 }
 
-fn refuse_a_terminal(output: &Path) -> Result<(), Usage> {
+fn refuse_a_terminal(output: &Path) -> Result<(), Failure> {
     let is_one = output == "-" && io::stdout().is_terminal();
     if is_one {
-        Err(Usage("this is not text; give -o a file, or use a pipe".into()))
+        Err(Failure::usage("this is not text; give -o a file, or use a pipe"))
     } else {
         Ok(())
     }
@@ -127,7 +126,7 @@ fn cannot_read(file: &Path) -> String {
 }
 
 /// The file, and whether it is a recording. It is not one of counts.
-fn open(file: &Path) -> Result<(impl Read + use<>, bool), Usage> {
+fn open(file: &Path) -> Result<(impl Read + use<>, bool), Failure> {
     let read = || {
         let mut input: Box<dyn Read> = match file == "-" {
             true => Box::new(io::stdin().lock()),
@@ -137,10 +136,10 @@ fn open(file: &Path) -> Result<(impl Read + use<>, bool), Usage> {
         input.by_ref().take(32).read_to_end(&mut start).map(|_| (start, input))
     };
     let (start, input) = read()
-        .map_err(|error| Usage(format!("{}: {error}{}", cannot_read(file), any_mend(&error))))?;
+        .map_err(|error| Failure::usage(cannot_read(file)).with_cause(Failure::of_path(error)))?;
     if stored::holds_counts(&start) {
         let name = escape_os(file);
-        return Err(Usage(format!("{name} holds counts; `collector report` reads those")));
+        return Err(Failure::usage(format!("{name} holds counts; `collector report` reads those")));
     }
     let is_recording = start.starts_with(MAGIC_STEM);
     Ok((io::Cursor::new(start).chain(input), is_recording))
@@ -151,15 +150,15 @@ fn recording(file: &Path) -> Result<Reader<impl Read + use<>>> {
     let name = escape_os(file);
     ensure!(
         is_recording,
-        Usage(format!("{name} is no recording; `collector sched record` makes one"))
+        Failure::usage(format!("{name} is no recording; `collector sched record` makes one"))
     );
     Reader::new(input).with_context(|| cannot_read(file))
 }
 
 impl Part {
-    fn refuse(&self, Mistake { line, message }: Mistake) -> Usage {
+    fn refuse(&self, Mistake { line, message }: Mistake) -> Failure {
         let line = if line > 0 { format!(":{line}") } else { String::new() };
-        Usage(format!("{}{line}: {message}", escape_os(&self.file)))
+        Failure::usage(format!("{}{line}: {message}", escape_os(&self.file)))
     }
 
     fn whole(&self) -> Result<Script> {
@@ -167,7 +166,7 @@ impl Part {
         if is_recording {
             let mut reader = Reader::new(input).with_context(|| cannot_read(&self.file))?;
             let script = Script::of(&mut reader).with_context(|| cannot_read(&self.file))?;
-            Warner::new().warn(reader.warnings());
+            warn_all(reader.warnings());
             ensure!(
                 !script.tasks.is_empty(),
                 "{} holds no task, since no chosen one ran; record again",
@@ -176,7 +175,8 @@ impl Part {
             return Ok(script);
         }
         let text = text_file::text_from(input, MAX_SCRIPT_MIB).map_err(|why| {
-            Usage(format!("{} as a recording or a script: {why}", cannot_read(&self.file)))
+            Failure::usage(format!("{} as a recording or a script", cannot_read(&self.file)))
+                .with_cause(why)
         })?;
         Ok(Script::parse(&text).map_err(|mistake| self.refuse(mistake))?)
     }
@@ -186,9 +186,9 @@ impl Part {
         let cut = script.keep(&script.find(&self.select)?, self.preserve_timing);
         if cut > 0 && !self.preserve_timing {
             let waits = counted(cut, "wait was", "waits were");
-            say(format_args!(
+            info!(
                 "{waits} dropped, for tasks that are not chosen; --preserve-timing keeps such waits as sleeps of the recorded length"
-            ));
+            );
         }
         Ok(script)
     }

@@ -10,25 +10,25 @@ use std::{
 
 use anyhow::{Result, ensure};
 use rustix::process::Pid;
+use tracing::{info, warn};
 
 use super::refuse_a_terminal;
 use crate::{
-    Collector,
     cgroups::CgroupId,
-    commands::{
-        Usage,
-        destination::{Destination, is_broken_pipe},
-        diagnostics::{Warner, say},
-        options,
-        supervision::{Ending, Ready, Recipe, Signals, Workload},
-        values,
-    },
+    commands::options,
+    error::Failure,
     host::{
         monotonic_ns,
         processes::{self, Targets},
     },
     kernel::recorder::{Chosen, MAX_TASKS, Record, Recorder},
-    sched::{choice::Choice, scribe::Scribe},
+    runtime::{
+        destination::{Destination, is_broken_pipe},
+        logging::warn_all,
+        supervision::{CommandSpec, Ending, Ready, Signals, Workload},
+        values,
+    },
+    sched::{choice::Choice, writer::RecordingWriter},
     text::escape_os,
 };
 
@@ -79,17 +79,17 @@ struct Session {
     recorder: Recorder,
     chosen: Chosen,
     choice: Choice,
-    scribe: Scribe<Destination>,
+    writer: RecordingWriter<Destination>,
 }
 
 pub fn run(mut args: Args) -> Result<u8> {
     let ready = args.ready_fd.map(Ready::adopt).transpose()?;
     refuse_a_terminal(&args.output)?;
-    let recipe = Recipe::new(std::mem::take(&mut args.workload));
-    let builder = args.cgroups.apply(Collector::builder())?;
-    let (hierarchy, selection) = builder.resolve().map_err(|error| args.cgroups.explain(error))?;
-    let targets = Targets::of(&args.pid, false).map_err(Usage)?;
-    let chosen = match (&recipe, &args.pid[..]) {
+    let command_spec = CommandSpec::new(std::mem::take(&mut args.workload));
+    let cgroups = args.cgroups.request()?.resolve()?;
+    let labels = args.cgroups.names.resolve()?;
+    let targets = Targets::of(&args.pid, false).map_err(Failure::usage)?;
+    let chosen = match (&command_spec, &args.pid[..]) {
         (_, [_, ..]) => Chosen::ByDescent,
         (Some(_), _) if args.cgroups.is_empty() => Chosen::OurChildren,
         _ => Chosen::ByCgroup,
@@ -97,14 +97,13 @@ pub fn run(mut args: Args) -> Result<u8> {
     let mut out = Destination::chosen(Some(&args.output))?.with_notice(BLOCKED);
 
     let signals = Signals::take_over()?;
-    let mut recorder = Recorder::open(&hierarchy, chosen, args.buffer_size)?;
+    let mut recorder = Recorder::open(&cgroups.hierarchy, chosen, args.buffer_size)?;
     ensure!(
         args.pid.is_empty() || recorder.shares_our_pids(),
         "-p needs the host's PID namespace (--pid=host); or choose the process's cgroup with --cgroup-of"
     );
-    let (mut choice, warnings) =
-        Choice::new(&builder, hierarchy.open()?, selection, !args.cgroups.is_empty())?;
-    Warner::new().warn(warnings);
+    let (mut choice, warnings) = Choice::new(cgroups, &labels)?;
+    warn_all(warnings);
     tell_of_cgroups(&mut recorder, &mut choice, chosen);
     let start = (monotonic_ns(), Instant::now());
     recorder.switch(true);
@@ -119,35 +118,36 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
     recorder.begin()?;
 
-    let mut workload = recipe.map(|recipe| recipe.start(signals.inherited)).transpose()?;
+    let mut workload =
+        command_spec.map(|command_spec| command_spec.start(signals.inherited)).transpose()?;
     out.commit()?;
     ready.map(Ready::signal);
     if workload.is_none() && args.duration.is_none() {
-        say("recording; press Ctrl-C to stop");
+        info!("recording; press Ctrl-C to stop");
     }
     let is_over = || {
         args.duration.is_some_and(|time| start.1.elapsed() >= time)
             || targets.have_ended() == Some(true)
     };
-    let recorded = Scribe::new(out, start.0).map_err(Into::into).and_then(|scribe| {
-        let mut session = Session { recorder, chosen, choice, scribe };
-        session.record(&signals, &mut workload, is_over).map(|code| (code, session.scribe))
+    let recorded = RecordingWriter::new(out, start.0).map_err(Into::into).and_then(|writer| {
+        let mut session = Session { recorder, chosen, choice, writer };
+        session.record(&signals, &mut workload, is_over).map(|code| (code, session.writer))
     });
-    let (code, Scribe { count, lost, .. }) = match recorded {
+    let (code, RecordingWriter { count, lost, .. }) = match recorded {
         Err(error) if is_broken_pipe(&error) => return Ok(0),
         recorded => recorded?,
     };
     if lost > 0 {
-        say(format_args!(
-            "warning: {lost} events were lost, and the recording marks where; raise --buffer-size, or choose fewer tasks (at most {MAX_TASKS} alive at once)"
-        ));
+        warn!(
+            "{lost} events were lost, and the recording marks where; raise --buffer-size, or choose fewer tasks (at most {MAX_TASKS} alive at once)"
+        );
     }
-    say(format_args!(
+    info!(
         "recorded {} for {:.3} s in {}",
         super::counted(count as usize, "task", "tasks"),
         start.1.elapsed().as_secs_f64(),
         escape_os(&args.output)
-    ));
+    );
     Ok(code)
 }
 
@@ -169,7 +169,7 @@ impl Session {
         let mut ending = None;
         while ending.is_none() && !is_over() {
             let is_empty = self.drain()?;
-            self.choice.reconsider();
+            self.choice.reconsider()?;
             signals.await_one(if is_empty { PERIOD } else { Duration::ZERO });
             ending = signals.take_ending(workload).0;
         }
@@ -179,7 +179,7 @@ impl Session {
         self.recorder.end()?;
         let end = monotonic_ns();
         while !self.drain()? {}
-        self.scribe.finish(end, self.recorder.lost())?;
+        self.writer.finish(end, self.recorder.lost())?;
         Ok(ending.map_or(0, Ending::exit_code))
     }
 
@@ -189,14 +189,13 @@ impl Session {
         for record in std::iter::from_fn(|| self.recorder.next()).take(BATCH) {
             taken += 1;
             match record {
-                Record::Moment(moment) => self.scribe.take(&moment)?,
+                Record::Moment(moment) => self.writer.take(&moment)?,
                 Record::Introduction(who) => {
-                    self.scribe.meet(&who, self.choice.path(CgroupId(who.cgroup)).as_deref())?
+                    self.writer.meet(&who, self.choice.path(CgroupId(who.cgroup))?.as_deref())?
                 }
-                Record::Made(made) => self.choice.made(&made),
             }
         }
         tell_of_cgroups(&mut self.recorder, &mut self.choice, self.chosen);
-        self.scribe.flush().map(|()| taken < BATCH)
+        self.writer.flush().map(|()| taken < BATCH)
     }
 }

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
+use tracing::info;
 
 use super::{
     Part, counted,
@@ -18,9 +19,8 @@ use super::{
     print_script,
 };
 use crate::{
-    commands::{
+    runtime::{
         destination::{Destination, WAITING, print},
-        diagnostics::say,
         supervision::Signals,
     },
     sched::{
@@ -86,7 +86,7 @@ pub fn run(args: &Args) -> Result<u8> {
         let _ = io::stderr().write_all(b"\r\x1b[K");
     }
     if !has_ended? {
-        say(format_args!("stopped after {:.0}% of the statements", 100.0 * replay.progress()));
+        info!("stopped after {:.0}% of the statements", 100.0 * replay.progress());
         return Ok(0);
     }
     let text = comparison(replay.script(), &Vec::from_iter(replay.played().flatten()));
@@ -118,7 +118,7 @@ fn watch(replay: &Replay, signals: &Signals) -> Result<bool> {
         if io::stderr().is_terminal() {
             let _ = write!(io::stderr(), "\r{progress}\x1b[K");
         } else if elapsed >= said + SAY_EVERY {
-            say(progress);
+            info!("{progress}");
             said = elapsed;
         }
     }
@@ -151,7 +151,7 @@ fn comparison(script: &Script, played: &[Played]) -> String {
         Vec::from_iter(by_cgroup.into_iter().filter(|(path, _)| has_several && !path.is_empty()));
     cgroups.sort_by_cached_key(|(_, tasks)| Reverse(burn(tasks)));
     let cgroups = cgroups.iter().take(BUSIEST).map(|(path, tasks)| (format!(" of {path}"), tasks));
-    for (whose, tasks) in [(String::new(), &tasks)].into_iter().chain(cgroups) {
+    for (row_key, tasks) in [(String::new(), &tasks)].into_iter().chain(cgroups) {
         let recorded = |figure: usize| {
             tasks.iter().map(move |(task, _)| task.recorded.map(|both| both[figure]))
         };
@@ -159,12 +159,12 @@ fn comparison(script: &Script, played: &[Played]) -> String {
         line(
             recorded(0).sum(),
             played().map(|one| one.runqueue).sum(),
-            &format!("runqueue-wait{whose}"),
+            &format!("runqueue-wait{row_key}"),
         );
         line(
             recorded(1).max().flatten(),
             played().map(|one| one.end).max(),
-            &format!("total time{whose}"),
+            &format!("total time{row_key}"),
         );
     }
 

@@ -7,7 +7,8 @@ use rustix::process::Pid;
 
 use crate::{
     CpuSet,
-    commands::{options, supervision, values},
+    commands::options,
+    runtime::{supervision, values},
 };
 
 /// Ten years.

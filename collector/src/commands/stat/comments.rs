@@ -93,7 +93,7 @@ mod tests {
     fn each_event_is_divided_by_its_partner() {
         let mut set = EventSet::default();
         let list = "task-clock,cycles,instructions,instructions:u,LLC-loads,LLC-load-misses,faults";
-        set.add_events(&Catalog::from_folders(Path::new(""), Path::new("")), list).unwrap();
+        set.add_events(&Catalog::from_directories(Path::new(""), Path::new("")), list).unwrap();
         let values = [1e9, 3e9, 6e9, 1.0, 400.0, 100.0, 2.5e6];
         let comment = |(event, value): (&Event, f64)| {
             let rule = Rule::of(event, set.events())?;

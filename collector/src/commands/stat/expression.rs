@@ -2,14 +2,14 @@
 
 use std::ffi::CString;
 
-use crate::{commands::Usage, text::escape};
+use crate::{error::Failure, text::escape};
 
 pub struct Expression(Box<libc::regex_t>);
 
 impl Expression {
-    pub fn new(text: &[u8]) -> Result<Self, Usage> {
+    pub fn new(text: &[u8]) -> Result<Self, Failure> {
         let refuse = || {
-            Usage(format!(
+            Failure::usage(format!(
                 "--for-each-cgroup: {} is not a basic regular expression; put \\ before a [ that stands for itself",
                 escape(text)
             ))

@@ -7,10 +7,11 @@ use rustc_hash::FxHashMap;
 
 use super::{args::Args, expression::Expression};
 use crate::{
-    Collector, Warning,
-    cgroups::{CgroupId, CgroupPath, Found, Hierarchy, Selection, Top},
-    commands::{Usage, diagnostics::Warner},
-    labels::Namer,
+    Warning,
+    cgroups::{CgroupId, CgroupPath, Found, Hierarchy, OpenMount, Selection},
+    error::Failure,
+    labels::LabelCache,
+    runtime::logging::warn_all,
     text::{escape, escape_all, escape_cell, suggest, unescape},
 };
 
@@ -36,7 +37,7 @@ pub fn without(separator: Option<&str>, name: String) -> String {
 
 pub struct Finder {
     pub hierarchy: Hierarchy,
-    top: Top,
+    mount: OpenMount,
     pub named: Vec<CgroupPath>,
     found: FxHashMap<Vec<u8>, Cgroup>,
 }
@@ -51,7 +52,7 @@ impl Finder {
             .map_or_else(|| Hierarchy::usual(&all), Ok)?
             .clone();
         Ok(Self {
-            top: hierarchy.open()?,
+            mount: hierarchy.open()?,
             hierarchy,
             named: Vec::new(),
             found: FxHashMap::default(),
@@ -62,16 +63,16 @@ impl Finder {
     fn choose(&mut self, name: &[u8], shown: String) -> Option<Cgroup> {
         let path = self
             .hierarchy
-            .top
+            .mount_root
             .clone()
             .join(name)
-            .filter(|path| self.top.find(path) == Found::Cgroup)?;
+            .filter(|path| self.mount.find(path) == Found::Cgroup)?;
         let cgroup = Cgroup { shown: shown.into(), path: path.to_string().into() };
         self.named.push(path);
         Some(cgroup)
     }
 
-    pub fn named(&mut self, name: &[u8]) -> Result<Cgroup, Usage> {
+    pub fn named(&mut self, name: &[u8]) -> Result<Cgroup, Failure> {
         if let Some(cgroup) = self.found.get(name) {
             return Ok(cgroup.clone());
         }
@@ -81,10 +82,10 @@ impl Finder {
         let cgroup =
             self.choose(name, shown.unwrap_or_else(|| String::from_utf8_lossy(name).into()));
         let cgroup = cgroup.ok_or_else(|| {
-            Usage({
-                let close = CgroupPath::parse(name).and_then(|path| self.top.nearest(&path));
+            Failure::usage({
+                let close = CgroupPath::parse(name).and_then(|path| self.mount.nearest(&path));
                 format!(
-                    "there is no cgroup {} in {}{}",
+                    "there is no cgroup {} in {}; {}",
                     escape(name),
                     self.hierarchy,
                     suggest(close, "give its path from that mount point")
@@ -95,18 +96,22 @@ impl Finder {
     }
 
     /// With the paths of all cgroups, in order.
-    pub fn namer(&self, args: &Args) -> Result<(Namer, Vec<String>)> {
-        let mut paths: Vec<_> = self.top.paths()?.into_values().collect();
+    pub fn label_cache(&self, args: &Args) -> Result<(LabelCache, Vec<String>)> {
+        let mut paths: Vec<_> = self.mount.paths()?.into_values().collect();
         paths.sort_unstable();
-        let builder = args.names.apply(Collector::builder());
-        let (namer, warnings) = builder.namer_for(Selection::default(), paths.iter())?;
-        Warner::new().warn(warnings.iter().filter(|one| !matches!(one, Warning::NoMatch { .. })));
-        Ok((namer, paths))
+
+        let (label_cache, warnings) = LabelCache::start_and_check(
+            &args.names.resolve()?,
+            Selection::default(),
+            paths.iter(),
+        )?;
+        warn_all(warnings.iter().filter(|one| !matches!(one, Warning::NoMatch { .. })));
+        Ok((label_cache, paths))
     }
 
     pub fn by_paths(&mut self, paths: &[String], separator: Option<&str>) -> Result<Vec<Cgroup>> {
         if paths.is_empty() {
-            return Err(Usage(format!(
+            return Err(Failure::usage(format!(
                 "no cgroup in {} has such a name; stat counts only those that exist",
                 self.hierarchy
             ))
@@ -114,7 +119,7 @@ impl Finder {
         }
         let choose = |path: &String| {
             let below =
-                CgroupPath::parse(&unescape(path.as_bytes()))?.below(&self.hierarchy.top)?;
+                CgroupPath::parse(&unescape(path.as_bytes()))?.below(&self.hierarchy.mount_root)?;
             let name = &below.as_bytes()[1..];
             self.choose(name, without(separator, escape_cell(name)))
         };
@@ -132,12 +137,12 @@ impl Finder {
             .map(|part| Expression::new(if part.is_empty() { b"^/$" } else { part }))
             .collect::<Result<Vec<_>, _>>()?;
         let mut children: FxHashMap<CgroupId, Vec<_>> = FxHashMap::default();
-        self.top.walk(|entry| {
+        self.mount.walk(|entry| {
             children.entry(entry.parent).or_default().push((entry.id, entry.name.to_vec()))
         })?;
 
-        // Each cgroup before its children, and those in the folder's order, as perf lists them.
-        let (mut to_visit, mut cgroups) = (vec![(self.top.id, Vec::new())], Vec::new());
+        // Each cgroup before its children, and those in the directory's order, as perf lists them.
+        let (mut to_visit, mut cgroups) = (vec![(self.mount.id, Vec::new())], Vec::new());
         while let Some((id, path)) = to_visit.pop() {
             let name = path.get(1..).unwrap_or(b"/");
             if expressions.iter().any(|expression| expression.matches(name)) {
@@ -153,7 +158,7 @@ impl Finder {
             );
         }
         if cgroups.is_empty() {
-            return Err(Usage(format!(
+            return Err(Failure::usage(format!(
                 "no cgroup in {} matches {}; these are basic regular expressions, not globs",
                 self.hierarchy,
                 escape(names.as_bytes())

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Labels,
     cgroups::{CgroupPath, Hierarchy, Selection},
-    commands::Usage,
+    error::Failure,
     events::{Catalog, EventSet},
     text::escape,
 };
@@ -51,7 +51,7 @@ impl Lines {
         let mut known: FxHashMap<String, Vec<usize>> = FxHashMap::default();
         let mut add = |lines: &mut Vec<Line>, list: &str| -> Result<()> {
             if !known.contains_key(list) {
-                known.insert(list.into(), events.add_events(catalog, list)?);
+                known.insert(list.into(), events.parse_events(catalog, list)?);
             }
             lines.extend(known[list].iter().map(|&event| Line {
                 event,
@@ -74,7 +74,7 @@ impl Lines {
                     continue;
                 }
                 let line = lines.get_mut(paired).ok_or_else(|| {
-                    Usage(format!(
+                    Failure::usage(format!(
                         "-G {} has no event before it to pair with; give each cgroup's -e first",
                         escape(name)
                     ))
@@ -113,11 +113,13 @@ impl Lines {
                 .as_ref()
                 .map(|names| finder.each(names, separator))
                 .transpose()?;
-            let mut namer = (args.names.chooses() || args.names.chosen.names)
-                .then(|| finder.namer(args))
+            let mut label_cache = (args.names.chooses() || args.names.chosen.names)
+                .then(|| finder.label_cache(args))
                 .transpose()?;
-            if let Some((namer, paths)) = namer.as_mut().filter(|_| args.names.chooses()) {
-                paths.retain(|path| namer.look_up(path).is_shown);
+            if let Some((label_cache, paths)) =
+                label_cache.as_mut().filter(|_| args.names.chooses())
+            {
+                paths.retain(|path| label_cache.look_up(path).is_shown());
                 each.get_or_insert_default().extend(finder.by_paths(paths, separator)?);
             }
             let in_cgroup = |cgroup: Cgroup| {
@@ -126,14 +128,14 @@ impl Lines {
             if let Some(each) = each {
                 lines = each.into_iter().flat_map(in_cgroup).collect();
             }
-            if let Some((mut namer, _)) = namer.filter(|_| args.names.chosen.names) {
+            if let Some((mut label_cache, _)) = label_cache.filter(|_| args.names.chosen.names) {
                 for line in &mut lines {
                     line.labels = line
                         .cgroup
                         .as_ref()
-                        .map(|cgroup| namer.look_up(&cgroup.path).labels.clone());
+                        .map(|cgroup| label_cache.look_up(&cgroup.path).labels.clone());
                 }
-                label_names = namer.fields;
+                label_names = label_cache.fields;
             }
         }
 

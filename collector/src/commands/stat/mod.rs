@@ -17,20 +17,25 @@ use clap::ArgMatches;
 use lines::Lines;
 use print::{Form, Printer};
 use sink::StatSink;
+use tracing::warn;
 
-use super::{
-    Usage,
-    destination::Destination,
-    diagnostics::{Warner, say},
-    meter::Meter,
-    run::{Pen, Run, Schedule},
-    supervision::{Access, Ending, Recipe, Signals, Workload, copy_descriptor},
-};
 use crate::{
     Collector, Warning,
-    cgroups::{Hierarchy, Selection},
-    counter::direct::{DirectCounter, Setup, Target},
+    cgroups::{CgroupSpec, Hierarchy, Selection},
+    counter::{
+        CounterOptions,
+        direct::{DirectCounter, Setup, Target},
+    },
+    error::Failure,
     events::{Catalog, EventSet},
+    labels::LabelSpec,
+    runtime::{
+        destination::Destination,
+        logging::warn_all,
+        meter::Meter,
+        run::{Pen, Run, Schedule},
+        supervision::{Access, CommandSpec, Ending, Signals, Workload, copy_descriptor},
+    },
     text::escape_os,
 };
 
@@ -61,17 +66,14 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
         by_cpu: args.no_aggr,
         is_repeated,
     };
-    let mut pen = Pen {
-        sink: StatSink::new(out, printer, interval.is_some(), !args.no_scale),
-        warner: Warner::default(),
-    };
+    let mut pen = Pen { sink: StatSink::new(out, printer, interval.is_some(), !args.no_scale) };
 
     let session = Session {
         args,
         catalog,
         events,
         cgroups,
-        recipe: Recipe::new(args.workload.clone()),
+        command_spec: CommandSpec::new(args.workload.clone()),
         signals: Signals::take_over()?,
     };
     let counted = interval
@@ -87,7 +89,7 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
         let (mut meter, held) = session
             .start_counting(commanded.unwrap_or(args.delay == 0), supervision.is_orphaned())?;
         // `<not supported>` says so itself, and a line on standard error would spoil the CSV there.
-        pen.warner.warn(meter.take_warnings().into_iter().filter(|warning| {
+        warn_all(meter.take_warnings().into_iter().filter(|warning| {
             !matches!(warning, Warning::NotSupported { .. } | Warning::UserModeOnly)
         }));
         if number == 1 {
@@ -96,10 +98,12 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
         let delay = if commanded.is_none() { args.delay.max(0) as u64 } else { 0 };
         let start = tokio::time::Instant::now() + Duration::from_millis(delay);
         supervision.signal_ready();
-        let recipe =
-            session.recipe.as_ref().filter(|_| held.is_none() && !supervision.is_orphaned());
-        let workload =
-            recipe.map(|recipe| recipe.start(session.signals.inherited)).transpose()?.or(held);
+        let command_spec =
+            session.command_spec.as_ref().filter(|_| held.is_none() && !supervision.is_orphaned());
+        let workload = command_spec
+            .map(|command_spec| command_spec.start(session.signals.inherited))
+            .transpose()?
+            .or(held);
 
         let schedule = Schedule { start, is_delayed: delay > 0, interval, duration };
         let (ending, returned) =
@@ -128,7 +132,7 @@ pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
     Ok(0)
 }
 
-fn check(args: &Args) -> Result<(), Usage> {
+fn check(args: &Args) -> Result<(), Failure> {
     let first = args
         .workload
         .first()
@@ -137,34 +141,34 @@ fn check(args: &Args) -> Result<(), Usage> {
     if let Some(name) = first.filter(|word| {
         word.len() >= 3 && ["record", "report"].iter().any(|name| name.starts_with(word))
     }) {
-        return Err(Usage(format!(
+        return Err(Failure::usage(format!(
             "perf stat {name} is not supported; to run a program of that name, put -- before it"
         )));
     }
     if first.is_some_and(|word| word.parse::<u32>().is_ok())
         && std::env::args_os().any(|word| word == "--exit-with-parent")
     {
-        return Err(Usage(
-            "the PID of --exit-with-parent follows an equals sign: --exit-with-parent=PID".into(),
+        return Err(Failure::usage(
+            "the PID of --exit-with-parent follows an equals sign: --exit-with-parent=PID",
         ));
     }
     if !args.is_system_wide() && (args.no_aggr || args.has_cgroups()) {
-        return Err(Usage(
-            "cgroups and -A are for counting whole CPUs; add -a, and drop -p and -t".into(),
+        return Err(Failure::usage(
+            "cgroups and -A are for counting whole CPUs; add -a, and drop -p and -t",
         ));
     }
     if args.names.chooses() && !args.cgroup.is_empty() {
-        return Err(Usage(
-            "-G pairs cgroups with events, which names cannot; use --for-each-cgroup".into(),
+        return Err(Failure::usage(
+            "-G pairs cgroups with events, which names cannot; use --for-each-cgroup",
         ));
     }
     if args.delay < 0 && !args.supervision.has_control() {
-        return Err(Usage(
-            "with -D -1 nothing is counted until --control says so; add --control".into(),
+        return Err(Failure::usage(
+            "with -D -1 nothing is counted until --control says so; add --control",
         ));
     }
     if args.has_task() && args.cpus.is_some() {
-        say("warning: as in perf, -p and -t override -C");
+        warn!("as in perf, -p and -t override -C");
     }
     Ok(())
 }
@@ -175,7 +179,7 @@ struct Session<'a> {
     catalog: Catalog,
     events: EventSet,
     cgroups: Option<(Hierarchy, Selection)>,
-    recipe: Option<Recipe>,
+    command_spec: Option<CommandSpec>,
     signals: Signals,
 }
 
@@ -195,21 +199,20 @@ impl Session<'_> {
         if let Some((hierarchy, selection)) = self.cgroups.clone() {
             // It costs nothing, and with it a list of unsupported events is no error, as in perf.
             if events.events().iter().all(|event| event.computed().is_none()) {
-                let _ = events.add_events(&self.catalog, "cpu-clock/name='(clock)'/");
+                let _ = events.parse_events(&self.catalog, "cpu-clock/name='(clock)'/");
             }
             let room = crate::DEFAULT_MAX_CGROUPS.max(2 * selection.named.len() as u32);
-            let builder =
-                Collector::builder().per_cpu(args.no_aggr).disabled(!enabled).max_cgroups(room);
-            let builder = cpus.into_iter().fold(builder, crate::Builder::cpus);
-            return Ok((
-                Meter::Cgroups(builder.start_with(
-                    &self.catalog,
-                    Some(events),
-                    hierarchy,
-                    selection,
-                )?),
-                None,
-            ));
+            let options = CounterOptions {
+                cpus,
+                per_cpu: args.no_aggr,
+                max_cgroups: room,
+                disabled: !enabled,
+                ..CounterOptions::default()
+            };
+            let cgroups = CgroupSpec { hierarchy, selection };
+            let collector =
+                Collector::start(cgroups, events.into(), &LabelSpec::default(), &options)?;
+            return Ok((Meter::Cgroups(collector), None));
         }
         let setup = Setup {
             target: Target::Cpus,
@@ -220,15 +223,15 @@ impl Session<'_> {
         };
         let start =
             |target| DirectCounter::start(events, &Setup { target, ..setup }).map(Meter::Direct);
-        let target = match &self.recipe {
+        let target = match &self.command_spec {
             _ if !args.pid.is_empty() => {
                 Target::Processes { pids: args.pid.clone(), whole_tree: false }
             }
             _ if !args.tid.is_empty() => Target::Threads(args.tid.clone()),
             _ if args.is_system_wide() => Target::Cpus,
-            Some(recipe) if !is_orphaned => {
-                let (workload, meter) =
-                    recipe.start_after(self.signals.inherited, |pid| start(Target::Child(pid)))?;
+            Some(command_spec) if !is_orphaned => {
+                let (workload, meter) = command_spec
+                    .start_after(self.signals.inherited, |pid| start(Target::Child(pid)))?;
                 return Ok((meter, Some(workload)));
             }
             // No workload is started for a supervisor that has gone; these counters never run.

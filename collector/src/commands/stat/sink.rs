@@ -10,12 +10,12 @@ use super::{
     totals::{Means, Totals},
 };
 use crate::{
-    Report,
-    commands::{
+    events::Event,
+    model::Report,
+    runtime::{
         destination::{Destination, WAITING},
         run::Sink,
     },
-    events::Event,
 };
 
 pub struct StatSink {

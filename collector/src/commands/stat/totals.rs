@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use rustc_hash::FxHashMap;
 
 use super::lines::Line;
-use crate::{Count, Cpu, IDLE, Report, Status};
+use crate::{
+    Cpu, IDLE,
+    model::{Count, Report, Status},
+};
 
 /// A mean and its spread, by Welford's method, which keeps nothing of the values.
 #[derive(Clone, Copy, Debug, Default)]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Count, Report, Status,
     events::{Event, Metric},
+    model::{Count, Report, Status},
     output::numbers::{self, shown},
 };
 

@@ -107,13 +107,13 @@ fn takers(frames: &[Rc<Frame>], loser: &Rc<Node>, width: usize) -> Vec<Line<'sta
         .iter()
         .rev()
         .take(RECENT)
-        .filter_map(|frame| Some((frame.duration, frame.takings.as_ref()?)));
+        .filter_map(|frame| Some((frame.duration, frame.contention.as_ref()?)));
     let is_inside = |node: &Rc<Node>| node.lineage().any(|above| Rc::ptr_eq(above, loser));
     let (mut seconds, mut sums) = (0.0, FxHashMap::default());
-    for (duration, takings) in recent {
+    for (duration, contention) in recent {
         seconds += duration.as_secs_f32();
         for (_, taker, waited) in
-            takings.iter().filter(|(own, taker, _)| is_inside(own) && !is_inside(taker))
+            contention.iter().filter(|(own, taker, _)| is_inside(own) && !is_inside(taker))
         {
             // People know a container or a service, not the cgroups that it makes for itself.
             let mut apart = taker

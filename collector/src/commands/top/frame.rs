@@ -9,7 +9,11 @@ use std::{
 };
 
 use super::columns::{Cell, Columns};
-use crate::{Cpu, Labels, Report, Row, labels::lineage, ledger::Taking};
+use crate::{
+    Cpu, Labels,
+    labels::lineage,
+    model::{ContentionPair, Report, Row},
+};
 
 /// A cgroup. There is one for each path, so that frames compare addresses and not text.
 #[derive(Debug)]
@@ -65,7 +69,7 @@ pub struct Frame {
     pub duration: Duration,
     pub columns: Rc<Columns>,
     /// `None` if that is not known.
-    pub takings: Option<Vec<Taken>>,
+    pub contention: Option<Vec<Taken>>,
     /// By node and CPU.
     lines: Vec<Line>,
     /// They start with those of a cgroup that did not run.
@@ -99,16 +103,16 @@ impl Frame {
         lines.sort_unstable_by_key(|line| (Rc::as_ptr(&line.node), line.cpu));
         lines.shrink_to_fit();
         cells.shrink_to_fit();
-        let taking = |Taking { loser, taker, sums }: &Taking| {
+        let taking = |ContentionPair { loser, taker, sums }: &ContentionPair| {
             (nodes.get(loser), nodes.get(taker), sums.waited_ns)
         };
-        let takings = report.takings().map(|all| all.iter().map(taking).collect());
-        Self { time: report.time(), duration: report.duration(), columns, takings, lines, cells }
+        let contention = report.contention().map(|all| all.iter().map(taking).collect());
+        Self { time: report.time(), duration: report.duration(), columns, contention, lines, cells }
     }
 
     pub fn bytes(&self) -> usize {
-        let takings = self.takings.as_deref().map_or(0, size_of_val);
-        size_of::<Self>() + size_of_val(&*self.lines) + size_of_val(&*self.cells) + takings
+        let contention = self.contention.as_deref().map_or(0, size_of_val);
+        size_of::<Self>() + size_of_val(&*self.lines) + size_of_val(&*self.cells) + contention
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Rc<Node>> {

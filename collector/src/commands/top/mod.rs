@@ -29,14 +29,20 @@ use terminal::{Input, Terminal};
 use timeline::Timeline;
 use view::View;
 
-use super::{
-    Usage,
-    diagnostics::Warner,
-    options,
-    supervision::{Ready, Signals},
-    values,
+use super::options;
+use crate::{
+    Collector,
+    counter::CounterOptions,
+    error::Failure,
+    events::{EventSpec, WAITS},
+    labels::LabelSpec,
+    runtime::{
+        logging::warn_all,
+        supervision::{Ready, Signals},
+        values,
+    },
+    text::escape_os,
 };
-use crate::{Collector, events::WAITS, text::escape_os};
 
 /// The first interval is short, so that there is something to see.
 const FIRST_INTERVAL: Duration = Duration::from_millis(250);
@@ -48,7 +54,7 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(250);
     mut_arg("events", |arg| arg.help("Events in perf's syntax; see `collector list` [default: see below]"))
 )]
 pub struct Args {
-    /// Play this stored run back: Parquet, CSV, JSON Lines, or a folder of `serve --store`
+    /// Play this stored run back: Parquet, CSV, JSON Lines, or a directory of `serve --store`
     #[arg(value_name = "FILE|DIR", conflicts_with_all = ["events", "metrics", "cadvisor_events", "cpus", "cgroup_of"])]
     stored: Option<PathBuf>,
     /// Refresh every TIME
@@ -76,21 +82,30 @@ pub fn run(args: &Args) -> Result<u8> {
             .stored
             .as_ref()
             .map_or("collector -I 1s".into(), |run| format!("collector report {}", escape_os(run)));
-        return Err(
-            Usage(format!("top needs a terminal; for a pipe or a file, use `{instead}`")).into()
-        );
+        return Err(Failure::usage(format!(
+            "top needs a terminal; for a pipe or a file, use `{instead}`"
+        ))
+        .into());
     }
-    let builder = args.events.apply(args.cgroups.apply(Collector::builder())?)?;
-    let stored = args.stored.as_deref().map(|run| Archive::open(run, &builder)).transpose()?;
+    let cgroups = args.cgroups.request()?;
+    let events = args.events.request()?;
+    let labels = args.cgroups.names.resolve()?;
+    let stored =
+        args.stored.as_deref().map(|run| Archive::open(run, &cgroups, &labels)).transpose()?;
     let mut warnings = Vec::from_iter(stored.iter().flat_map(|one| one.run.warnings.clone()));
     let signals = Signals::take_over()?;
     let (collector, mut view) = match stored {
         Some(archive) => (None, View::new(archive.run.host().into(), Timeline::of(archive))),
         None => {
-            let builder =
-                builder.names(true).per_cpu(true).also_by_default(WAITS.join(",")).takings(true);
+            let events = EventSpec { added_to_defaults: &WAITS, ..events.resolve()? };
+            let labels = LabelSpec { as_fields: true, ..labels };
+            let options = CounterOptions {
+                per_cpu: true,
+                tracks_contention: true,
+                ..args.cgroups.counter_options(&args.events)
+            };
             (
-                Some(args.cgroups.start(&builder)?),
+                Some(Collector::start(cgroups.resolve()?, events, &labels, &options)?),
                 View::new(crate::host::name(), Timeline::default()),
             )
         }
@@ -100,7 +115,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let outcome = show(args, collector.as_ref(), &mut view, &mut terminal, &mut warnings);
     drop(terminal);
     // The last line of the view has room for a part of one.
-    Warner::new().warn(warnings);
+    warn_all(warnings);
     outcome.map(|()| 0)
 }
 

@@ -4,31 +4,35 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::{Builder, Report, labels::Sieve, stored::Playback};
+use crate::{
+    cgroups::CgroupRequest,
+    labels::{LabelSpec, StoredFilter},
+    model::Report,
+    stored::Playback,
+};
 
 pub struct Archive {
     pub run: Playback,
-    sieve: Sieve,
+    filter: StoredFilter,
 }
 
 impl Archive {
-    pub fn open(path: &Path, builder: &Builder) -> Result<Self> {
-        let (selection, awaited) = builder.cgroups.among_stored()?;
-        let sieve = builder.sieve(selection)?.awaiting(awaited);
-        let mut this = Self { sieve, run: Playback::open(path)? };
+    pub fn open(path: &Path, cgroups: &CgroupRequest, labels: &LabelSpec) -> Result<Self> {
+        let filter = StoredFilter::new(cgroups.resolve_for_stored_rows()?, labels.matchers.clone());
+        let mut this = Self { filter, run: Playback::open(path)? };
         for index in 0..this.run.len() {
-            if this.sieve.has_found_all() {
+            if this.filter.has_found_all() {
                 break;
             }
             this.report(index)?;
         }
-        this.sieve.unmatched_stored()?;
+        this.filter.unmatched()?;
         Ok(this)
     }
 
     pub fn report(&mut self, index: usize) -> Result<Report> {
         let mut report = self.run.report(index)?;
-        report.sift_by(|path, labels| self.sieve.shows_stored(path, labels));
+        report.filter_rows(|path, labels| self.filter.shows(path, labels));
         Ok(report)
     }
 }

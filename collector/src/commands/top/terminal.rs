@@ -19,7 +19,7 @@ use ratatui::{
 };
 
 use super::{paint::Paint, screen, view::View};
-use crate::commands::{memory, supervision::Signals};
+use crate::runtime::{memory, supervision::Signals};
 
 pub enum Input {
     Key(KeyEvent),

@@ -9,15 +9,16 @@ use ratatui::{
 use super::{paint::Paint, screen, timeline::Timeline, view::View};
 use crate::{
     cgroups::Selection,
-    labels::{Namer, Sieve, Sources},
+    labels::{Filter, LabelCache, Sources},
     ledger::fixture::Fixture,
 };
 
 /// Thirty intervals, in the last of which a container gets four times as busy.
 fn view() -> View {
     let mut books = Fixture::new(Selection::default());
-    let mut namer =
-        Namer::new(&Sources::default(), Sieve::new(Selection::default(), Vec::new())).unwrap();
+    let mut label_cache =
+        LabelCache::new(&Sources::default(), Filter::new(Selection::default(), Vec::new()))
+            .unwrap();
     let slice = books.make(Fixture::TOP, "system.slice");
     let [db, web] = ["db.service".into(), format!("docker-{}.scope", "a1".repeat(32))]
         .map(|name: String| books.make(slice, name));
@@ -26,7 +27,7 @@ fn view() -> View {
         books.run_on(0, Owner(db.0), [1_000_000_000, 1_500_000_000, 500_000_000]);
         books.run(web, if interval == 30 { 800_000_000 } else { 200_000_000 });
         let mut report = books.report(false);
-        report.label(&mut namer, true);
+        report.label(&mut label_cache, true);
         view.timeline.push(&report);
         view.tick();
     }

@@ -9,7 +9,7 @@ use super::{
     frame::{Frame, Nodes},
     playback::Archive,
 };
-use crate::Report;
+use crate::model::Report;
 
 /// A live view forgets what does not fit, and a stored run reads it again.
 const MAX_BYTES: usize = 64 << 20;

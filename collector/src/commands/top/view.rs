@@ -9,7 +9,7 @@ use super::{
     rows::{Entry, Order, Outline},
     timeline::Timeline,
 };
-use crate::{commands::values, text::escape_os};
+use crate::{runtime::values, text::escape_os};
 
 /// The frames of the detail pane's history.
 const HISTORY: usize = 60;

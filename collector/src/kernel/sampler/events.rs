@@ -9,7 +9,7 @@ use perf_event_open_sys::bindings::{
 
 use super::{Losses, records::Ring};
 use crate::{
-    error::{During as _, Error, Result},
+    error::{During as _, Failure, Result},
     events::{Catalog, Encoding, Event, EventSet},
     host::{
         cpus::{Cpu, CpuSet},
@@ -17,10 +17,11 @@ use crate::{
         read_line,
     },
     kernel::{
-        bpf::ProgramKind,
-        object::Linked,
-        perf::{Attr, Counter},
-        unsupported::{is_unsupported, why_unsupported, with_fallbacks},
+        bpf::{ProgramKind, object::Linked},
+        perf::{
+            Attr, Counter,
+            unsupported::{is_unsupported, why_unsupported, with_fallbacks},
+        },
     },
 };
 
@@ -52,19 +53,19 @@ impl Sampled {
         let most = read_line(MAX_RATE).and_then(|most| most.parse().ok()).unwrap_or(u64::MAX);
         let rate = match wanted {
             _ if event.is_a_wait() => {
-                return Err(Error::Event(format!(
+                return Err(Failure::event(format!(
                     "{name} is worked out by the counter, and cannot be sampled; try context-switches"
                 )));
             }
             Some(Rate::Period(period)) if event.is_time() && period < SHORTEST_NS => {
-                return Err(Error::Setting(format!(
+                return Err(Failure::usage(format!(
                     "the period of {name} is in nanoseconds; give -c at least {SHORTEST_NS}"
                 )));
             }
             Some(Rate::Period(period)) => Rate::Period(period),
             Some(Rate::Frequency(_)) | None if is_tracepoint(&event) => Rate::Period(1),
             Some(Rate::Frequency(hz)) if hz > most.min(1_000_000_000 / SHORTEST_NS) => {
-                return Err(Error::Setting(format!(
+                return Err(Failure::usage(format!(
                     "the kernel takes at most {} samples a second; lower -F, or see {MAX_RATE}",
                     most.min(1_000_000_000 / SHORTEST_NS)
                 )));
@@ -164,7 +165,7 @@ impl Opened {
                 if !is_unsupported(&cause) {
                     return explain(action, cause);
                 }
-                Error::Unsupported(format!(
+                Failure::unsupported(format!(
                     "cannot sample {}: {}; -e cpu-clock works everywhere",
                     event.name,
                     why_unsupported(event, encoding, &cause)
@@ -173,7 +174,7 @@ impl Opened {
             // That is where the kernel says that it has throttled the event.
             counter.set_output(&ring.event).during(action)?;
             counter.set_program(&program).map_err(|cause| match cause.raw_os_error() {
-                Some(libc::EINVAL) if is_traced => Error::Unsupported(format!(
+                Some(libc::EINVAL) if is_traced => Failure::unsupported(format!(
                     "cannot {action}: the kernel takes no program on it, as on a kprobe or uprobe; count it, or sample a tracepoint"
                 )),
                 _ => explain(action, cause),
@@ -182,7 +183,7 @@ impl Opened {
         }
         if counters.is_empty() {
             let name = &event.name;
-            return Err(Error::Setting(format!("none of the CPUs has {name}; change --cpus")));
+            return Err(Failure::usage(format!("none of the CPUs has {name}; change --cpus")));
         }
         if is_traced {
             return Ok(Self { counters: Vec::new(), exact_period: None, _traced: counters });

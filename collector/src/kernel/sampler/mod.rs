@@ -1,7 +1,6 @@
 //! Sampling: the events, the program that sums their samples, and what the kernel tells of
 //! processes and cgroups meanwhile.
 
-mod census;
 mod events;
 mod records;
 mod tables;
@@ -12,7 +11,7 @@ use std::{
 };
 
 use aya::maps::{MapData, RingBuf};
-pub use census::Census;
+
 use collector_common::{
     Owner,
     profile::{PIDS, PIDS_IN_A_ROW, Settings, TaskOffsets, UNCHOSEN},
@@ -26,13 +25,16 @@ pub use tables::Sum;
 use tables::Tables;
 
 use super::{
-    bpf::{MapShape, ProgramKind},
-    btf::{Btf, VMLINUX},
-    object::{Aligned, Linked},
-    shared::Shared,
+    bpf::{
+        MapShape, ProgramKind,
+        btf::{Btf, VMLINUX},
+        object::{Aligned, Linked},
+        shared::Shared,
+    },
+    counting::CgroupListener,
 };
 use crate::{
-    error::{During as _, Error, Result},
+    error::{During as _, Failure, Result},
     host::cpus::CpuSet,
 };
 
@@ -86,12 +88,12 @@ pub struct Sampler {
 
 impl Sampler {
     /// Records flow from here on, and samples once [`Self::set_enabled`] says so.
-    pub fn open(census: &Census, setup: &Setup<'_>, followed: &[Pid]) -> Result<Self> {
+    pub fn open(listener: &CgroupListener, setup: &Setup<'_>, followed: &[Pid]) -> Result<Self> {
         const ACTION: &str = "map the tables of samples";
         let page = rustix::param::page_size() as u64;
         let settings = Settings {
-            hierarchy: census.hierarchy.into(),
-            offsets: census.offsets,
+            hierarchy: listener.hierarchy.into(),
+            offsets: listener.offsets,
             task: task_offsets()?,
             is_arm64: cfg!(target_arch = "aarch64").into(),
             room: setup.table_bytes / 8 - 1,
@@ -193,8 +195,8 @@ impl Sampler {
     }
 }
 
-fn needs_btf(reason: impl std::fmt::Display) -> Error {
-    Error::Unsupported(format!(
+fn needs_btf(reason: impl std::fmt::Display) -> Failure {
+    Failure::unsupported(format!(
         "a profile needs the kernel's BTF, and {reason}; use a kernel built with CONFIG_DEBUG_INFO_BTF"
     ))
 }

@@ -12,11 +12,11 @@ use perf_event_open_sys::bindings::{
 };
 
 use crate::{
-    error::{Error, Result},
+    error::{Failure, Result},
     host::{cpus::Cpu, privilege::explain},
     kernel::{
+        bpf::shared::Memory,
         perf::{Attr, Counter},
-        shared::Memory,
     },
     text::until_nul,
 };
@@ -91,7 +91,7 @@ impl Ring {
             .map_err(|cause| explain(format_args!("follow the processes on CPU {cpu}"), cause))?;
         let length = rustix::param::page_size() + RING_BYTES;
         let memory = Memory::map(&event, length).map_err(|cause| {
-            Error::Permission(format!(
+            Failure::permission(format!(
                 "cannot map a buffer for CPU {cpu}: {cause}; raise the limit on locked memory (ulimit -l), or grant CAP_IPC_LOCK"
             ))
         })?;

@@ -9,7 +9,7 @@ use collector_common::profile::{self as layout, CpuState, SLACK, Table};
 use perf_event_open_sys::bindings::PERF_CONTEXT_MAX;
 use rustc_hash::FxHashMap;
 
-use crate::{error::Result, host::cpus::Cpu, kernel::shared::Shared};
+use crate::{error::Result, host::cpus::Cpu, kernel::bpf::shared::Shared};
 
 #[derive(Debug)]
 pub struct Stack {

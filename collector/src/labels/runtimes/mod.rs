@@ -18,13 +18,12 @@ use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 
 use super::{
-    Labels, Sources,
-    directory::{Listing, Source},
-    field_of_pod_label,
+    Labels, Sources, field_of_pod_label,
+    source::{Listing, Source},
 };
 use crate::{error::Result, text::escape_os};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Four times what the kubelet accepts.
 const MAX_ANSWER: usize = 64 << 20;
 
@@ -66,8 +65,8 @@ impl Runtime {
         tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?
-            .block_on(async { tokio::time::timeout(PATIENCE, question).await })
-            .map_err(|_| format!("no answer in {PATIENCE:?}"))?
+            .block_on(async { tokio::time::timeout(TIMEOUT, question).await })
+            .map_err(|_| format!("no answer in {TIMEOUT:?}"))?
     }
 }
 

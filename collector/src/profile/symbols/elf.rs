@@ -54,9 +54,13 @@ fn places(own: &Parsed, path: &Path) -> Vec<PathBuf> {
     if let Some((first, rest)) = own.symbols.build_id.split_first() {
         places.push(format!("{DEBUG}/.build-id/{first:02x}/{}.debug", hex(rest)).into());
     }
-    if let Some(((name, _), folder)) = own.link.as_ref().zip(path.parent()) {
-        let mirrored = Path::new(DEBUG).join(folder.strip_prefix("/").unwrap_or(folder));
-        places.extend([folder.join(name), folder.join(".debug").join(name), mirrored.join(name)]);
+    if let Some(((name, _), directory)) = own.link.as_ref().zip(path.parent()) {
+        let mirrored = Path::new(DEBUG).join(directory.strip_prefix("/").unwrap_or(directory));
+        places.extend([
+            directory.join(name),
+            directory.join(".debug").join(name),
+            mirrored.join(name),
+        ]);
     }
     places
 }

@@ -10,9 +10,8 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    Error,
     cgroups::scratch::Scratch,
-    error::failure,
+    error::Failure,
     sched::script::{Plan, Script},
     text::{escape_os, unescape},
 };
@@ -20,7 +19,7 @@ use crate::{
 const PROCS: &str = "cgroup.procs";
 
 /// A script's paths have no `..`.
-pub fn folder_of(top: &Path, cgroup: &str) -> PathBuf {
+pub fn directory_of(top: &Path, cgroup: &str) -> PathBuf {
     top.join(OsStr::from_bytes(&unescape(cgroup.trim_start_matches('/').as_bytes())))
 }
 
@@ -34,13 +33,13 @@ impl Rebuilt {
         let top = std::path::absolute(top)?;
         if top
             .ancestors()
-            .find(|folder| folder.exists())
-            .is_some_and(|folder| folder.join(PROCS).exists())
+            .find(|directory| directory.exists())
+            .is_some_and(|directory| directory.join(PROCS).exists())
         {
             return Ok(());
         }
-        Err(Error::Cgroup(format!(
-            "{} is no cgroup; give --under a folder under a cgroup mount",
+        Err(Failure::cgroup(format!(
+            "{} is no cgroup; give --under a directory under a cgroup mount",
             escape_os(top)
         ))
         .into())
@@ -57,18 +56,22 @@ impl Rebuilt {
     ) -> Result<Vec<PathBuf>> {
         let mut homes = vec![PathBuf::new(); plan.processes.len()];
         for (task, &process) in script.tasks.iter().zip(&plan.process_of).rev() {
-            homes[process] = folder_of(top, &task.cgroup);
+            homes[process] = directory_of(top, &task.cgroup);
             homes[process].extend(is_inner(&task.cgroup).then_some("collector-own"));
         }
         for home in &mut homes {
-            let missing: Vec<_> =
-                home.ancestors().take_while(|folder| !folder.is_dir() && *folder != "").collect();
+            let missing: Vec<_> = home
+                .ancestors()
+                .take_while(|directory| !directory.is_dir() && *directory != "")
+                .collect();
             let made: io::Result<()> =
                 missing.into_iter().rev().try_for_each(|one| self.0.make(one));
             let usual =
                 "that needs root, a writable cgroup mount, and names that are no control file's";
             made.map_err(|error| {
-                failure(format_args!("cannot make the cgroup {}", escape_os(&home)), error, usual)
+                Failure::new(format_args!("cannot make the cgroup {}", escape_os(&home)))
+                    .with_cause(error)
+                    .with_hint(usual)
             })?;
             home.push(PROCS);
         }

@@ -52,9 +52,9 @@ pub struct Replay {
 }
 
 /// Returns whether the last of `pipes` has lost its writers.
-fn await_any(pipes: &[BorrowedFd<'_>], patience: Duration) -> bool {
+fn await_any(pipes: &[BorrowedFd<'_>], timeout: Duration) -> bool {
     let mut all: Vec<_> = pipes.iter().map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
-    let _ = poll(&mut all, Timespec::try_from(patience).ok().as_ref());
+    let _ = poll(&mut all, Timespec::try_from(timeout).ok().as_ref());
     all.last().is_some_and(|last| last.revents().contains(PollFlags::HUP))
 }
 
@@ -96,9 +96,9 @@ impl Replay {
         &self.play.script
     }
 
-    /// Waits for the end, for `other` to be readable, or for `patience`. Returns whether it is over.
-    pub fn await_end(&self, other: BorrowedFd<'_>, patience: Duration) -> Result<bool> {
-        let is_over = await_any(&[other, self.alive.as_fd()], patience);
+    /// Waits for the end, for `other` to be readable, or for `timeout`. Returns whether it is over.
+    pub fn await_end(&self, other: BorrowedFd<'_>, timeout: Duration) -> Result<bool> {
+        let is_over = await_any(&[other, self.alive.as_fd()], timeout);
         while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
         for (index, (task, progress)) in
             self.script().tasks.iter().zip(self.play.stage.tasks).enumerate()
@@ -162,12 +162,12 @@ impl Replay {
 impl Drop for Replay {
     fn drop(&mut self) {
         // A worker that is throttled or frozen takes its time to die.
-        const PATIENCE: Duration = Duration::from_secs(5);
+        const TIMEOUT: Duration = Duration::from_secs(5);
         self.lifeline = None;
         let began = Instant::now();
         // Until they are reaped, their cgroups cannot be removed.
         while let (Ok(reaped), true) =
-            (waitpgid(self.group, WaitOptions::NOHANG), began.elapsed() < PATIENCE)
+            (waitpgid(self.group, WaitOptions::NOHANG), began.elapsed() < TIMEOUT)
         {
             std::thread::sleep(Duration::from_millis(reaped.is_none().into()));
         }

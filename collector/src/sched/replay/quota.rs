@@ -8,11 +8,10 @@ use std::{
 
 use anyhow::{Context as _, Result, bail};
 
-use super::cgroups::folder_of;
+use super::cgroups::directory_of;
 use crate::{
-    Error,
     cgroups::Hierarchy,
-    error::failure,
+    error::Failure,
     labels::ancestors,
     sched::script::Script,
     text::{escape_os, nearest, suggest},
@@ -66,16 +65,18 @@ impl Quotas {
             let name = escape_os(cgroup);
             match Vec::from_iter(paths.iter().filter(is_it))[..] {
                 [path] => Ok(((*path).to_owned(), *microseconds)),
-                [one, other, ..] => Err(Error::Cgroup(format!(
+                [one, other, ..] => Err(Failure::cgroup(format!(
                     "--quota {name} could be {one} or {other}; give its whole path"
                 ))),
                 [] => {
                     let names = paths
                         .iter()
                         .flat_map(|path| [*path, path.rsplit('/').next().unwrap_or(path)]);
-                    let mend =
+                    let hint =
                         suggest(nearest(cgroup, names), "`collector sched list` shows the cgroups");
-                    Err(Error::Cgroup(format!("no task is in the cgroup {name} of --quota{mend}")))
+                    Err(Failure::cgroup(format!(
+                        "no task is in the cgroup {name} of --quota; {hint}"
+                    )))
                 }
             }
         };
@@ -115,21 +116,23 @@ impl Quotas {
             let usual =
                 "give a cgroup no more than its parent has, on a kernel with CONFIG_CFS_BANDWIDTH";
             fs::write(&file, value).map_err(|error| {
-                failure(format_args!("cannot write {}", escape_os(file)), error, usual)
+                Failure::new(format_args!("cannot write {}", escape_os(file)))
+                    .with_cause(error)
+                    .with_hint(usual)
             })
         };
         for (path, microseconds) in &self.0 {
-            let (folder, limit) =
-                (folder_of(top, path), microseconds.map(|limit| limit.to_string()));
+            let (directory, limit) =
+                (directory_of(top, path), microseconds.map(|limit| limit.to_string()));
             if !top.join(SUBTREE).exists() {
-                write(folder.join("cpu.cfs_quota_us"), limit.as_deref().unwrap_or("-1"))?;
+                write(directory.join("cpu.cfs_quota_us"), limit.as_deref().unwrap_or("-1"))?;
                 continue;
             }
-            let parent = folder.parent().context("a quota has no cgroup")?;
+            let parent = directory.parent().context("a quota has no cgroup")?;
             let above =
                 Vec::from_iter(parent.ancestors().take_while(|above| above.starts_with(top)));
             above.into_iter().rev().try_for_each(|above| write(above.join(SUBTREE), "+cpu"))?;
-            write(folder.join("cpu.max"), limit.as_deref().unwrap_or("max"))?;
+            write(directory.join("cpu.max"), limit.as_deref().unwrap_or("max"))?;
         }
         Ok(())
     }

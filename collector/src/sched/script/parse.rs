@@ -136,14 +136,14 @@ fn statement(task: &mut Task, text: &str, ids: &HashMap<&str, Index>) -> Result<
     let plain = || rest.split('#').next().unwrap_or_default();
     let rest = if word == "cgroup" { before_comment(rest) } else { plain() }.trim();
     let other = |id: &str| {
-        let mend = || {
+        let hint = || {
             suggest(nearest(id, ids.keys()), "write the id that follows the slash in its heading")
         };
         match ids.get(id) {
             Some(_) if id == task.id => Err(format!("a task cannot {word} itself; name another")),
             found => found
                 .copied()
-                .ok_or_else(|| format!("there is no task {}{}", escape_os(id), mend())),
+                .ok_or_else(|| format!("there is no task {}; {}", escape_os(id), hint())),
         }
     };
     if matches!(task.statements.last(), Some(Statement::Exit(_))) && word != "end" {
@@ -174,10 +174,10 @@ fn statement(task: &mut Task, text: &str, ids: &HashMap<&str, Index>) -> Result<
         }
         _ if is_about_it => return describe(task, &word, rest).map(|()| true),
         _ => {
-            let mend =
+            let hint =
                 suggest(nearest(&word, WORDS), &format!("the statements are {}", WORDS.join(", ")));
             return Err(format!(
-                "unknown statement {}{mend}",
+                "unknown statement {}; {hint}",
                 escape_os(&word[..word.floor_char_boundary(40)])
             ));
         }

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::{Index, Script, Statement, Task};
 use crate::{
-    Error,
     cgroups::{CgroupPath, Patterns},
+    error::Failure,
     labels::ancestors,
     text::{escape_os, nearest, suggest, unescape},
 };
@@ -52,12 +52,12 @@ impl Script {
                 .filter(|(task, _)| if is_a_name { by_name(task) } else { by_cgroup(task) });
             if found.map(|(_, is_chosen)| *is_chosen = true).count() == 0 {
                 let names = self.tasks.iter().flat_map(|task| [&task.name, &task.cgroup]);
-                let mend = suggest(
+                let hint = suggest(
                     nearest(text, names),
                     "`collector sched list` shows the ids, names and cgroups",
                 );
                 return Err(
-                    Error::Setting(format!("no task matches {}{mend}", escape_os(text))).into()
+                    Failure::usage(format!("no task matches {}; {hint}", escape_os(text))).into()
                 );
             }
         }

@@ -69,7 +69,7 @@ struct Args {
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Where bench.json and cost.svg go
-    #[arg(long, value_name = "FOLDER", default_value = "target")]
+    #[arg(long, value_name = "DIR", default_value = "target")]
     output: PathBuf,
 }
 

@@ -35,13 +35,13 @@ fn beside_perf(bench: &Bench, sheet: &mut Sheet, sandbox: &Sandbox) {
     let mut sleepers: Vec<_> =
         (0..5000).map(|_| Command::new("sleep").arg("1000").spawn().unwrap()).collect();
     sleepers.iter().for_each(|sleeper| sandbox.write("cgroup.procs", sleeper.id()));
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let milliseconds = |since: Instant| since.elapsed().as_secs_f64() * 1e3;
     let [starts, stops] = bench.turns([Ours, Classic], |tool| {
         let command = |words: &str| {
             let mut call = Call(Command::new(&bench.programs[&tool])).words(words);
-            // perf keeps copies of the binaries under the home folder.
-            call.0.current_dir(&folder).env("HOME", folder.path()).process_group(0);
+            // perf keeps copies of the binaries under the home directory.
+            call.0.current_dir(&directory).env("HOME", directory.path()).process_group(0);
             call.0.stdout(Stdio::null()).stderr(Stdio::null());
             call
         };

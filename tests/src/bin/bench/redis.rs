@@ -23,14 +23,14 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) -> Result<()> {
         return Ok(());
     }
     sheet.section("Redis: GET from one client, so two switches a request");
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir()?);
-    let (cgroups, socket) = (two_cgroups(&sandbox, 5), folder.path().join("socket"));
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir()?);
+    let (cgroups, socket) = (two_cgroups(&sandbox, 5), directory.path().join("socket"));
     let inside = |cgroup: &Cgroup, program: &str| {
         let mut command = Command::new("sh");
         command
             .args(["-c", "echo 0 >$0/cgroup.procs && exec taskset -c \"$@\""])
-            .arg(&cgroup.folder);
-        command.args([&bench.cpu.to_string(), program]).current_dir(folder.path());
+            .arg(&cgroup.directory);
+        command.args([&bench.cpu.to_string(), program]).current_dir(directory.path());
         command
     };
     let mut server = inside(&cgroups[0], "redis-server")

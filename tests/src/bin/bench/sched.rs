@@ -143,14 +143,14 @@ const REDIS: &str = "redis-server --port 0 --unixsocket s --save '' >/dev/null &
 fn fidelity(bench: &Bench, sheet: &mut Sheet, what: &str, work: &str) {
     sheet.section(&format!("sched replay: {what}, as errors of the recorded replay"));
     let error = |replayed: f64, recorded: f64| 100.0 * (replayed / recorded - 1.0).abs();
-    let in_a_folder = |call: Call, file: &File| {
+    let in_a_directory = |call: Call, file: &File| {
         let mut call = call.words("-- sh -c").arg(work);
-        call.0.current_dir(file.folder());
+        call.0.current_dir(file.directory());
         call.output().success();
     };
     let round = |_| {
         let file = File::new();
-        in_a_folder(file.record(""), &file);
+        in_a_directory(file.record(""), &file);
         let (recorded, replayed) = (file.tasks(), workers(&file.replayed("").0));
         // Tasks of one name are paired in the order of their burns.
         let burns = |tasks: &[Task], name: &str| {
@@ -182,7 +182,7 @@ fn fidelity(bench: &Bench, sheet: &mut Sheet, what: &str, work: &str) {
             .arg(program("collector"))
             .words("sched record -o")
             .arg(times.path());
-        in_a_folder(timed, &file);
+        in_a_directory(timed, &file);
         // `#1  : 1234.567, ravg: 1234.57, cpu: 2345.67 / 2345.67`, in milliseconds.
         let said = perf("replay -f -r 1 -i").arg(file.path()).output().stdout;
         let line = said.lines().find(|line| line.starts_with("#1")).unwrap_or_default();

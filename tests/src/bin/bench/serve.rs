@@ -116,7 +116,7 @@ pub fn cost(bench: &Bench, sheet: &mut Sheet) {
 pub fn churn(bench: &Bench, sheet: &mut Sheet) {
     let (sandbox, state, mut random) =
         (Sandbox::new(), StateDir::new(), fastrand::Rng::with_seed(1));
-    let lifetimes = state.folder().with_file_name("lifetimes.csv");
+    let lifetimes = state.directory().with_file_name("lifetimes.csv");
     let daemon = Daemon::start(format!(
         "-e {} --keep-dead 1m --lifetimes {} {}",
         bench.events,

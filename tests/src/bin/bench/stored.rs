@@ -13,9 +13,10 @@ const PODS: u64 = 250;
 const INTERVALS: [u64; 2] = [100, 1000];
 
 pub fn measure(bench: &Bench, sheet: &mut Sheet) {
-    let (folder, rows) =
+    let (directory, rows) =
         (tempfile::tempdir().unwrap(), INTERVALS.map(|intervals| intervals * (2 * PODS + 1) * 3));
-    let file = |intervals: u64, format: &str| folder.path().join(format!("{intervals}.{format}"));
+    let file =
+        |intervals: u64, format: &str| directory.path().join(format!("{intervals}.{format}"));
     let mut formats = vec!["csv"];
     match Peers::Duckdb.are_there() {
         true => formats.extend(["parquet", "json"]),
@@ -27,7 +28,7 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) {
         fleet::write_csv(&file(intervals, "csv"), "node", (PODS, intervals), 1);
         for format in &formats[1..] {
             duckdb(
-                folder.path(),
+                directory.path(),
                 &format!("COPY (FROM '{intervals}.csv') TO '{intervals}.{format}'"),
             );
         }

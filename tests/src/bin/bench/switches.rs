@@ -113,7 +113,7 @@ pub fn flatness(bench: &Bench, sheet: &mut Sheet) {
         bench.added(Ours, &cgroups[..count].iter().collect::<Vec<_>>(), |is_counting| {
             if is_counting {
                 // Each has run in this interval, so the CPU's table is as full as it gets.
-                tourist.ask(format!("tour {} {count}", sandbox.folder.display()));
+                tourist.ask(format!("tour {} {count}", sandbox.directory.display()));
             }
             hop(&mut pair)
         })

@@ -35,12 +35,13 @@ tests! {
     the_v1_hierarchies_never_touch_the_v2_names needs V1 V2,
     a_container_sees_its_own_names_and_no_others needs V2,
     two_collectors_do_not_disturb_each_other,
+    a_busy_first_process_spoils_no_count_of_a_run_without_an_interval needs Host,
     a_jump_of_the_wall_clock_costs_no_count needs Guest,
 }
 
 /// Counts calls in the sandbox and all below it.
 pub fn count_calls(sandbox: &Cgroup, options: &str) -> Run {
-    collector(format!("-e {CALLS} {options} --depth all --cgroups {}", sandbox.folder.display()))
+    collector(format!("-e {CALLS} {options} --depth all --cgroups {}", sandbox.directory.display()))
         .start()
 }
 
@@ -64,7 +65,7 @@ fn a_task_born_in_a_new_cgroup_is_counted_from_its_first_instruction() {
     let sandbox = Sandbox::new();
     let run = collector(format!("-e {CALLS} --cgroups {}/new*", sandbox.path)).start();
     let born = sandbox.make("newborn");
-    let folder = File::open(&born.folder).unwrap();
+    let directory = File::open(&born.directory).unwrap();
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     // `struct clone_args`: the flags, the exit signal, and last the cgroup.
     let arguments = [
@@ -78,7 +79,7 @@ fn a_task_born_in_a_new_cgroup_is_counted_from_its_first_instruction() {
         0,
         0,
         0,
-        std::os::fd::AsRawFd::as_raw_fd(&folder) as u64,
+        std::os::fd::AsRawFd::as_raw_fd(&directory) as u64,
     ];
     // SAFETY: as a fork whose child makes two system calls and nothing else.
     unsafe {
@@ -106,7 +107,7 @@ fn a_last_switch_after_the_removal_is_still_the_cgroups() {
             Signal::KILL,
         )
         .unwrap();
-        while fs::remove_dir(&cgroup.folder).is_err() {}
+        while fs::remove_dir(&cgroup.directory).is_err() {}
     }
     let rows = run.stop();
     assert!(!rows.cgroups().contains(&UNATTRIBUTED));
@@ -119,7 +120,8 @@ fn a_last_switch_after_the_removal_is_still_the_cgroups() {
 fn a_name_that_is_made_again_is_followed_with_one_row_a_report() {
     let sandbox = Sandbox::new();
     let service = sandbox.make("service");
-    let collector = Collector::builder().cgroups([&service.folder]).events(CALLS).start().unwrap();
+    let collector =
+        Collector::builder().cgroups([&service.directory]).events(CALLS).start().unwrap();
     let values = || {
         collector
             .report()
@@ -148,7 +150,7 @@ fn threaded_cgroups_count_their_own_threads() {
     let run = count_calls(&sandbox, "");
     worker.ask(format!(
         "call 3; thread call 40; write {}/cgroup.threads; call 500",
-        pool.folder.display()
+        pool.directory.display()
     ));
     let rows = run.stop();
     assert_eq!([rows.own(&sandbox.path, CALLS), rows.total(&pool.path, CALLS)], [43, 500]);
@@ -159,7 +161,7 @@ fn a_frozen_cgroup_reads_zero_and_counts_again_when_thawed() {
     let mut spinner = Worker::inside(&sandbox);
     spinner.tell("spin");
     let collector =
-        Collector::builder().cgroups([&sandbox.folder]).events("cpu-clock").start().unwrap();
+        Collector::builder().cgroups([&sandbox.directory]).events("cpu-clock").start().unwrap();
     let time_when = |frozen: u64| {
         sandbox.write("cgroup.freeze", frozen);
         wait_until("the freezer has acted", || sandbox.read("cgroup.events", "frozen") == frozen);
@@ -187,13 +189,13 @@ fn depth_and_length_have_no_limit() {
     };
     let names = |levels: usize| (0..levels).map(|level| format!("{level:0200}"));
     let found =
-        names(50).fold((File::open(&sandbox.folder).unwrap(), sandbox.path.clone()), descend);
+        names(50).fold((File::open(&sandbox.directory).unwrap(), sandbox.path.clone()), descend);
     let runs = [
         count_calls(&sandbox, ""),
         collector(format!("-e {CALLS} --depth all --cgroups {}", found.1)).start(),
     ];
     let (deepest, path) = names(50).chain(["x".repeat(3000)]).fold(found, descend);
-    Worker::inside(&Cgroup { folder: short_path(&deepest), path: path.clone() }).ask("call 6");
+    Worker::inside(&Cgroup { directory: short_path(&deepest), path: path.clone() }).ask("call 6");
     for (run, levels) in runs.into_iter().zip([102, 52]) {
         let rows = run.stop();
         assert_eq!((rows.0.len(), rows.own(&path, CALLS)), (levels, 6));
@@ -276,7 +278,7 @@ fn the_v1_hierarchies_never_touch_the_v2_names() {
     for round in 0..300 {
         let theirs = v1.make(format!("theirs{round}"));
         worker.ask(format!("{}; call 1; {}", enter(&theirs), enter(&v1)));
-        fs::rename(&theirs.folder, v1.at("renamed").folder).unwrap();
+        fs::rename(&theirs.directory, v1.at("renamed").directory).unwrap();
         v1.at("renamed").remove();
     }
     run.await_report();
@@ -286,7 +288,7 @@ fn the_v1_hierarchies_never_touch_the_v2_names() {
 
     // The roots have the same id everywhere: what is made under v1's must not appear under v2's.
     let run = collector("-e cs --depth 1 --cgroups /").start();
-    let stranger = Sandbox::under(&v1.outside.folder);
+    let stranger = Sandbox::under(&v1.outside.directory);
     assert!(!run.stop().cgroups().contains(&&*stranger.path));
 }
 
@@ -296,7 +298,7 @@ fn a_container_sees_its_own_names_and_no_others() {
         ["container", "container/app", "app"].map(|name| sandbox.make(name));
     let start = |options: &str| {
         confined(
-            format!("--container {}", container.folder.display()),
+            format!("--container {}", container.directory.display()),
             format!("-e {CALLS} {options}"),
         )
         .start()
@@ -342,4 +344,29 @@ fn a_jump_of_the_wall_clock_costs_no_count() {
     assert_eq!(rows.total(&sandbox.path, CALLS), 20);
     assert!(rows.0.iter().all(|row| row.duration_ns < 60_000_000_000));
     assert!(!rows.0.is_sorted_by_key(|row| row.time.clone()));
+}
+
+/// Some kernels trace no switch away from process 1. The correction for that must not wait for a
+/// report.
+fn a_busy_first_process_spoils_no_count_of_a_run_without_an_interval() {
+    let sandbox = Sandbox::new();
+    let jobs = sandbox.make_many(500);
+    let run = collector(format!("-e {CALLS},page-faults --cgroups {}/*", sandbox.path)).start();
+    // Process 1 has to reap each orphan.
+    let orphans = "while :; do (true &); done";
+    let mut orphans = std::process::Command::new("sh").args(["-c", orphans]).spawn().unwrap();
+    sleep(ms(200));
+    let mut worker = Worker::inside(&sandbox);
+    let step = |job| format!("{}; call 20000; {}", enter(job), enter(&sandbox));
+    // Its own first faults are not to be in a job.
+    worker.ask(step(&sandbox));
+    for job in &jobs {
+        worker.ask(step(job));
+    }
+    orphans.kill().unwrap();
+    orphans.wait().unwrap();
+    let rows = run.stop();
+    let counts = |job: &Cgroup| [CALLS, "page-faults"].map(|event| rows.total(&job.path, event));
+    let wrong: Vec<_> = jobs.iter().map(counts).filter(|&counts| counts != [20_000, 0]).collect();
+    assert!(wrong.is_empty(), "{wrong:?}");
 }

@@ -25,15 +25,15 @@ const DAEMON_SETS: &str = "apis/apps/v1/namespaces/collector/daemonsets";
 struct Cluster {
     _servers: [Run; 2],
     url: String,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl Cluster {
     fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         let start = |name: &str, words: String| {
             let mut call = Peers::Cluster.call(name).words(words);
-            call.0.current_dir(&folder).env("ETCD_UNSUPPORTED_ARCH", "arm64");
+            call.0.current_dir(&directory).env("ETCD_UNSUPPORTED_ARCH", "arm64");
             call.spawn(None)
         };
         let [store, peer, api] = [(); 3].map(|()| free_address());
@@ -44,7 +44,7 @@ impl Cluster {
                  --listen-peer-urls=http://{peer}"
             ),
         );
-        fs::write(folder.path().join("tokens"), format!("{TOKEN},test,1,system:masters\n"))
+        fs::write(directory.path().join("tokens"), format!("{TOKEN},test,1,system:masters\n"))
             .unwrap();
         // It makes a key for TLS, which serves for the service accounts too.
         let mut server = start(
@@ -64,15 +64,16 @@ impl Cluster {
         wait_until("the API server is ready", || {
             assert!(server.is_running(), "{}", server.stderr_so_far());
             let call = curl(&format!("{url}/readyz")).words("--oauth2-bearer").arg(TOKEN);
-            call.arg("--cacert").arg(folder.path().join("apiserver.crt")).output().code == Some(0)
+            call.arg("--cacert").arg(directory.path().join("apiserver.crt")).output().code
+                == Some(0)
         });
-        Self { _servers: [server, etcd], url, folder }
+        Self { _servers: [server, etcd], url, directory }
     }
 
     fn send(&self, method: &str, path: &str, yaml: &str) -> Ended {
         curl(&format!("{}/{path}?fieldValidation=Strict", self.url))
             .words(format!("--oauth2-bearer {TOKEN} --request {method} --cacert"))
-            .arg(self.folder.path().join("apiserver.crt"))
+            .arg(self.directory.path().join("apiserver.crt"))
             .args(["--header", "Content-Type: application/yaml", "--data-binary", yaml])
             .output()
     }
@@ -123,7 +124,7 @@ fn prometheus_finds_the_daemons_pod_and_keeps_the_counted_pods_labels() {
     let (sandbox, id) = (Sandbox::new(), "c4".repeat(32));
     let container = sandbox.make(format!("cri-containerd-{id}.scope"));
     let (cluster, [namespace, daemon_set]) = (Cluster::start(), manifests());
-    let here = cluster.folder.path();
+    let here = cluster.directory.path();
     fs::create_dir(here.join("containers")).unwrap();
     fs::write(here.join(format!("containers/web_shop_app-{id}.log")), "").unwrap();
     let daemon = Daemon::start(format!("-e {CALLS} --kubelet-logs {}", here.display()));

@@ -178,7 +178,7 @@ fn descriptors_do_not_depend_on_the_number_of_cgroups() {
     let cgroups = sandbox.make_many(1000);
     let [one, thousand] = [1, 1000].map(|count| {
         let run = collector("-I 100ms --cgroups")
-            .args(cgroups[..count].iter().map(|cgroup| &cgroup.folder))
+            .args(cgroups[..count].iter().map(|cgroup| &cgroup.directory))
             .start();
         run.await_report();
         let descriptors = inspect::descriptors(run.pid());

@@ -18,7 +18,7 @@ fn a_container_gets_its_id_name_image_and_count() {
         "systemctl start docker
         docker load --input {IMAGES} > /dev/null
         docker run --detach --name db --network host --volume {0}:{0} localhost/workload:test '{1}'",
-        errand.folder(),
+        errand.directory(),
         errand.line()
     ));
     errand.await_start();

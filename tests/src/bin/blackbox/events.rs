@@ -91,7 +91,7 @@ fn each_spec_means_what_it_means_to_perf() {
         fs::write(devices.join(file), format!("{text}\n")).unwrap();
     }
     let (made_up, real) =
-        (Catalog::from_folders(&devices, Path::new("")), Catalog::of_this_machine());
+        (Catalog::from_directories(&devices, Path::new("")), Catalog::of_this_machine());
 
     let generic = "cycles cpu-cycles:u instructions:kD cache-references cache-misses:h branches branch-instructions:uk branch-misses:pp \
         bus-cycles stalled-cycles-frontend idle-cycles-backend ref-cycles cs faults:u minor-faults major-faults:k migrations cpu-clock \

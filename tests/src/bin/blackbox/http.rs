@@ -62,29 +62,29 @@ fn a_token_guards_the_metrics_and_a_reload_changes_it() {
     }
 }
 
-fn run(program: &str, words: &str, folder: &Path) -> Ended {
+fn run(program: &str, words: &str, directory: &Path) -> Ended {
     let mut call = Call(Command::new(program)).words(words);
-    call.0.current_dir(folder);
+    call.0.current_dir(directory);
     call.output()
 }
 
 /// Writes `NAME.pem` and `NAME.key`, for 127.0.0.1.
-pub fn make_certificate(folder: &Path, name: &str) {
+pub fn make_certificate(directory: &Path, name: &str) {
     let words = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -days 1 -out {name}.pem \
          -keyout {name}.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     );
-    run("openssl", &words, folder).success();
+    run("openssl", &words, directory).success();
 }
 
 fn curl_gets_the_metrics_through_tls_and_gzip() {
-    let folder = tempfile::tempdir().unwrap();
-    ["ours", "other"].into_iter().for_each(|name| make_certificate(folder.path(), name));
+    let directory = tempfile::tempdir().unwrap();
+    ["ours", "other"].into_iter().for_each(|name| make_certificate(directory.path(), name));
     let serve = |key: &str| {
         collector("serve -e cs --listen 0 --tls-cert")
-            .arg(folder.path().join("ours.pem"))
+            .arg(directory.path().join("ours.pem"))
             .arg("--tls-key")
-            .arg(folder.path().join(key))
+            .arg(directory.path().join(key))
     };
     serve("other.key").output().fails(2, "cannot serve as the key of");
     let daemon = Daemon::of(serve("ours.key"));
@@ -92,7 +92,7 @@ fn curl_gets_the_metrics_through_tls_and_gzip() {
         run(
             "curl",
             &format!("-sSv --noproxy * {options}://{}/metrics", daemon.address),
-            folder.path(),
+            directory.path(),
         )
     };
     let answer =

@@ -42,8 +42,8 @@ fn assert_counts(command: &[&Path]) {
 }
 
 fn cargo_install_from_git_gives_a_program_that_counts_and_knows_its_commit() {
-    let folder = tempfile::tempdir().unwrap();
-    let installed = folder.path().join("collector");
+    let directory = tempfile::tempdir().unwrap();
+    let installed = directory.path().join("collector");
     fs::copy(installs("cargo/bin/collector"), &installed).unwrap();
     let commit = fs::read_to_string(installs("commit")).unwrap();
     let version = format!("collector {} ({commit})", env!("CARGO_PKG_VERSION"));
@@ -89,18 +89,18 @@ fn the_rpm_installs_and_counts() {
 }
 
 fn unpacked() -> tempfile::TempDir {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     sh(format!(
         "tar -xf {} -C {} --strip-components=1",
         package(".tar.gz"),
-        folder.path().display()
+        directory.path().display()
     ));
-    folder
+    directory
 }
 
 fn the_archive_counts_on_glibc_2_28() {
-    let folder = unpacked();
-    let (top, libraries) = (folder.path().display(), folder.path().join("old"));
+    let directory = unpacked();
+    let (top, libraries) = (directory.path().display(), directory.path().join("old"));
     let [glibc, libgcc] = ["old-glibc/lib64", "old-libgcc/libgcc_s.so.1"]
         .map(|name| installs(name).display().to_string());
     sh(format!("cp -rL {glibc} {top}/old; cp -L {libgcc} {top}/old"));
@@ -111,13 +111,13 @@ fn the_archive_counts_on_glibc_2_28() {
         &libraries.join("ld-2.28.so"),
         "--library-path".as_ref(),
         &libraries,
-        &folder.path().join("bin/collector"),
+        &directory.path().join("bin/collector"),
     ]);
 }
 
 fn the_man_pages_render_and_the_completions_complete() {
-    let folder = unpacked();
-    let share = folder.path().join("share").display().to_string();
+    let directory = unpacked();
+    let share = directory.path().join("share").display().to_string();
     for (page, option) in [("", "--cgroups"), ("-serve", "--listen"), ("-sched-replay", "--quota")]
     {
         let text = sh(format!("LC_ALL=C man --warnings -M {share}/man collector{page} 2>&1"));

@@ -71,9 +71,9 @@ fn start_pod(name: &str, errand: &Errand) {
                 "name": format!("{name}-app"),
                 "image": "localhost/workload:test",
                 "args": [errand.line()],
-                "volumeMounts": [{"name": "errand", "mountPath": errand.folder()}],
+                "volumeMounts": [{"name": "errand", "mountPath": errand.directory()}],
             }],
-            "volumes": [{"name": "errand", "hostPath": {"path": errand.folder()}}],
+            "volumes": [{"name": "errand", "hostPath": {"path": errand.directory()}}],
         },
     });
     add_pod(name, &pod.to_string());
@@ -140,8 +140,8 @@ fn the_daemon_sets_pod_counts_and_names_its_neighbour_with_two_capabilities() {
 fn containerd_gives_the_image_and_labels_and_names_select() {
     let (_journal, errand) = (Journal, Errand::new("call 4321"));
     start_kubelet();
-    // With no log folders, every name is the runtime's.
-    let sources = format!("--cri {CRI} --kubelet-logs {} -e {CALLS}", errand.folder());
+    // With no log directories, every name is the runtime's.
+    let sources = format!("--cri {CRI} --kubelet-logs {} -e {CALLS}", errand.directory());
     let daemon = Daemon::start(format!("{sources} --pod-labels app,version"));
     start_pod("till", &errand);
 

@@ -128,8 +128,8 @@ fn the_longest_token_works_and_a_request_has_its_head() {
 }
 
 fn a_reload_reads_no_pipe_again() {
-    let (token, folder) = (file("secret"), tempfile::tempdir().unwrap());
-    let pipe = folder.path().join("pipe");
+    let (token, directory) = (file("secret"), tempfile::tempdir().unwrap());
+    let pipe = directory.path().join("pipe");
     Call(Command::new("mkfifo")).arg(&pipe).output().success();
     let config = format!("token-file = '{}'", token.path().display());
     for (option, content) in [("--config", config), ("--token-file", "secret".into())] {
@@ -144,8 +144,8 @@ fn a_reload_reads_no_pipe_again() {
 
 fn a_runtimes_answer_has_its_size() {
     let said = [64 * MIB, 64 * MIB + 1].map(|size| {
-        let folder = tempfile::tempdir().unwrap();
-        let socket = folder.path().join("socket");
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("socket");
         let listener = UnixListener::bind(&socket).unwrap();
         let mock = std::thread::spawn(move || {
             let (mut stream, _) = listener.accept().unwrap();
@@ -174,16 +174,16 @@ fn events_metrics_and_labels_have_their_number() {
     holds(32, "nest 32 deep", |depth| {
         poor(format!("-d 1ms -M m={}cs{}", "(".repeat(depth), ")".repeat(depth))).output()
     });
-    let folder = tempfile::tempdir().unwrap();
-    let top = folder.path().display();
+    let directory = tempfile::tempdir().unwrap();
+    let top = directory.path().display();
     let words = format!("-d 1ms -e cs -o {top}/run.csv --names --docker {top}/none --pod-labels");
     holds(243, "at most 243 keys", |count| list(&words, count, |n| format!("k{n}")));
     poor(format!("report {top}/run.csv")).output().success();
 }
 
 fn each_option_has_its_range() {
-    let folder = tempfile::tempdir().unwrap();
-    let top = folder.path().display();
+    let directory = tempfile::tempdir().unwrap();
+    let top = directory.path().display();
     for (words, within, past, refusal) in [
         ("-e cs -d", "1ms", "999us", "1ms"),
         ("-e cs -d 1ms -I", "3650d", "3650d1ms", "3650d"),

@@ -107,7 +107,7 @@ fn counts_with_renames(controller: &str) {
     let mut worker = Worker::inside(&before);
     let run = count_calls(&sandbox, "-I 20ms");
     worker.ask(format!("call 2; {}; call 30; {}", enter(&other), enter(&before)));
-    fs::rename(sandbox.at("before").folder, sandbox.at("after").folder).unwrap();
+    fs::rename(sandbox.at("before").directory, sandbox.at("after").directory).unwrap();
     run.await_report();
     worker.ask("call 400");
     let rows = run.stop();

@@ -31,6 +31,7 @@ mod names;
 mod needs;
 #[cfg(feature = "decoders")]
 mod otlp;
+mod persistence;
 mod processes;
 mod profile;
 mod prometheus;
@@ -75,6 +76,7 @@ const MODULES: &[&[Test]] = &[
     serve::TESTS,
     http::TESTS,
     restarts::TESTS,
+    persistence::TESTS,
     stored::TESTS,
     report::TESTS,
     #[cfg(feature = "decoders")]

@@ -73,7 +73,7 @@ fn checkout() -> PathBuf {
 fn pages() -> Vec<(PathBuf, String)> {
     let files = [checkout(), checkout().join("docs")]
         .into_iter()
-        .flat_map(|folder| fs::read_dir(folder).unwrap());
+        .flat_map(|directory| fs::read_dir(directory).unwrap());
     let pages = files
         .map(|file| file.unwrap().path())
         .filter(|path| path.extension().is_some_and(|ending| ending == "md"));
@@ -107,8 +107,8 @@ fn run_page(page: &str, patience: &str) -> Option<Ended> {
     sandbox.make("system.slice/slurmstepd.scope/job_4711");
     let mut workers = [&container, &sandbox.make("system.slice/db.service")].map(Worker::inside);
     workers.iter_mut().for_each(|worker| worker.tell("repeat 100000 burn 1; nap 1 20000"));
-    for folder in ["bin", "shims", "store", "fleet"] {
-        fs::create_dir(at(folder)).unwrap();
+    for directory in ["bin", "shims", "store", "fleet"] {
+        fs::create_dir(at(directory)).unwrap();
     }
     for (name, ipc) in [("old.csv", 1), ("new.csv", 2), ("fleet/a.csv", 1)] {
         fleet::write_csv(&at(name), "a", (3, 4), ipc);
@@ -127,7 +127,7 @@ fn run_page(page: &str, patience: &str) -> Option<Ended> {
     fs::write(at("page.sh"), format!("{PRELUDE}{daemon}set -x\n{script}")).unwrap();
     let enter = format!(
         "echo 0 > {}/cgroup.procs; exec unshare --cgroup --mount --net bash -e -o pipefail page.sh",
-        sandbox.folder.display()
+        sandbox.directory.display()
     );
     let mut call = Call(Command::new("sh")).arg("-ec").arg(enter);
     let path =

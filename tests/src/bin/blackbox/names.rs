@@ -24,6 +24,7 @@ tests! {
     dockers_names_stay_text_and_its_outage_costs_no_count,
     a_runtime_that_never_answers_holds_nothing_up,
     stat_chooses_by_name_too,
+    a_list_of_names_may_hold_globs_with_braces,
 }
 
 const UID: &str = "0f3c9a52-7d14-4e6b-9c08-5a1d2e3f4b67";
@@ -102,15 +103,15 @@ fn a_plain_name_that_is_unknown_is_refused_with_the_nearest() {
         ("--unit ct-postgers", "there is no unit ct-postgers; did you mean ct-postgres?"),
         ("--pod nowhere/nothing", "write a glob"),
         ("--names --pod-labels app", "add --cri"),
-        ("--names --kubelet-logs /nonexistent", "is no folder"),
+        ("--names --kubelet-logs /nonexistent", "is no directory"),
     ] {
         collector(format!("-d 1ms {options}")).output().fails(2, words);
     }
 }
 
 fn dockers_names_stay_text_and_its_outage_costs_no_count() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let socket = folder.path().join("docker.sock");
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let socket = directory.path().join("docker.sock");
     let container = sandbox.make(format!("docker-{}.scope", id()));
     let daemon =
         Daemon::start(format!("-e {CALLS} --pod-labels a.b/c --docker {}", socket.display()));
@@ -139,8 +140,8 @@ fn dockers_names_stay_text_and_its_outage_costs_no_count() {
 }
 
 fn a_runtime_that_never_answers_holds_nothing_up() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let socket = folder.path().join("silent.sock");
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let socket = directory.path().join("silent.sock");
     let _listener = UnixListener::bind(&socket).unwrap();
     let [pod, container] = make_pod(&sandbox);
     let daemon = Daemon::start(format!("-e {CALLS} --cri unix://{}", socket.display()));
@@ -164,4 +165,17 @@ fn stat_chooses_by_name_too() {
         json!([line["cgroup"], line["counter-value"], line["pod"]]),
         json!([container.path[1..], "12.000000", "web-1"])
     );
+}
+
+fn a_list_of_names_may_hold_globs_with_braces() {
+    let sandbox = Sandbox::new();
+    let units = ["listed-db", "listed-web-a", "listed-web-b", "listed-web-c"];
+    let paths = units.map(|unit| sandbox.make(format!("{unit}.service")).path);
+    for list in ["listed-db,listed-web-{a,b}", "listed-web-[a,b],listed-db"] {
+        let rows = collector(format!("-e cs -d 1ms --format json --unit {list}"))
+            .output()
+            .success()
+            .rows();
+        assert_eq!(rows.cgroups(), paths[..3], "{list}");
+    }
 }

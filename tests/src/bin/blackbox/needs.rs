@@ -28,6 +28,7 @@ pub enum Need {
     Shells,
     Redis,
     Namespaces,
+    Freezer,
     V2,
     V1,
     PerfEventV1,
@@ -81,6 +82,12 @@ impl Need {
             Self::Shells => have(&["man", "bash", "zsh", "fish"]),
             Self::Redis => have(&["redis-server", "redis-benchmark", "cc"]),
             Self::Namespaces => have(&["ip", "mount", "findmnt", "unshare", "script"]),
+            Self::Freezer => {
+                have(&["mount", "fsfreeze"])
+                    && Command::new("mkfs.ext4").arg("-V").output().is_ok()
+                    && Path::new("/dev/loop-control").exists()
+                    && Self::Host.is_met()
+            }
             Self::V2 => cgroup::mount(None).is_some(),
             Self::V1 => cgroup::mount(Some("pids")).is_some(),
             Self::PerfEventV1 => cgroup::mount(Some("perf_event")).is_some(),
@@ -140,6 +147,7 @@ impl Need {
                 | Self::Shells
                 | Self::Redis
                 | Self::Namespaces
+                | Self::Freezer
         );
         let promised = env::var("COLLECTOR_REQUIRE").unwrap_or_default();
         (can_be_installed && env::var_os("CI").is_some())
@@ -170,6 +178,9 @@ impl Need {
             Self::Redis => "Redis (apt install redis-server)",
             Self::Namespaces => {
                 "tools for namespaces (apt install iproute2 mount util-linux bsdutils)"
+            }
+            Self::Freezer => {
+                "loop devices, fsfreeze and mkfs.ext4 (apt install e2fsprogs), outside a guest"
             }
             Self::V2 => "cgroup v2",
             Self::V1 => "the pids controller on cgroup v1",

@@ -28,6 +28,7 @@ tests! {
     sums_are_cumulative_with_one_start_through_an_outage_and_a_restart,
     a_refusal_is_not_sent_again_and_a_request_to_wait_is_honoured,
     the_queue_is_bounded,
+    a_stop_sends_the_final_totals_instead_of_the_rest_of_an_older_push needs Host,
     names_are_unique_each_cgroup_is_one_resource_and_a_refusals_reason_is_logged,
     a_push_through_tls_trusts_only_the_given_certificate needs Curl,
 }
@@ -204,11 +205,11 @@ fn the_queue_is_bounded() {
 
 /// The receiver is another daemon, which refuses a POST: an answer that only comes through TLS.
 fn a_push_through_tls_trusts_only_the_given_certificate() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     ["ours", "other"]
         .into_iter()
-        .for_each(|name| crate::http::make_certificate(folder.path(), name));
-    let file = |name: &str| folder.path().join(name);
+        .for_each(|name| crate::http::make_certificate(directory.path(), name));
+    let file = |name: &str| directory.path().join(name);
     let receiver = Daemon::of(
         collector("serve -e cs --tls-cert")
             .arg(file("ours.pem"))
@@ -241,4 +242,24 @@ fn names_are_unique_each_cgroup_is_one_resource_and_a_refusals_reason_is_logged(
     wait_until("it logs the reason", || {
         daemon.run.stderr_so_far().contains("Bad Request: too old")
     });
+}
+
+fn a_stop_sends_the_final_totals_instead_of_the_rest_of_an_older_push() {
+    let sandbox = Sandbox::new();
+    sandbox.make_many(2000);
+    let (receiver, url) = receiver();
+    let options =
+        format!("-e cs,faults,migrations,cpu-clock --cgroups / --cgroups {}/*", sandbox.path);
+    let daemon = Daemon::of(pushing(url, 3_600_000, &options));
+    let first = Push::next(&receiver);
+    assert!(first.message.resource_metrics.len() < 2000, "a push takes several requests");
+    daemon.run.signal(rustix::process::Signal::TERM);
+    // The control socket is removed just before the last push is queued.
+    wait_until("it stops", || std::fs::read_dir(daemon.run_dir.path()).unwrap().count() == 0);
+    std::thread::sleep(Duration::from_millis(500));
+    let older = first.answer("200 OK").time();
+    // The root is in the first request of a push.
+    assert!(Push::next(&receiver).answer("200 OK").time() > older);
+    drop(receiver);
+    daemon.run.wait().success();
 }

@@ -28,9 +28,9 @@ fn calls(run: collector_tests::run::Run) -> u64 {
 }
 
 fn threads_that_exist_and_those_made_later_are_counted_and_kept() {
-    let (mut worker, folder) = (Worker::start(), tempfile::tempdir().unwrap());
+    let (mut worker, directory) = (Worker::start(), tempfile::tempdir().unwrap());
     // This thread waits at a FIFO until we let it go on.
-    let gate = folder.path().join("gate");
+    let gate = directory.path().join("gate");
     rustix::fs::mkfifoat(rustix::fs::CWD, &gate, rustix::fs::Mode::RWXU).unwrap();
     let thread = worker.ask(format!("beside write {}; call 4000", gate.display()));
     let pid = worker.pid();

@@ -20,9 +20,9 @@ tests! {
 }
 
 fn a_wrong_call_exits_with_2_and_keeps_the_output_file() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
     let db = sandbox.make("db.service");
-    let [old, new] = ["old.csv", "new.csv"].map(|name| folder.path().join(name));
+    let [old, new] = ["old.csv", "new.csv"].map(|name| directory.path().join(name));
     fs::write(&old, "kept").unwrap();
     for (words, message) in [
         ("--cgroup /", "--cgroups"),
@@ -82,10 +82,10 @@ fn a_full_disk_is_a_failure() {
 }
 
 fn the_same_mistake_reads_the_same_in_every_command() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let run = |words: &str| {
         let mut call = collector(words);
-        call.0.current_dir(folder.path());
+        call.0.current_dir(directory.path());
         call.output()
     };
     ["-d 1ms -o a.parquet", "sched record -o a.sched -- true"]
@@ -132,5 +132,5 @@ fn the_same_mistake_reads_the_same_in_every_command() {
             .iter()
             .for_each(|command| _ = run(&format!("{command} {mistake}")).fails(2, message));
     }
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 2);
 }

@@ -18,16 +18,17 @@ tests! {
 }
 
 fn the_fleet_queries_of_the_manual_give_what_report_gives() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     for (host, ipc) in [("fast", 3), ("slow", 1)] {
-        let (csv, store) = (folder.path().join("run.csv"), folder.path().join("fleet").join(host));
+        let (csv, store) =
+            (directory.path().join("run.csv"), directory.path().join("fleet").join(host));
         fs::create_dir_all(&store).unwrap();
         fleet::write_csv(&csv, host, (3, 4), ipc);
         collector("report").arg(csv).arg("-o").arg(store.join("run.parquet")).output().success();
     }
     let queries = crate::manual::blocks("stored.md", "sql");
     assert_eq!(
-        Vec::from_iter(queries.iter().map(|query| duckdb(folder.path(), query))),
+        Vec::from_iter(queries.iter().map(|query| duckdb(directory.path(), query))),
         [
             "team-0,0.032\nteam-1,0.016\n",
             "web:1,slow,1.0,2.0\nweb:1,fast,3.0,2.0\n",
@@ -36,7 +37,7 @@ fn the_fleet_queries_of_the_manual_give_what_report_gives() {
     );
     let ours = |words: &str| {
         collector("report")
-            .arg(folder.path().join("fleet"))
+            .arg(directory.path().join("fleet"))
             .words(words)
             .words("--format csv")
             .output()
@@ -55,11 +56,11 @@ fn the_fleet_queries_of_the_manual_give_what_report_gives() {
 }
 
 fn it_warns_of_different_cpu_models_unless_it_keeps_them_apart() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let files = ["old", "new"].map(|host| {
-        fleet::write_csv(&folder.path().join("run.csv"), host, (1, 1), 1);
-        duckdb(folder.path(), &format!("COPY (FROM 'run.csv') TO '{host}.parquet' (KV_METADATA {{'collector.cpu_model': '{host} chip'}})"));
-        folder.path().join(format!("{host}.parquet"))
+        fleet::write_csv(&directory.path().join("run.csv"), host, (1, 1), 1);
+        duckdb(directory.path(), &format!("COPY (FROM 'run.csv') TO '{host}.parquet' (KV_METADATA {{'collector.cpu_model': '{host} chip'}})"));
+        directory.path().join(format!("{host}.parquet"))
     });
     let report = |fields: &str| {
         collector("report").args(&files).arg("--group-by").arg(fields).output().success()
@@ -70,8 +71,8 @@ fn it_warns_of_different_cpu_models_unless_it_keeps_them_apart() {
 }
 
 fn a_wrong_call_names_its_mend_and_harms_no_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("run.csv");
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("run.csv");
     fleet::write_csv(&file, "node", (1, 1), 1);
     let (before, report) = (fs::read(&file).unwrap(), || collector("report").arg(&file));
     report().arg("-o").arg(&file).output().fails(2, "would overwrite");
@@ -99,7 +100,7 @@ document.title = "probe:" + JSON.stringify(found).replace(/[<>&]/g, (mark) => `\
 </script>"#;
 
 fn the_page_draws_and_sorts_and_shows_hostile_names_as_text() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
     // A slash cannot be in a name, but lies between two.
     let cgroups = [
         sandbox.make("<img src=x onerror=alert(1)>\"'&amp;"),
@@ -107,7 +108,7 @@ fn the_page_draws_and_sorts_and_shows_hostile_names_as_text() {
         sandbox.make("<").make("script><iframe>"),
     ];
     let mut workers = cgroups.each_ref().map(Worker::inside);
-    let [file, page] = ["run.parquet", "report.html"].map(|name| folder.path().join(name));
+    let [file, page] = ["run.parquet", "report.html"].map(|name| directory.path().join(name));
     let run = collector("-e page-faults -I 50ms -o")
         .arg(&file)
         .arg("--cgroups")
@@ -125,7 +126,7 @@ fn the_page_draws_and_sorts_and_shows_hostile_names_as_text() {
     let browser = Call(Command::new("chromium"))
         .words("--headless --no-sandbox --disable-gpu --disable-dev-shm-usage --no-first-run --dump-dom")
         .words("--disable-background-networking --disable-component-update --disable-sync --disable-quic")
-        .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
+        .arg(format!("--user-data-dir={}", directory.path().join("profile").display()))
         .arg(format!("file://{}", page.display()));
     let dom = browser.output().success().stdout;
     let probe = dom

@@ -60,7 +60,7 @@ fn what_runs_while_no_daemon_does_is_counted_under_its_name() {
 fn kills_at_random_moments_lose_no_count_and_double_none() {
     let (sandbox, state, mut random) =
         (Sandbox::new(), StateDir::new(), fastrand::Rng::with_seed(1));
-    let file = state.folder().with_file_name("lifetimes.jsonl");
+    let file = state.directory().with_file_name("lifetimes.jsonl");
     // So many drains that most kills fall within one.
     let options = format!(
         "-e {CALLS} -I 1ms --cgroups {} --depth 1 --lifetimes {} {}",
@@ -114,7 +114,7 @@ fn kills_at_random_moments_lose_no_count_and_double_none() {
 fn state_that_does_not_fit_is_replaced_with_the_reason() {
     let (sandbox, state, boot_id) =
         (Sandbox::new(), StateDir::new(), tempfile::NamedTempFile::new().unwrap());
-    let (totals, mut worker) = (state.folder().join("totals"), Worker::inside(&sandbox));
+    let (totals, mut worker) = (state.directory().join("totals"), Worker::inside(&sandbox));
     let usual = format!("serve -e {CALLS} {}", state.options());
     let reboot = format!("--bind {} /proc/sys/kernel/random/boot_id", boot_id.path().display());
     let older = || {
@@ -162,7 +162,7 @@ fn release_frees_the_kernel_side_but_not_under_a_running_daemon() {
         collector(format!("serve --release {}", state.options())).output().fails(1, "still runs");
         daemon.kill();
         assert!(left() > 5);
-        fs::remove_dir_all(state.folder()).unwrap();
+        fs::remove_dir_all(state.directory()).unwrap();
         collector(format!("serve --release {release}")).output().success().says("msg=released");
         wait_until("the maps have gone, and with them the counters", || left() == 0);
     }
@@ -170,24 +170,31 @@ fn release_frees_the_kernel_side_but_not_under_a_running_daemon() {
 
 fn a_full_disk_stops_no_counting_and_resumes_from_no_stale_total() {
     let (sandbox, state) = (Sandbox::new(), StateDir::new());
-    fs::create_dir(state.folder()).unwrap();
-    mount("none", state.folder(), "tmpfs", MountFlags::empty(), c"size=1m").unwrap();
+    fs::create_dir(state.directory()).unwrap();
+    mount("none", state.directory(), "tmpfs", MountFlags::empty(), c"size=1m").unwrap();
     let start = || Daemon::start(format!("-e {CALLS} {}", state.options()));
     let outcome = std::panic::catch_unwind(|| {
         let (daemon, mut worker) = (start(), Worker::inside(&sandbox));
         worker.ask("call 5");
         daemon.scrape();
-        assert!(fs::write(state.folder().join("filler"), vec![0; 1 << 20]).is_err());
+        assert!(fs::write(state.directory().join("filler"), vec![0; 1 << 20]).is_err());
         worker.ask("call 5");
-        let scrape = daemon.scrape();
-        assert_eq!(scrape.count(&sandbox.path, CALLS), Some(10));
-        assert!(scrape.find("collector_errors_total", &[("part", "state")]).unwrap().value > 0.0);
-        assert!(daemon.run.stderr_so_far().contains("a restart would begin from zero"));
+        // The file's last page has room for a few more saves.
+        wait_until("a save fails", || {
+            let scrape = daemon.scrape();
+            assert_eq!(scrape.count(&sandbox.path, CALLS), Some(10));
+            scrape.find("collector_errors_total", &[("part", "state")]).unwrap().value > 0.0
+        });
+        wait_until("it says so", || {
+            daemon.run.stderr_so_far().contains("a restart would begin from zero")
+        });
+        worker.ask("call 5");
+        assert_eq!(daemon.scrape().count(&sandbox.path, CALLS), Some(15));
         daemon.kill();
-        // Whether the freed room let a later save through or not, it is never the stale 5.
-        assert!(matches!(start().scrape().count(&sandbox.path, CALLS), Some(0 | 10)));
+        // Whether the freed room let a later save through or not, it is never the stale 10.
+        assert!(matches!(start().scrape().count(&sandbox.path, CALLS), Some(0 | 15)));
     });
-    unmount(state.folder(), UnmountFlags::DETACH).unwrap();
+    unmount(state.directory(), UnmountFlags::DETACH).unwrap();
     outcome.unwrap();
 }
 

@@ -31,7 +31,7 @@ tests! {
 
 /// Runs once in each of the `count` children of `parent`, and returns the calls made.
 fn tour(parent: &Cgroup, count: u64) -> u64 {
-    Worker::start().ask(format!("tour {} {count}", parent.folder.display()));
+    Worker::start().ask(format!("tour {} {count}", parent.directory.display()));
     (0..count).map(|stop| 1 + stop % 7).sum()
 }
 
@@ -67,9 +67,9 @@ fn rows_that_spill_are_exact_and_keep_their_cpu() {
         .map(|options| count_calls(&sandbox, &format!("--max-cgroups 63 {options}")));
     let cpus = &cpus[..cpus.len().min(2)];
     let mut workers: Vec<_> = cpus.iter().map(|&cpu| Worker::start().on_cpu(cpu)).collect();
-    workers
-        .iter_mut()
-        .for_each(|worker| worker.tell(format!("repeat 3 tour {} 60", sandbox.folder.display())));
+    workers.iter_mut().for_each(|worker| {
+        worker.tell(format!("repeat 3 tour {} 60", sandbox.directory.display()))
+    });
     workers.iter_mut().for_each(Worker::rest);
     for rows in runs.map(|run| run.stop()) {
         for row in rows.0.iter().filter(|row| row.cgroup != sandbox.path) {
@@ -166,7 +166,7 @@ fn memory_is_flat_over_200_000_cgroups() {
         for batch in batches {
             let parent = sandbox.make(format!("batch{batch}"));
             let jobs = parent.make_many(BATCH as usize);
-            worker.ask(format!("tour {} {BATCH}; {}", parent.folder.display(), enter(&sandbox)));
+            worker.ask(format!("tour {} {BATCH}; {}", parent.directory.display(), enter(&sandbox)));
             jobs.iter().chain([&parent]).for_each(Cgroup::remove);
         }
         runs.each_ref()

@@ -12,7 +12,7 @@ use collector_tests::{
 
 tests! {
     every_way_of_naming_a_cgroup_gives_one_row needs V2,
-    a_folder_as_the_shell_expands_it_gives_its_cgroups,
+    a_directory_as_the_shell_expands_it_gives_its_cgroups,
     depth_adds_rows_and_exclude_drops_them,
     without_a_selection_only_what_ran_has_a_row,
     a_quoted_glob_matches_cgroups_made_later,
@@ -28,9 +28,9 @@ fn cgroups_of(call: Call) -> Vec<String> {
 fn every_way_of_naming_a_cgroup_gives_one_row() {
     let (sandbox, scratch) = (Sandbox::new(), tempfile::tempdir().unwrap());
     let (db, link) = (sandbox.make("db.service"), scratch.path().join("link"));
-    std::os::unix::fs::symlink(&db.folder, &link).unwrap();
+    std::os::unix::fs::symlink(&db.directory, &link).unwrap();
     let values = [
-        db.folder.display().to_string(),
+        db.directory.display().to_string(),
         link.display().to_string(),
         db.path.clone(),
         format!("{}/", &db.path[1..]),
@@ -45,16 +45,16 @@ fn every_way_of_naming_a_cgroup_gives_one_row() {
     );
     for values in ["db.service cgroup.procs", "*", "./d*", &db.path[1..]] {
         let mut from_inside = collector(format!("--cgroups {values}"));
-        from_inside.0.current_dir(&sandbox.folder);
+        from_inside.0.current_dir(&sandbox.directory);
         assert_eq!(cgroups_of(from_inside), [&*db.path], "{values}");
     }
 }
 
-fn a_folder_as_the_shell_expands_it_gives_its_cgroups() {
+fn a_directory_as_the_shell_expands_it_gives_its_cgroups() {
     let sandbox = Sandbox::new();
     let cgroups = ["a.service", "b.service"].map(|name| sandbox.make(name).path);
     let expanded: Vec<_> =
-        fs::read_dir(&sandbox.folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+        fs::read_dir(&sandbox.directory).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(expanded.len() > 2);
     assert_eq!(cgroups_of(collector("--cgroups").args(expanded)), cgroups);
 }
@@ -69,7 +69,7 @@ fn depth_adds_rows_and_exclude_drops_them() {
     let mut worker = Worker::inside(&noise);
     let run = collector(format!(
         "-e {CALLS} --depth all --exclude *.scope --exclude {} --cgroups {}",
-        a.folder.display(),
+        a.directory.display(),
         sandbox.path
     ))
     .start();
@@ -95,8 +95,8 @@ fn without_a_selection_only_what_ran_has_a_row() {
 
 fn a_quoted_glob_matches_cgroups_made_later() {
     let sandbox = Sandbox::new();
-    let run =
-        collector(format!("-e {CALLS} --cgroups {}/**/*.scope", sandbox.folder.display())).start();
+    let run = collector(format!("-e {CALLS} --cgroups {}/**/*.scope", sandbox.directory.display()))
+        .start();
     let (wanted, other) = (sandbox.make("pod/deep/web.scope"), sandbox.make("pod/web.service"));
     Worker::inside(&wanted.make("inner")).ask("call 12");
     Worker::inside(&other).ask("call 500");
@@ -159,7 +159,7 @@ fn any_name_is_safe_in_every_format() {
             [calls; 2]
         );
         assert!(table.contains(&format!(" {calls}  {path}\n")), "{table}");
-        for value in [path.as_ref(), cgroup.folder.as_os_str()] {
+        for value in [path.as_ref(), cgroup.directory.as_os_str()] {
             assert_eq!(cgroups_of(collector("--cgroups").arg(value)), [&*path]);
         }
     }

@@ -160,7 +160,7 @@ fn check_names_each_mistake_and_needs_no_privilege() {
     for (text, words) in [
         ("\nlisten = 'here'", ":2: invalid value 'here'"),
         ("\n\nevents = ['cycels']", ":3: unknown event cycels; did you mean cycles?"),
-        ("lifetimes = '/nonexistent/a.csv'", "make its folder"),
+        ("lifetimes = '/nonexistent/a.csv'", "make its directory"),
         ("cgroups = ['no-such-cgroup']", "no cgroup"),
         ("token-file = '/dev/null'", "one word"),
         ("cpus = '60000'", "has no CPU"),
@@ -171,8 +171,8 @@ fn check_names_each_mistake_and_needs_no_privilege() {
 }
 
 fn a_job_too_short_for_a_scrape_has_its_lifetime() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let file = folder.path().join("jobs.csv");
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let file = directory.path().join("jobs.csv");
     let options = format!("-e {CALLS} -I 20ms --job * --lifetimes {}", file.display());
     let rows = || Rows::from_csv(&fs::read_to_string(&file).unwrap());
     for (round, calls) in [[3, 4], [5, 6]].into_iter().enumerate() {
@@ -199,19 +199,19 @@ fn a_job_too_short_for_a_scrape_has_its_lifetime() {
 }
 
 fn cadvisors_file_gives_cadvisors_metrics() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let file = folder.path().join("events.json");
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let file = directory.path().join("events.json");
     let events = r#"{"core": {"events": ["page-faults", ["minor-faults", "major-faults"], "switches"],
         "custom_events": [{"name": "switches", "type": 1, "config": ["0x3"]}]}, "uncore": {"events": ["a"]}}"#;
     fs::write(&file, format!("\u{feff}{events}")).unwrap();
     let [_, container] = make_pod(&sandbox);
-    name_the_pod(folder.path());
+    name_the_pod(directory.path());
     let mut worker = Worker::inside(&container);
     let daemon = Daemon::of(
         collector("serve --cadvisor-metrics --cadvisor-events")
             .arg(file)
             .arg("--kubelet-logs")
-            .arg(folder.path()),
+            .arg(directory.path()),
     );
     worker.ask("touch 1000; nap 5 1000");
     let scrape = daemon.scrape();

@@ -129,11 +129,11 @@ fn exact_parts(text: &str) -> (Vec<u64>, Vec<Option<usize>>) {
 }
 
 fn each_command_line_gives_what_perf_gives() {
-    let (sandbox, folder) = (Sandbox::for_perf(), tempfile::tempdir().unwrap());
-    let ([a, b], file) = (["a", "b"].map(|name| sandbox.make(name)), folder.path().join("out"));
+    let (sandbox, directory) = (Sandbox::for_perf(), tempfile::tempdir().unwrap());
+    let ([a, b], file) = (["a", "b"].map(|name| sandbox.make(name)), directory.path().join("out"));
     let mut spinner = Worker::start();
     spinner.tell("repeat 1000000000 burn 1; nap 1 1000");
-    let link = link_named_perf(folder.path());
+    let link = link_named_perf(directory.path());
     let steps = ["call 100", "thread call 20", "fork call 3"].map(String::from);
     let in_cgroups =
         [&["pin 0".into(), enter(&a)], &steps[..], &[enter(&b), "call 7".into()]].concat();
@@ -193,14 +193,14 @@ fn each_command_line_gives_what_perf_gives() {
     assert!(differences.is_empty(), "{}", differences.join("\n\n"));
 }
 
-fn link_named_perf(folder: &Path) -> std::path::PathBuf {
-    std::os::unix::fs::symlink(program("collector"), folder.join("perf")).unwrap();
-    folder.join("perf")
+fn link_named_perf(directory: &Path) -> std::path::PathBuf {
+    std::os::unix::fs::symlink(program("collector"), directory.join("perf")).unwrap();
+    directory.join("perf")
 }
 
 fn mesos_checks_the_version_and_the_events_through_the_link() {
-    let folder = tempfile::tempdir().unwrap();
-    let link = link_named_perf(folder.path());
+    let directory = tempfile::tempdir().unwrap();
+    let link = link_named_perf(directory.path());
     let perf = |words: &str| Call(Command::new(&link)).words(words).output();
     assert_eq!(perf("--version").success().stdout, "perf version 6.1.0\n");
     perf("stat --log-fd 2 --event cycles --event task-clock true").success().says("task-clock");

@@ -197,14 +197,14 @@ fn nothing_is_left_in_the_kernel_after_any_exit() {
 }
 
 fn the_extension_chooses_the_format() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     for (name, options, start) in [
         ("a.CSV", "", "time,duration_ns,"),
         ("a.jsonl", "", "{\"time\":"),
         ("a.csv", "--format json", "{\"time\":"),
         ("a.txt", "", "0."),
     ] {
-        let file = folder.path().join(name);
+        let file = directory.path().join(name);
         fs::write(&file, "old".repeat(10_000)).unwrap();
         assert_eq!(
             collector(format!("-d 1ms {options} -o")).arg(&file).output().success().stdout,

@@ -39,16 +39,16 @@ fn stored(path: &Path, cgroup: &str) -> u64 {
     report(path).output().rows().of(cgroup, EVENT).filter_map(|row| row.value).sum()
 }
 
-fn in_duckdb(folder: &Path, cgroup: &str) -> u64 {
+fn in_duckdb(directory: &Path, cgroup: &str) -> u64 {
     let query = format!(
         "SELECT sum(value) FROM '*.parquet' WHERE cgroup = '{cgroup}' AND event = '{EVENT}'"
     );
-    duckdb(folder, &query).trim().parse().unwrap()
+    duckdb(directory, &query).trim().parse().unwrap()
 }
 
 fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let (service, file) = (sandbox.make("db.service"), folder.path().join("run.parquet"));
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (service, file) = (sandbox.make("db.service"), directory.path().join("run.parquet"));
     let mut worker = Worker::inside(&service);
     let options = format!(
         "-e {EVENT} -M cpus-used,mine={EVENT}*2 -I 50ms --per-cpu --depth 1 --cgroups {} -o",
@@ -60,7 +60,7 @@ fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
     worker.ask("touch 500");
     run.interrupt();
 
-    let (ours, ask) = (totals(&file), |query: &str| duckdb(folder.path(), query));
+    let (ours, ask) = (totals(&file), |query: &str| duckdb(directory.path(), query));
     assert_touches(ours.total(&service.path, EVENT), 1500);
     let counted = ours.0.iter().filter(|row| row.status != "derived");
     let mut lines = Vec::from_iter(counted.map(|row| {
@@ -89,22 +89,26 @@ fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
         ask(&format!(
             "COPY (SELECT 1 AS extra, * FROM 'run.parquet' ORDER BY time DESC, event = 'cpu-clock') TO '{name}'"
         ));
-        assert_eq!(timeless(totals(&folder.path().join(name))), timeless(ours.clone()), "{name}");
+        assert_eq!(
+            timeless(totals(&directory.path().join(name))),
+            timeless(ours.clone()),
+            "{name}"
+        );
     }
-    let all = report(folder.path()).output().success().says("counted once").rows();
+    let all = report(directory.path()).output().success().says("counted once").rows();
     assert_eq!(all.total(&service.path, EVENT), ours.total(&service.path, EVENT));
 
     // A part that comes first must not stand for the whole.
     ask("COPY (FROM 'run.parquet' WHERE event = 'cpu-clock') TO 'part.csv'");
-    report(&folder.path().join("part.csv"))
-        .arg(folder.path().join("run.parquet"))
+    report(&directory.path().join("part.csv"))
+        .arg(directory.path().join("run.parquet"))
         .output()
         .fails(1, "added twice");
 }
 
 fn a_killed_run_keeps_its_intervals_and_is_recovered_for_duckdb() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let (mut worker, file) = (Worker::inside(&sandbox), folder.path().join("run.parquet"));
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (mut worker, file) = (Worker::inside(&sandbox), directory.path().join("run.parquet"));
     let run = collector(format!("-e {EVENT} -I 20ms --cgroups {} -o", sandbox.path))
         .arg(&file)
         .start_as_it_is(None);
@@ -118,7 +122,7 @@ fn a_killed_run_keeps_its_intervals_and_is_recovered_for_duckdb() {
     assert_touches(before.total(&sandbox.path, EVENT), 1000);
     collector("report --recover").arg(&file).output().success();
     assert_eq!(totals(&file), before);
-    assert_eq!(in_duckdb(folder.path(), &sandbox.path), before.total(&sandbox.path, EVENT));
+    assert_eq!(in_duckdb(directory.path(), &sandbox.path), before.total(&sandbox.path, EVENT));
 }
 
 fn a_full_disk_ends_a_run_and_keeps_its_intervals() {
@@ -143,12 +147,12 @@ fn a_full_disk_ends_a_run_and_keeps_its_intervals() {
 }
 
 fn scrapes_do_not_cut_stored_intervals_which_have_only_exported_rows() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
     let mut worker = Worker::inside(&sandbox.make("below"));
     let daemon = Daemon::start(format!(
         "-e {EVENT} -I 1h --cgroups {} --store {}",
         sandbox.path,
-        folder.path().display()
+        directory.path().display()
     ));
     for _ in 0..5 {
         worker.ask("touch 200");
@@ -156,13 +160,13 @@ fn scrapes_do_not_cut_stored_intervals_which_have_only_exported_rows() {
     }
     daemon.run.interrupt();
 
-    let rows = totals(folder.path());
+    let rows = totals(directory.path());
     assert_eq!(rows.cgroups(), [&sandbox.path]);
     let row = rows.one(&sandbox.path, EVENT);
     assert_touches(row.self_value.unwrap(), 1000);
     let just_before =
         row.time.parse::<jiff::Timestamp>().unwrap() - std::time::Duration::from_nanos(1);
-    report(folder.path()).words(format!("--to {just_before}")).output().fails(1, "no interval");
+    report(directory.path()).words(format!("--to {just_before}")).output().fails(1, "no interval");
 }
 
 fn a_daemon_outlives_a_full_disk_and_the_next_recovers_its_store() {

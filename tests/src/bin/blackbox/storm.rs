@@ -50,7 +50,7 @@ impl Storm {
                 // Few names, so that they are made again and again.
                 let child = somewhere.at(self.random.u8(..4).to_string());
                 if self.cgroups.len() < 60 && !self.cgroups.contains(&child) {
-                    std::fs::create_dir(&child.folder).unwrap();
+                    std::fs::create_dir(&child.directory).unwrap();
                     self.cgroups.push(child);
                 }
             }
@@ -81,7 +81,8 @@ impl Storm {
     /// Removes a cgroup with its descendants, and sends their workers to the sandbox.
     fn remove(&mut self, top: &Cgroup) {
         let sandbox = self.cgroups[0].clone();
-        let is_doomed = |cgroup: &Cgroup| *top != sandbox && cgroup.folder.starts_with(&top.folder);
+        let is_doomed =
+            |cgroup: &Cgroup| *top != sandbox && cgroup.directory.starts_with(&top.directory);
         for (worker, home) in &mut self.workers {
             worker.finish();
             if is_doomed(home) {

@@ -68,7 +68,7 @@ fn sigint_at_any_moment_gives_a_whole_report_and_exit_0() {
 /// A shell that starts `collector` with a workload that has a child, and then does `next`.
 fn supervisor(
     words: &str,
-    folder: &std::path::Path,
+    directory: &std::path::Path,
     before: &str,
     next: &str,
 ) -> collector_tests::run::Run {
@@ -78,7 +78,7 @@ fn supervisor(
         program("collector").display()
     );
     let mut shell = Call(Command::new("sh")).arg("-c").arg(script);
-    shell.0.current_dir(folder);
+    shell.0.current_dir(directory);
     // SAFETY: one system call between fork and exec. The session sets it apart from any subreaper.
     unsafe { shell.0.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     shell.spawn(None)
@@ -96,15 +96,16 @@ const COMMANDS: [&str; 3] = ["-e cs", "stat -e cs", "stat -a -e cs -G /"];
 
 fn a_supervisor_that_is_killed_leaves_no_process_behind() {
     for command in COMMANDS {
-        let folder = tempfile::tempdir().unwrap();
-        let shell = supervisor(&format!("{command} --exit-with-parent"), folder.path(), "", "wait");
+        let directory = tempfile::tempdir().unwrap();
+        let shell =
+            supervisor(&format!("{command} --exit-with-parent"), directory.path(), "", "wait");
         let pids =
-            || ["workload", "collector"].map(|name| pids_in(folder.path().join(name))).concat();
+            || ["workload", "collector"].map(|name| pids_in(directory.path().join(name))).concat();
         wait_until("all three run", || pids().len() == 3);
         assert!(pids().into_iter().all(inspect::is_alive));
         shell.signal(Signal::KILL);
         wait_until("all three have gone", || !pids().into_iter().any(inspect::is_alive));
-        assert!(fs::read_to_string(folder.path().join("report")).unwrap().contains(" cs"));
+        assert!(fs::read_to_string(directory.path().join("report")).unwrap().contains(" cs"));
     }
 }
 
@@ -113,21 +114,21 @@ fn a_supervisor_that_died_before_we_were_ready_is_noticed() {
         .into_iter()
         .flat_map(|command| [(command, "--exit-with-parent"), (command, "--exit-with-parent=$$")])
     {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         // It starts only once the shell has gone.
         supervisor(
             &format!("{command} {option}"),
-            folder.path(),
+            directory.path(),
             "until [ -e go ]; do sleep 0.01; done;",
             "",
         )
         .wait();
-        fs::write(folder.path().join("go"), "").unwrap();
+        fs::write(directory.path().join("go"), "").unwrap();
         wait_until("it has gone", || {
-            !inspect::is_alive(pids_in(folder.path().join("collector"))[0])
+            !inspect::is_alive(pids_in(directory.path().join("collector"))[0])
         });
-        assert!(fs::read_to_string(folder.path().join("report")).unwrap().contains(" cs"));
-        assert!(!folder.path().join("workload").exists());
+        assert!(fs::read_to_string(directory.path().join("report")).unwrap().contains(" cs"));
+        assert!(!directory.path().join("workload").exists());
     }
 }
 
@@ -142,7 +143,7 @@ fn the_end_of_the_thread_that_started_us_is_not_the_supervisors() {
 fn sigusr1_gives_a_report_now() {
     let sandbox = Sandbox::for_perf();
     let mut worker = Worker::inside(&sandbox);
-    let main = collector(format!("-e {CALLS} --cgroups {}", sandbox.folder.display())).start();
+    let main = collector(format!("-e {CALLS} --cgroups {}", sandbox.directory.display())).start();
     let stat = collector(format!("stat -x, --log-fd 1 -a -e {CALLS} -G {}", sandbox.path))
         .start_as_it_is(None);
     worker.ask("call 2");
@@ -160,16 +161,16 @@ fn sigusr1_gives_a_report_now() {
 }
 
 fn control_switches_counting_and_acknowledges() {
-    let (sandbox, folder) = (Sandbox::for_perf(), tempfile::tempdir().unwrap());
+    let (sandbox, directory) = (Sandbox::for_perf(), tempfile::tempdir().unwrap());
     let mut worker = Worker::inside(&sandbox);
-    let [commands, answers] = ["ctl", "ack"].map(|name| folder.path().join(name));
+    let [commands, answers] = ["ctl", "ack"].map(|name| directory.path().join(name));
     [&commands, &answers].into_iter().for_each(|fifo| {
         rustix::fs::mkfifoat(rustix::fs::CWD, fifo, rustix::fs::Mode::RWXU).unwrap()
     });
     let [reading, mut answering] = [&commands, &answers]
         .map(|fifo| fs::File::options().read(true).write(true).open(fifo).unwrap());
 
-    let (cgroup, pid) = (sandbox.folder.display(), worker.pid());
+    let (cgroup, pid) = (sandbox.directory.display(), worker.pid());
     let stat = "stat -x, --log-fd 1 -D -1";
     for (words, after) in [
         (stat, format!("-a -G {}", sandbox.path)),
@@ -237,15 +238,15 @@ fn enable_ends_a_delay_and_holds_for_later_runs() {
 
 fn a_run_that_is_cut_short_is_left_out_of_the_mean() {
     // The first run makes its calls and leaves a mark; the second finds it, and hangs.
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let script = format!(
         "cd {}; if [ -e first ]; then : >second; exec sleep 1000; fi; : >first; exec {} 'call 1000'",
-        folder.path().display(),
+        directory.path().display(),
         program("workload").display()
     );
     let run =
         collector(format!("stat -x, -r 5 -e {CALLS}")).start_with(None, &["sh", "-c", &script]);
-    wait_until("the second run", || folder.path().join("second").exists());
+    wait_until("the second run", || directory.path().join("second").exists());
     // The shell makes a call or two of its own.
     assert!((1000..1005).contains(&fields(&run.interrupt().stderr)[0][0].parse().unwrap()));
 }

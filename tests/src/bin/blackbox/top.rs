@@ -91,8 +91,8 @@ fn the_detail_pane_names_the_cpu_and_who_took_it() {
 }
 
 fn a_stored_run_plays_back_and_seeks() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("run.csv");
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("run.csv");
     let mut text = "time,duration_ns,host,cgroup,pid,cpu,event,value,self_value,metric,unit,count,enabled_ns,running_ns,status\n".to_owned();
     for minute in 0..20 {
         let (calls, running) =
@@ -124,7 +124,7 @@ fn a_stored_run_plays_back_and_seeks() {
     }
 
     // And one that collector has stored itself.
-    let (sandbox, stored) = (Sandbox::new(), folder.path().join("run.parquet"));
+    let (sandbox, stored) = (Sandbox::new(), directory.path().join("run.parquet"));
     let run = collector(format!("-e {CALLS} --cgroups {} -o {}", sandbox.path, stored.display()))
         .start_as_it_is(None);
     Worker::inside(&sandbox).ask("call 1000");
@@ -134,8 +134,8 @@ fn a_stored_run_plays_back_and_seeks() {
 }
 
 fn the_terminal_is_restored_however_it_ends() {
-    let folder = tempfile::tempdir().unwrap();
-    let pid_file = folder.path().join("pid");
+    let directory = tempfile::tempdir().unwrap();
+    let pid_file = directory.path().join("pid");
     let start = || {
         let inner = format!("echo $$ >{}; exec {}", pid_file.display(), top("-e cs -I 50ms"));
         let script = format!(

@@ -64,7 +64,7 @@ fn a_planted_link_is_not_followed() {
     let mut files =
         Vec::from_iter(with_output.map(|job| job.words.replace("--log-fd 1", "") + " -o"));
     files.extend([serve("--lifetimes"), "stat -a --append -o".into()]);
-    let folders =
+    let directories =
         [serve("--state"), serve("--release --state"), serve("--store"), "generate".into()];
 
     let [shared, private] = [(); 2].map(|()| tempfile::tempdir().unwrap());
@@ -74,7 +74,7 @@ fn a_planted_link_is_not_followed() {
     fs::hard_link(&secret, at("hard")).unwrap();
     for (target, link) in [
         (secret.clone(), "file"),
-        (private.path().into(), "folder"),
+        (private.path().into(), "directory"),
         (private.path().join("new"), "dangling"),
     ] {
         symlink(target, at(link)).unwrap();
@@ -86,19 +86,19 @@ fn a_planted_link_is_not_followed() {
         stage.call("", words, shared.path()).arg(at(name)).output().fails(1, cause);
     };
     for words in &files {
-        for name in ["file", "dangling", "ours", "folder/secret", "folder/new"] {
+        for name in ["file", "dangling", "ours", "directory/secret", "directory/new"] {
             refuses(words, name, "is a link that user 65534 has made");
         }
         refuses(words, "hard", "hard link");
     }
-    for (words, name) in folders
+    for (words, name) in directories
         .iter()
-        .flat_map(|words| ["folder", "folder/new", "dangling"].map(|name| (words, name)))
+        .flat_map(|words| ["directory", "directory/new", "dangling"].map(|name| (words, name)))
     {
         refuses(words, name, "is a link that user 65534 has made");
     }
     refuses("report --recover", "file", "is a link that user 65534 has made");
-    let daemon = collector("serve -e cs --listen 127.0.0.1:0 --run-dir").arg(at("folder"));
+    let daemon = collector("serve -e cs --listen 127.0.0.1:0 --run-dir").arg(at("directory"));
     let daemon = daemon.start_as_it_is(None);
     assert_eq!(fs::read_dir(private.path()).unwrap().count(), 1);
     daemon.interrupt().says("is a link that user 65534 has made");
@@ -109,17 +109,17 @@ fn a_planted_link_is_not_followed() {
 fn our_own_links_are_followed_and_kept() {
     let mut stage = Stage::new();
     for job in JOBS.iter().filter(|job: &&Job| job.has_output) {
-        let folder = tempfile::tempdir().unwrap();
-        let [link, target] = ["result", "target"].map(|name| folder.path().join(name));
+        let directory = tempfile::tempdir().unwrap();
+        let [link, target] = ["result", "target"].map(|name| directory.path().join(name));
         fs::write(&target, "").unwrap();
         fs::set_permissions(&target, fs::Permissions::from_mode(0o640)).unwrap();
         symlink("target", &link).unwrap();
-        let conditions = Conditions { folder: Some(folder.path()), ..Conditions::default() };
+        let conditions = Conditions { directory: Some(directory.path()), ..Conditions::default() };
         assert_eq!(stage.attempt(job, conditions), Outcome::Right, "{}", job.words);
         assert!(
             link.is_symlink() && target.metadata().unwrap().permissions().mode() & 0o777 == 0o640
         );
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 2);
     }
     let rows = collector("report -o /dev/stdout --format json")
         .arg(stage.inputs.path().join("run.parquet"))
@@ -137,7 +137,8 @@ fn a_file_that_cannot_be_replaced_is_written_over_and_attributes_stay() {
             let [result, other] = ["result", "other"].map(|name| disk.path().join(name));
             fs::set_permissions(disk.path(), fs::Permissions::from_mode(0o700)).unwrap();
             fs::write(&other, "old".repeat(10_000)).unwrap();
-            let mut conditions = Conditions { folder: Some(disk.path()), ..Conditions::default() };
+            let mut conditions =
+                Conditions { directory: Some(disk.path()), ..Conditions::default() };
             if way == "link" {
                 fs::hard_link(&other, &result).unwrap();
             } else {

@@ -67,8 +67,8 @@ fn a_full_disk_is_named_and_an_earlier_answer_stays() {
         let keeps = job.has_output && job.kind != Kind::Stream;
         fs::write(&result, if keeps { OLD } else { "" }).unwrap();
         disk.fill();
-        let outcome =
-            stage.attempt(job, Conditions { folder: Some(disk.path()), ..Conditions::default() });
+        let outcome = stage
+            .attempt(job, Conditions { directory: Some(disk.path()), ..Conditions::default() });
         assert_eq!(outcome == Outcome::Right, job.kind == Kind::Daemon, "{}", job.words);
         assert_names(job, &outcome, &["No space left"]);
         assert!(!keeps || fs::read_to_string(&result).unwrap() == OLD, "{}", job.words);
@@ -77,8 +77,8 @@ fn a_full_disk_is_named_and_an_earlier_answer_stays() {
 }
 
 fn a_disk_that_fills_leaves_whole_reports() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("run.jsonl");
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("run.jsonl");
     let call = confined("--file-size 10000", "-e cs,page-faults,cpu-clock --cgroups / -I 1ms -o")
         .arg(&file);
     call.output().fails(1, "ulimit -f");
@@ -101,8 +101,11 @@ fn a_closed_pipe_is_a_clean_stop_and_a_closed_descriptor_an_error() {
         }
         assert_eq!(stage.end(&mut attempt).code, Some(0), "{}", job.words);
 
-        let closed =
-            Conditions { confine: "--close 1".into(), stdout: Some(Stdio::null()), folder: None };
+        let closed = Conditions {
+            confine: "--close 1".into(),
+            stdout: Some(Stdio::null()),
+            directory: None,
+        };
         let outcome = stage.attempt(job, closed);
         assert_ne!(outcome, Outcome::Right);
         assert_names(job, &outcome, &["it is closed", "is not open"]);
@@ -147,10 +150,10 @@ fn a_blocked_output_loses_nothing() {
 }
 
 fn a_blocked_log_does_not_stop_the_daemon() {
-    let ((mut reader, writer, filled), address, folder) =
+    let ((mut reader, writer, filled), address, directory) =
         (full_pipe(), free_address(), tempfile::tempdir().unwrap());
     let call = confined("--merge", format!("serve -e cs -I 10ms --listen {address} --run-dir"))
-        .arg(folder.path());
+        .arg(directory.path());
     let run = call.start_as_it_is(Some(writer.into()));
     assert_eq!(daemon::get(address, "/metrics", &[]).unwrap().status, 200);
     reader.read_exact(&mut vec![0; filled]).unwrap();

@@ -43,8 +43,8 @@ pub struct Stage {
 pub struct Conditions<'a> {
     /// Options of `confine`.
     pub confine: String,
-    /// Where the job writes, if not in a new folder.
-    pub folder: Option<&'a Path>,
+    /// Where the job writes, if not in a new directory.
+    pub directory: Option<&'a Path>,
     /// In place of `-o`. The caller puts what comes through it in the result's file.
     pub stdout: Option<Stdio>,
 }
@@ -58,7 +58,7 @@ pub struct Attempt<'a> {
     what: String,
     has_scraped_right: bool,
     screen: Option<thread::JoinHandle<()>>,
-    _folder: TempDir,
+    _directory: TempDir,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -79,11 +79,11 @@ fn in_the_kernel() -> BTreeSet<String> {
     });
     let mut all: BTreeSet<_> =
         programs.chain(maps).chain(ours.map(|path| path.display().to_string())).collect();
-    let mut folders = Vec::from_iter(cgroup::usual_mount());
-    while let Some(folder) = folders.pop() {
-        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        folders.extend(entries.filter(|entry| entry.path().is_dir()).map(|entry| entry.path()));
-        let name = folder.display().to_string();
+    let mut directories = Vec::from_iter(cgroup::usual_mount());
+    while let Some(directory) = directories.pop() {
+        let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
+        directories.extend(entries.filter(|entry| entry.path().is_dir()).map(|entry| entry.path()));
+        let name = directory.display().to_string();
         all.extend(
             ["/collector-", "/replay"].iter().any(|ours| name.contains(ours)).then_some(name),
         );
@@ -111,7 +111,7 @@ impl Stage {
     pub fn call(&self, confine: &str, words: &str, out: &Path) -> Call {
         let words = words
             .replace("{cgroup}", &self.sandbox.path)
-            .replace("{mount}", self.sandbox.outside.folder.to_str().unwrap())
+            .replace("{mount}", self.sandbox.outside.directory.to_str().unwrap())
             .replace("{in}", self.inputs.path().to_str().unwrap())
             .replace("{out}", out.to_str().unwrap())
             .replace("{address}", &self.address.to_string());
@@ -122,11 +122,11 @@ impl Stage {
 
     /// Unless `awaits`, it may not be measuring yet.
     pub fn start<'a>(&self, job: &'a Job, conditions: Conditions<'_>, awaits: bool) -> Attempt<'a> {
-        let Conditions { mut confine, folder, mut stdout } = conditions;
+        let Conditions { mut confine, directory, mut stdout } = conditions;
         let (own, what) =
             (tempfile::tempdir().unwrap(), format!("{} under `{confine}`", job.words));
-        let folder = folder.unwrap_or(own.path());
-        let (result, mut words) = (folder.join("result"), job.words.to_owned());
+        let directory = directory.unwrap_or(own.path());
+        let (result, mut words) = (directory.join("result"), job.words.to_owned());
         let mut screen = None;
         if job.kind == Kind::View {
             let size = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
@@ -146,12 +146,12 @@ impl Stage {
             true => Stdio::null(),
             false => File::create(&result).unwrap().into(),
         });
-        let call = self.call(&confine, &words, folder);
+        let call = self.call(&confine, &words, directory);
         let run = match awaits && job.kind != Kind::Answer {
             true => call.try_start(Some(stdout), &[]),
             false => Ok(call.spawn(Some(stdout))),
         };
-        Attempt { job, run, result, what, has_scraped_right: false, screen, _folder: own }
+        Attempt { job, run, result, what, has_scraped_right: false, screen, _directory: own }
     }
 
     /// Gives a job that measures its known work, and tells it to stop.

@@ -14,8 +14,8 @@ tests! {
 }
 
 fn pprof_reads_the_functions_weights_and_the_threads_of_older_processes() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let (file, flag) = (folder.path().join("faults.pb.gz"), folder.path().join("flag"));
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (file, flag) = (directory.path().join("faults.pb.gz"), directory.path().join("flag"));
     fs::write(&flag, "").unwrap();
     let mut worker = Worker::inside(&sandbox).on_cpu(0);
     worker.ask("fault anon 1");

@@ -66,8 +66,8 @@ fn split_for(worker: &mut Worker, seconds: u64) {
 }
 
 fn two_functions_get_their_shares_as_in_perf_record() {
-    let (mut worker, folder) = (Worker::start(), tempfile::tempdir().unwrap());
-    let data = folder.path().join("perf.data");
+    let (mut worker, directory) = (Worker::start(), tempfile::tempdir().unwrap());
+    let data = directory.path().join("perf.data");
     let perf = |words: &str| Call(Command::new("perf")).words(words);
     let record =
         format!("record -e cpu-clock -F 4001 -N -B -p {} -o {}", worker.pid(), data.display());
@@ -101,8 +101,8 @@ fn cycles_are_the_default_and_give_the_shares() {
 }
 
 fn page_faults_are_exact_by_function_and_mapping() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let file = folder.path().join("data").display().to_string();
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let file = directory.path().join("data").display().to_string();
     let mut worker = Worker::inside(&sandbox);
     worker.ask("fault anon 1");
     let run = start(format!("{FAULTS} --data --cgroups {}", sandbox.path));
@@ -175,7 +175,7 @@ fn a_tracepoint_and_another_event_are_sampled_at_once_with_kernel_stacks() {
 
 fn it_works_from_inside_a_pid_namespace() {
     let sandbox = Sandbox::new();
-    let call = confined(format!("--container {}", sandbox.folder.display()), FAULTS);
+    let call = confined(format!("--container {}", sandbox.directory.display()), FAULTS);
     let ended =
         of_workload(call.words("--format folded"), "fault anon 77; nap 1 1000").output().success();
     assert_eq!(Folded::parse(&ended.stdout).samples(&["/", "workload"], &TOUCHER), 77, "{ended:?}");

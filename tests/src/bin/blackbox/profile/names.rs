@@ -45,14 +45,14 @@ fn compiled_code_is_named_from_its_list() {
     assert_eq!(folded.samples(&[], &["outer", "Compiled.touch(int)"]), 60, "{folded:?}");
 }
 
-fn copy_of_the_workload(folder: &Path) -> String {
-    fs::copy(program("workload"), folder.join("copy")).unwrap();
-    folder.join("copy").display().to_string()
+fn copy_of_the_workload(directory: &Path) -> String {
+    fs::copy(program("workload"), directory.join("copy")).unwrap();
+    directory.join("copy").display().to_string()
 }
 
 fn a_deleted_program_has_names() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let copy = copy_of_the_workload(folder.path());
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let copy = copy_of_the_workload(directory.path());
     let mut worker = Worker::of(Command::new(&copy));
     worker.move_to(&sandbox);
     worker.ask("fault anon 1");
@@ -64,8 +64,8 @@ fn a_deleted_program_has_names() {
 }
 
 fn a_program_in_another_mount_namespace_is_not_taken_for_the_file_at_its_path() {
-    let (sandbox, folder) = (Sandbox::new(), tempfile::tempdir().unwrap());
-    let path = folder.path().join("app");
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let path = directory.path().join("app");
     fs::copy(program("confine"), &path).unwrap();
     let run = start(format!("{FAULTS} --cgroups {}", sandbox.path));
     let mut contained = Command::new(program("confine"));
@@ -78,8 +78,8 @@ fn a_program_in_another_mount_namespace_is_not_taken_for_the_file_at_its_path() 
 
 /// The linker that built these tests comes with `objcopy` and `readelf`.
 fn a_stripped_program_keeps_its_build_id_and_offsets_or_finds_its_debug_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let copy = copy_of_the_workload(folder.path());
+    let directory = tempfile::tempdir().unwrap();
+    let copy = copy_of_the_workload(directory.path());
     run(format!("objcopy --only-keep-debug {copy} {copy}.debug"));
     run(format!("objcopy --strip-all --add-gnu-debuglink={copy}.debug {copy}"));
     let profile = || {

@@ -233,7 +233,7 @@ fn perfettos_own_definitions_decode_the_timeline() {
         print(MessageToJson(Trace.FromString(open(sys.argv[1], 'rb').read())))";
     let file = File::new();
     file.record("--").arg(program("workload")).arg("thread nap 5 1000").output().success();
-    let trace = file.folder().join("run.pftrace");
+    let trace = file.directory().join("run.pftrace");
     file.call("timeline").arg("-o").arg(&trace).output().success();
     let mut python = Call(Command::new("python3")).arg("-c").arg(DECODE).arg(trace);
     python.0.env("PYTHONPATH", program("peers").join("perfetto"));

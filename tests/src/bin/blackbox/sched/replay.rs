@@ -78,7 +78,7 @@ fn any_part_of_a_real_recording_replays_to_its_end() {
 fn await_processes(sandbox: &Sandbox, count: usize) -> Vec<u32> {
     let all = || {
         Vec::from_iter(
-            fs::read_to_string(sandbox.folder.join("cgroup.procs"))
+            fs::read_to_string(sandbox.directory.join("cgroup.procs"))
                 .unwrap()
                 .lines()
                 .map(|pid| pid.parse().unwrap()),
@@ -100,7 +100,7 @@ fn no_wake_up_is_lost_under_signals() {
         "[a/1];sleep 1s;{first}{wakes}end;[b/2];{second}sleep 50ms;{waits}end"
     ));
     let sandbox = Sandbox::new();
-    let mut run = script.call("replay").arg("--under").arg(&sandbox.folder).spawn(None);
+    let mut run = script.call("replay").arg("--under").arg(&sandbox.directory).spawn(None);
     let workers = await_processes(&sandbox, 2);
     while run.is_running() {
         for one in [Signal::STOP, Signal::USR1, Signal::ALARM, Signal::CONT] {
@@ -128,7 +128,7 @@ fn await_the_endless(sandbox: &Sandbox) -> Vec<u32> {
 fn no_worker_outlives_the_command() {
     for (way, code) in [(Signal::KILL, None), (Signal::INT, Some(0))] {
         let (sandbox, script) = (Sandbox::new(), File::of_script(ENDLESS));
-        let run = script.call("replay").arg("--under").arg(&sandbox.folder).spawn(None);
+        let run = script.call("replay").arg("--under").arg(&sandbox.directory).spawn(None);
         let workers = await_the_endless(&sandbox);
         let is_stopped = |&pid: &u32| {
             fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("State:\tT")
@@ -145,7 +145,7 @@ fn no_worker_outlives_the_command() {
 
 fn a_worker_that_is_killed_ends_the_replay() {
     let (sandbox, script) = (Sandbox::new(), File::of_script(ENDLESS));
-    let run = script.call("replay").arg("--under").arg(&sandbox.folder).spawn(None);
+    let run = script.call("replay").arg("--under").arg(&sandbox.directory).spawn(None);
     signal(await_the_endless(&sandbox)[0], Signal::KILL);
     run.wait().fails(1, "has been killed");
     await_processes(&sandbox, 0);
@@ -158,20 +158,20 @@ fn the_cgroups_are_rebuilt_for_the_counter_and_removed() {
     );
     let kept = sandbox.make("try/shop");
     let run = collector(format!("-e cpu-clock --depth all --cgroups {}", sandbox.path)).start();
-    script.call("replay").arg("--under").arg(sandbox.folder.join("try")).output().success();
+    script.call("replay").arg("--under").arg(sandbox.directory.join("try")).output().success();
     let rows = run.stop();
     let [db, other] = ["db", "a b%FF"].map(|name| rows.total(&kept.at(name).path, "cpu-clock"));
     // The clock counts time that a hypervisor steals too, and the start-up comes before the move.
     assert!(db >= 300 * MS && other >= 150 * MS, "{db} {other}");
-    assert!(kept.folder.exists() && !kept.at("db").folder.exists());
-    script.call("replay").arg("--under").arg(script.folder()).output().fails(2, "is no cgroup");
+    assert!(kept.directory.exists() && !kept.at("db").directory.exists());
+    script.call("replay").arg("--under").arg(script.directory()).output().fails(2, "is no cgroup");
 }
 
 fn a_script_as_people_save_it_needs_no_privilege() {
     let script = File::of_script(
         "\u{feff}[worker/2580]\r;\tBurn 36000000 \r;\r; sleep 5000000\r;exit 0\r;end",
     );
-    fs::set_permissions(script.folder(), fs::Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(script.directory(), fs::Permissions::from_mode(0o755)).unwrap();
     let said = confined("--nobody", "sched replay").arg(script.path()).output().success().stdout;
     assert!(said.contains("36.0ms") && said.contains("burn of [worker/2580]"), "{said}");
 }
@@ -217,10 +217,10 @@ fn a_quota_slows_its_cgroup_alone_and_leaves_nothing() {
 
 fn a_move_to_another_cpuset_keeps_the_affinity() {
     let (sandbox, script) = (Sandbox::new(), File::of_script(ENDLESS));
-    let controllers = sandbox.outside.folder.join("cgroup.subtree_control");
+    let controllers = sandbox.outside.directory.join("cgroup.subtree_control");
     let has_cpuset = fs::write(&controllers, "+cpuset").is_ok();
     let _kept_off = collector_tests::KeptOff::cpu(1);
-    let run = script.call("replay").arg("--under").arg(&sandbox.folder).spawn(None);
+    let run = script.call("replay").arg("--under").arg(&sandbox.directory).spawn(None);
     for pid in await_the_endless(&sandbox) {
         let pid = rustix::process::Pid::from_raw(pid as i32);
         wait_until("it is off that CPU", || {

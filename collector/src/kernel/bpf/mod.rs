@@ -1,0 +1,14 @@
+//! Loading BPF objects, and what that needs: BTF, shared memory and pins.
+
+pub mod btf;
+mod limits;
+pub(super) mod object;
+mod offsets;
+mod pins;
+pub(super) mod shared;
+mod syscall;
+
+pub use limits::raise_limits;
+pub use offsets::Offsets;
+pub use pins::{Pinning, Pins};
+pub(super) use syscall::{Map, MapShape, Program, ProgramKind, fact};

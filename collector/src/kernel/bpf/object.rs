@@ -1,0 +1,160 @@
+//! Turning an ELF object into maps and programs.
+
+use std::{
+    collections::HashMap,
+    ffi::CStr,
+    io,
+    os::fd::{AsFd as _, AsRawFd as _, OwnedFd},
+};
+
+use aya::maps::{MapData, RingBuf};
+use aya_obj::{EbpfSectionKind, Object};
+
+use super::{Map, MapShape, Pinning, Program, ProgramKind, fact};
+use crate::{
+    error::{During as _, Failure, Result},
+    host::privilege::{explain, is_refusal},
+    text::until_nul,
+};
+
+/// For an object's bytes: `include_bytes` alone gives no alignment, and the ELF reader wants it.
+#[repr(C, align(8))]
+pub struct Aligned<T: ?Sized>(pub T);
+
+/// An object whose maps exist, and whose programs are ready to be loaded.
+pub struct Linked {
+    object: Object,
+    maps: HashMap<String, Map>,
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Failure {
+    Failure::unsupported(format!(
+        "the kernel object in this build is damaged ({cause}); run `cargo xtask build-ebpf` and build again"
+    ))
+}
+
+pub fn not_attached(program: &str, cause: io::Error) -> Failure {
+    explain(format_args!("attach the BPF program {program}"), cause)
+}
+
+impl Linked {
+    /// `constants` are written over the globals of those names. `resize` may change each map.
+    /// With `pinning`, the maps that programs write are pinned, or are those that were.
+    pub fn new(
+        elf: &[u8],
+        constants: &[(&str, &[u8])],
+        resize: impl Fn(&str, &mut MapShape),
+        pinning: Option<&Pinning>,
+    ) -> Result<Self> {
+        let mut object = Object::parse(elf).map_err(damaged)?;
+        object
+            .patch_map_data(constants.iter().map(|&(name, bytes)| (name, (bytes, true))).collect())
+            .map_err(damaged)?;
+
+        let definitions = std::mem::take(&mut object.maps);
+        let mut maps = HashMap::new();
+        for (name, definition) in &definitions {
+            let mut shape = MapShape {
+                kind: definition.map_type(),
+                key_size: definition.key_size(),
+                value_size: definition.value_size(),
+                entries: definition.max_entries(),
+                flags: definition.map_flags(),
+            };
+            resize(name, &mut shape);
+            let create = || {
+                let map = Map::create(name, shape)?;
+                if !definition.data().is_empty() {
+                    map.set(0, definition.data())?;
+                }
+                if definition.section_kind() == EbpfSectionKind::Rodata {
+                    map.freeze()?;
+                }
+                Ok(map)
+            };
+            let create = || {
+                create().map_err(|cause| explain(format_args!("create the BPF map {name}"), cause))
+            };
+            let map = match pinning.filter(|_| definition.section_kind() != EbpfSectionKind::Rodata)
+            {
+                Some(pinning) => pinning.map(name, shape, create)?,
+                None => create()?,
+            };
+            maps.insert(name.clone(), map);
+        }
+
+        let code_sections = object.functions.keys().map(|&(section, _)| section).collect();
+        let places = definitions
+            .iter()
+            .map(|(name, definition)| (name.as_str(), maps[name].as_fd().as_raw_fd(), definition));
+        object.relocate_maps(places, &code_sections).map_err(damaged)?;
+        object.relocate_calls(&code_sections).map_err(damaged)?;
+        Ok(Self { object, maps })
+    }
+
+    pub fn load(&self, name: &str, kind: ProgramKind) -> Result<Program> {
+        let program = self.object.programs.get(name).ok_or_else(|| damaged(name))?;
+        let code = &self
+            .object
+            .functions
+            .get(&program.function_key())
+            .ok_or_else(|| damaged(name))?
+            .instructions;
+        let load = |log: &mut [u8]| {
+            Program::load(&format!("coll_{name}"), kind, code, &program.license, log)
+        };
+        load(&mut []).map_err(|cause| {
+            let mut log = vec![0; 16 << 20];
+            let _ = load(&mut log);
+            let log = String::from_utf8_lossy(until_nul(&log));
+            let lacks_privilege = is_refusal(&cause) && crate::host::privilege::Privilege::of_this_process().obstacle().is_some();
+            let lacks_room = matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENOMEM));
+            if log.is_empty() || lacks_privilege || lacks_room {
+                return explain(format_args!("load the BPF program {name}"), cause);
+            }
+            let lines: Vec<_> = log.lines().collect();
+            let end = lines[lines.len().saturating_sub(12)..].join("\n    ");
+            Failure::unsupported(format!(
+                "the kernel refuses the BPF program {name} ({cause}); it needs Linux 5.10 or later, and otherwise this is a fault to report:\n    {end}"
+            ))
+        })
+    }
+
+    /// Loads a program, and attaches it until the descriptor is closed.
+    pub fn hook(
+        &self,
+        name: &str,
+        kind: ProgramKind,
+        tracepoint: Option<&CStr>,
+    ) -> Result<(Program, OwnedFd)> {
+        let program = self.load(name, kind)?;
+        let link = program.attach(tracepoint).map_err(|cause| not_attached(name, cause))?;
+        Ok((program, link))
+    }
+
+    /// What the maps that have not been handed over take, as the kernel reckons it.
+    pub fn map_bytes(&self) -> u64 {
+        self.maps.values().filter_map(|map| fact(map, "memlock")).sum()
+    }
+
+    /// Hands a map over. Programs that are loaded later still find it while the caller keeps it.
+    pub fn take_map(&mut self, name: &str) -> Result<Map> {
+        self.maps.remove(name).ok_or_else(|| damaged(name))
+    }
+
+    /// The same, for a ring buffer. `action` is for the error.
+    pub fn take_queue(&mut self, name: &str, action: &str) -> Result<RingBuf<MapData>> {
+        MapData::from_fd(self.take_map(name)?.into())
+            .and_then(|map| aya::maps::Map::RingBuf(map).try_into())
+            .map_err(system_error)
+            .during(action)
+    }
+}
+
+/// aya's own message names the call, and not what the system answered.
+pub fn system_error(error: aya::maps::MapError) -> io::Error {
+    match error {
+        aya::maps::MapError::SyscallError(call) => call.io_error,
+        error => io::Error::other(error),
+    }
+}

@@ -1,0 +1,127 @@
+//! Where the running kernel keeps what the kernel side reads.
+
+use collector_common::{RecordOffsets, WaitOffsets};
+
+use super::btf::{Btf, VMLINUX};
+use crate::{
+    cgroups::Hierarchy,
+    error::{Failure, Result},
+    events::tracefs::Tracefs,
+};
+
+/// How the kernel side finds a task's cgroup, and hears of new ones.
+#[derive(Clone, Debug)]
+pub enum Offsets {
+    WithBtf {
+        offsets: collector_common::Offsets,
+        switch_type: u32,
+        /// The kernel has a tracepoint at the end of a switch.
+        has_arrivals: bool,
+        /// If they were asked for, and this kernel's scheduler is one that we know.
+        waits: Option<WaitOffsets>,
+    },
+    WithoutBtf {
+        /// What is wrong with the kernel's BTF.
+        reason: String,
+        /// The record's layout and the ids of `cgroup_mkdir` and `cgroup_rmdir`, given tracefs.
+        events: Option<(RecordOffsets, [u64; 2])>,
+    },
+}
+
+impl Offsets {
+    pub fn find(hierarchy: &Hierarchy, with_waits: bool) -> Result<Self> {
+        let btf = Btf::of_this_kernel().map_err(|error| format!("cannot read {VMLINUX}: {error}"));
+        match btf.and_then(|btf| Self::typed(&btf, hierarchy, with_waits)) {
+            Ok(typed) => Ok(typed),
+            Err(reason) if hierarchy.is_v2() => {
+                Ok(Self::WithoutBtf { reason, events: Self::trace_events() })
+            }
+            Err(reason) => Err(Failure::unsupported(format!(
+                "counting cgroup v1 needs the kernel's BTF, and {reason}; use a kernel built with CONFIG_DEBUG_INFO_BTF, or count cgroup v2"
+            ))),
+        }
+    }
+
+    pub(in crate::kernel) fn typed(
+        btf: &Btf,
+        hierarchy: &Hierarchy,
+        with_waits: bool,
+    ) -> Result<Self, String> {
+        let lacks = |what: &dyn std::fmt::Display| format!("{VMLINUX} does not describe {what}");
+        let offset = |name, member| {
+            btf.offset(name, member).ok_or_else(|| lacks(&format_args!("{name}.{member}")))
+        };
+        let set_member = match hierarchy.controller() {
+            None => offset("css_set", "dfl_cgrp")?,
+            Some(controller) => {
+                let name =
+                    format!("{}_cgrp_id", if controller == "blkio" { "io" } else { controller });
+                let index =
+                    btf.enum_value("cgroup_subsys_id", &name).ok_or_else(|| lacks(&name))?;
+                offset("css_set", "subsys")? + u64::from(index) * size_of::<usize>() as u64
+            }
+        };
+        let offsets = collector_common::Offsets {
+            task_tgid: offset("task_struct", "tgid")?,
+            task_signal: offset("task_struct", "signal")?,
+            signal_threads: offset("signal_struct", "nr_threads")?,
+            task_cgroups: offset("task_struct", "cgroups")?,
+            set_member,
+            css_cgroup: offset("cgroup_subsys_state", "cgroup")?,
+            cgroup_parent: offset("cgroup", "self")? + offset("cgroup_subsys_state", "parent")?,
+            cgroup_node: offset("cgroup", "kn")?,
+            cgroup_root: offset("cgroup", "root")?,
+            root_hierarchy: offset("cgroup_root", "hierarchy_id")?,
+            node_id: offset("kernfs_node", "id")?,
+            node_name: offset("kernfs_node", "name")?,
+        };
+        Ok(Self::WithBtf {
+            offsets,
+            waits: with_waits.then(|| wait_offsets(btf)).flatten(),
+            has_arrivals: btf.tracepoint("sched_exit_tp").is_some(),
+            switch_type: btf.tracepoint("sched_switch").ok_or_else(|| lacks(&"sched_switch"))?,
+        })
+    }
+
+    fn trace_events() -> Option<(RecordOffsets, [u64; 2])> {
+        let tracefs = Tracefs::open().ok()?;
+        // The two events are of one class, and so have one layout.
+        let field = |name| tracefs.field("cgroup", "cgroup_mkdir", name);
+        let (id, id_size) = field("id")?;
+        let record = RecordOffsets { root: field("root")?.0, id, id_size, path: field("path")?.0 };
+        Some((
+            record,
+            [tracefs.id("cgroup", "cgroup_mkdir")?, tracefs.id("cgroup", "cgroup_rmdir")?],
+        ))
+    }
+
+    /// Whether the loader is told of cgroups as they are made and removed.
+    pub fn announces(&self) -> bool {
+        !matches!(self, Self::WithoutBtf { events: None, .. })
+    }
+}
+
+fn wait_offsets(btf: &Btf) -> Option<WaitOffsets> {
+    let task_state = btf.task_state()?;
+    let Some(throttle_count) = btf.offset("cfs_rq", "throttle_count") else {
+        return Some(WaitOffsets { task_state, ..WaitOffsets::default() });
+    };
+    // The newest first. The clock for load tracking runs slow on a busy CPU at a low frequency.
+    let clocks = [
+        ("self", "clock", None),
+        ("pelt", "clock_pelt", Some("lost_idle_time")),
+        ("task", "clock_task", None),
+    ];
+    clocks.into_iter().find_map(|(name, clock, lost)| {
+        Some(WaitOffsets {
+            task_state,
+            task_queue: btf.offset("task_struct", "se")? + btf.offset("sched_entity", "cfs_rq")?,
+            throttle_count,
+            throttled_time: btf.offset("cfs_rq", &format!("throttled_clock_{name}_time"))?,
+            throttled_since: btf.offset("cfs_rq", &format!("throttled_clock_{name}"))?,
+            queue_cpu: btf.offset("cfs_rq", "rq")?,
+            cpu_clock: btf.offset("rq", clock)?,
+            cpu_clock_lost: lost.map_or(Some(0), |lost| btf.offset("rq", lost))?,
+        })
+    })
+}

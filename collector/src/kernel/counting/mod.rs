@@ -1,0 +1,28 @@
+//! Counting per cgroup. A [`Plan`] decides which counters to open, and a [`Source`] runs them and
+//! yields [`Sample`]s.
+
+mod counters;
+mod event_queue;
+#[cfg(test)]
+pub mod fake;
+mod hotplug;
+mod ignored;
+mod journal;
+mod listener;
+mod plan;
+mod programs;
+mod sample;
+mod seam;
+mod sizes;
+mod source;
+mod tables;
+
+pub use hotplug::Hotplug;
+pub use journal::SaveMarks;
+pub use listener::CgroupListener;
+pub use plan::{Abilities, Column, Part, Plan};
+pub use programs::programs_checksum;
+pub use sample::Sample;
+pub use seam::{EventStream, KernelEvent, Source};
+pub use sizes::Sizes;
+pub use source::{BpfSource, BpfStatistics, Position, Scope};

@@ -1,0 +1,286 @@
+//! Which counters to open, in which groups, and which words of a row then hold each event.
+
+use std::sync::Arc;
+
+use collector_common::Shape;
+use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    error::Result,
+    events::{Computed, EventSet, pmu::Pmu},
+    host::cpus::CpuSet,
+    kernel::perf::{
+        Attr, Counter, Delta,
+        grouping::pack_by_pmu,
+        trial::{Wanted, try_event},
+    },
+    warning::Warning,
+};
+
+/// What the running kernel offers the kernel side.
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    /// `bpf_perf_event_read_value`, which gives a counter's times.
+    pub reads_times: bool,
+    /// BTF, through which the hook sees the next task.
+    pub sees_next_task: bool,
+    /// The same, and a scheduler whose structs we know.
+    pub sees_waits: bool,
+}
+
+impl Abilities {
+    pub fn reads_times() -> bool {
+        use aya::{
+            programs::ProgramType,
+            sys::{BpfHelper, is_helper_supported},
+        };
+        is_helper_supported(ProgramType::RawTracePoint, BpfHelper::BPF_FUNC_perf_event_read_value)
+            .unwrap_or(false)
+    }
+}
+
+/// The words of a row that hold one event on one PMU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    pub count: usize,
+    pub enabled: usize,
+    pub running: usize,
+}
+
+impl Part {
+    pub fn of(self, row: &[u64]) -> Delta {
+        Delta { count: row[self.count], enabled: row[self.enabled], running: row[self.running] }
+    }
+}
+
+/// An event's parts: one for each PMU, or none if this machine cannot count it.
+pub type Column = Vec<Part>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Member {
+    pub attr: Attr,
+    /// Its place among a CPU's counters.
+    pub place: u64,
+    /// `None` for a clock of our own.
+    pub event: Option<usize>,
+}
+
+/// Counters that are opened as one group on each of `cpus`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Group {
+    pub members: Vec<Member>,
+    pub cpus: Option<CpuSet>,
+    /// Its enabled and running words, if they come from two clocks, which never agree exactly.
+    pub clocked: Option<(usize, usize)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub shape: Shape,
+    pub columns: Vec<Column>,
+    pub(super) groups: Vec<Group>,
+    #[serde(skip)]
+    pub warnings: Vec<Warning>,
+    /// The trial counters of tracepoints. Closing a tracepoint's last counter waits for RCU.
+    #[serde(skip)]
+    pub(super) trials: Arc<[Counter]>,
+}
+
+impl Plan {
+    /// Tries the events on `cpus`, which must be online.
+    pub fn new(set: &EventSet, cpus: &CpuSet, abilities: Abilities) -> Result<Self> {
+        let events = set.events();
+        let (mut wanted, mut trials, mut warnings, mut computed) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (index, event) in events.iter().enumerate() {
+            let outcome = match event.computed() {
+                Some(Computed::Crossings) if !abilities.sees_next_task => {
+                    Err("it needs a kernel with BTF".into())
+                }
+                Some(Computed::Wait(_)) if !abilities.sees_waits => {
+                    Err("it needs a kernel with BTF, and a scheduler that this version knows"
+                        .into())
+                }
+                Some(kind) => {
+                    computed.push((index, kind));
+                    Ok(())
+                }
+                None => {
+                    try_event(index, event, cpus, &mut trials)?.map(|parts| wanted.extend(parts))
+                }
+            };
+            warnings.extend(
+                outcome
+                    .err()
+                    .map(|reason| Warning::NotSupported { event: event.name.clone(), reason }),
+            );
+        }
+        if wanted.is_empty() && computed.is_empty() {
+            return Err(Warning::nothing_to_count(&warnings));
+        }
+
+        let (software, hardware): (Vec<_>, Vec<_>) =
+            wanted.into_iter().partition(|one| one.encoding.is_software());
+        let groups = pack_by_pmu(set, hardware, !abilities.reads_times, &mut warnings);
+        Ok(Self {
+            warnings,
+            trials: trials.into(),
+            ..Self::lay_out(events.len(), &software, &groups, &computed, abilities)
+        })
+    }
+
+    /// A core type's PMU lists only the CPUs that are online, so one that comes later is added.
+    pub(super) fn widen(&mut self, pmus: &[Pmu]) {
+        for own in self.groups.iter_mut().filter_map(|group| group.cpus.as_mut()) {
+            let mut all = pmus.iter().filter_map(|pmu| pmu.cpus.as_ref());
+            if let Some(now) = all.find(|now| !now.and(own).is_empty()) {
+                *own = own.iter().chain(now.iter()).collect();
+            }
+        }
+    }
+
+    fn lay_out(
+        events: usize,
+        software: &[Wanted<'_>],
+        hardware: &[Vec<Wanted<'_>>],
+        computed: &[(usize, Computed)],
+        abilities: Abilities,
+    ) -> Self {
+        let has = |kind| u64::from(computed.iter().any(|&(_, own)| own == kind));
+        let members = |group: &[Wanted<'_>]| group.len() as u64;
+        // Without the helper, a clock in the group gives its running time, and on a hybrid CPU a
+        // second one, outside it, gives its enabled time.
+        let clocks = |group: &[Wanted<'_>]| 1 + u64::from(group[0].encoding.cpus.is_some());
+        let plain = |group: &Vec<Wanted<'_>>| {
+            if abilities.reads_times { members(group) - 1 } else { members(group) + clocks(group) }
+        };
+        let shape = Shape {
+            plain: members(software) + hardware.iter().map(plain).sum::<u64>(),
+            timed: if abilities.reads_times { hardware.len() as u64 } else { 0 },
+            clock_is_counter: (abilities.reads_times && !software.is_empty()).into(),
+            switches: has(Computed::Switches),
+            crossings: has(Computed::Crossings),
+            waits: Shape::WAITS
+                * (0..Shape::WAITS).map(|which| has(Computed::Wait(which))).max().unwrap_or(0),
+        };
+
+        let mut plan = Self {
+            shape,
+            columns: vec![Vec::new(); events],
+            groups: Vec::new(),
+            warnings: Vec::new(),
+            trials: Arc::default(),
+        };
+        let time = Shape::TIME as usize;
+        let word = |place: u64| Shape::plain_word(place) as usize;
+        let mut places = 0..shape.plain;
+        let mut place = || places.next().unwrap_or(shape.canary());
+        let clock = |place: u64| Member {
+            attr: Attr::software(PERF_COUNT_SW_CPU_CLOCK),
+            place,
+            event: None,
+        };
+
+        let mut group = Group { members: Vec::new(), cpus: None, clocked: None };
+        for one in software {
+            let mut attr = one.attr;
+            // Nothing can take a software counter away, and the others need not share these.
+            (attr.modifiers.pinned, attr.modifiers.exclusive) = (false, false);
+            let place = place();
+            group.members.push(Member { attr, place, event: Some(one.event) });
+            plan.columns[one.event].push(Part { count: word(place), enabled: time, running: time });
+        }
+        plan.groups.extend((!software.is_empty()).then_some(group));
+
+        for (index, wanted) in (0..).zip(hardware) {
+            let mut group =
+                Group { members: Vec::new(), cpus: wanted[0].encoding.cpus.clone(), clocked: None };
+            let leader = shape.timed_word(index) as usize;
+            let (mut enabled, mut running, mut inner_clock) = (leader + 1, leader + 2, None);
+            if !abilities.reads_times {
+                let inner = inner_clock.insert(clock(place()));
+                (enabled, running) = (time, word(inner.place));
+                if group.cpus.is_some() {
+                    let outer = clock(place());
+                    enabled = word(outer.place);
+                    plan.groups.push(Group { members: vec![outer], ..group.clone() });
+                }
+                group.clocked = Some((enabled, running));
+            }
+            for one in wanted {
+                let is_timed = abilities.reads_times && group.members.is_empty();
+                let place = if is_timed { shape.plain + index } else { place() };
+                group.members.push(Member { attr: one.attr, place, event: Some(one.event) });
+                plan.columns[one.event].push(Part {
+                    count: if is_timed { leader } else { word(place) },
+                    enabled,
+                    running,
+                });
+            }
+            group.members.extend(inner_clock);
+            plan.groups.push(group);
+        }
+
+        for &(event, kind) in computed {
+            let count = match kind {
+                Computed::Time => Shape::TIME,
+                Computed::Switches => shape.switches_word(),
+                Computed::Crossings => shape.crossings_word(),
+                Computed::Wait(which) => shape.wait_word(which),
+            };
+            plan.columns[event].push(Part { count: count as usize, enabled: time, running: time });
+        }
+        plan
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::Encoding;
+
+    /// Events 0 and 1 on two core types, software event 2, and the clock as event 3.
+    fn hybrid(reads_times: bool) -> Plan {
+        let on = |cpus: &str| Encoding { cpus: cpus.parse().ok(), ..Encoding::default() };
+        let (big, little, anywhere) = (on("0-1"), on("2-3"), on(""));
+        let wanted =
+            |event, encoding| Wanted { event, encoding, attr: Attr::default(), trial_cpu: None };
+        let hardware = [&big, &little].map(|pmu| vec![wanted(0, pmu), wanted(1, pmu)]);
+        Plan::lay_out(
+            4,
+            &[wanted(2, &anywhere)],
+            &hardware,
+            &[(3, Computed::Time)],
+            Abilities { reads_times, sees_next_task: true, sees_waits: true },
+        )
+    }
+
+    #[test]
+    fn each_counter_has_its_own_place_and_each_core_type_its_own_times() {
+        for plan in [hybrid(true), hybrid(false)] {
+            let mut places: Vec<_> = plan
+                .groups
+                .iter()
+                .flat_map(|group| &group.members)
+                .map(|member| member.place)
+                .collect();
+            places.sort_unstable();
+            assert_eq!(places, (0..plan.shape.canary()).collect::<Vec<_>>());
+
+            let ([big, little], [big_too, little_too]) =
+                (&plan.columns[0][..], &plan.columns[1][..])
+            else {
+                panic!("{plan:?}")
+            };
+            assert_eq!((big.enabled, big.running), (big_too.enabled, big_too.running));
+            let mut words = vec![big.enabled, big.running, little.enabled, little.running];
+            words.extend(
+                [big, little, big_too, little_too, &plan.columns[2][0], &plan.columns[3][0]]
+                    .map(|part| part.count),
+            );
+            words.sort_unstable();
+            assert_eq!(words, (0..plan.shape.words() as usize).collect::<Vec<_>>());
+        }
+    }
+}

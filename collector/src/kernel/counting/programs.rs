@@ -1,0 +1,141 @@
+//! Loading and attaching the counter's programs, in the form that this kernel allows.
+
+use std::{ffi::CStr, os::fd::OwnedFd};
+
+use aya_obj::generated::BPF_F_PRESERVE_ELEMS;
+use collector_common::Settings;
+use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
+
+use super::Sizes;
+use crate::{
+    error::Result,
+    host::cpus::Cpu,
+    kernel::{
+        bpf::{
+            MapShape, Offsets, Pinning, Program, ProgramKind,
+            object::{Aligned, Linked, not_attached},
+        },
+        perf::{Attr, Counter},
+    },
+};
+
+const ARRIVALS: &str = "arrived";
+
+static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("../counter.o"));
+
+/// Differs between builds whose BPF programs differ.
+pub fn programs_checksum() -> u32 {
+    crc32fast::hash(&OBJECT.0)
+}
+
+pub(super) fn link(
+    mut settings: Settings,
+    offsets: &Offsets,
+    sizes: &Sizes,
+    pinning: Option<&Pinning>,
+) -> Result<Linked> {
+    match *offsets {
+        Offsets::WithBtf { offsets, waits, .. } => {
+            (settings.has_offsets, settings.offsets, settings.waits) =
+                (1, offsets, waits.unwrap_or_default())
+        }
+        Offsets::WithoutBtf { events, .. } => settings.record = events.unwrap_or_default().0,
+    }
+    let level = if log::log_enabled!(log::Level::Debug) { log::Level::Debug as u8 } else { 0 };
+    let constants = [("SETTINGS", bytemuck::bytes_of(&settings)), (aya_log::LEVEL, &[level])];
+    let resize = |name: &str, map: &mut MapShape| {
+        sizes.apply(name, map);
+        // Or the counters would leave the map with the descriptor through which they came.
+        if name == "COUNTERS" && pinning.is_some() {
+            map.flags |= BPF_F_PRESERVE_ELEMS;
+        }
+    };
+    Linked::new(&OBJECT.0, &constants, resize, pinning)
+}
+
+/// The attached programs. Dropping this detaches those that are not pinned.
+#[derive(Debug)]
+pub(super) struct Programs {
+    pub flush: Program,
+    pub switch: Program,
+    /// Loaded, and not attached until it is needed.
+    arrived: Option<Program>,
+    links: Vec<OwnedFd>,
+    _trace_events: Vec<Counter>,
+}
+
+impl Programs {
+    /// `cpu` is any that is online.
+    pub fn attach(
+        object: &Linked,
+        offsets: &Offsets,
+        is_v1: bool,
+        cpu: Cpu,
+        pinning: Option<&Pinning>,
+    ) -> Result<Self> {
+        let (mut links, mut trace_events) = (Vec::new(), Vec::new());
+        let mut hook = |name: &str, kind, tracepoint: Option<&CStr>| -> Result<Program> {
+            let attach = || object.hook(name, kind, tracepoint);
+            let (program, link) = pinning.map_or_else(attach, |pinning| {
+                pinning.hook(&format!("{name}_{}", links.len()), attach)
+            })?;
+            links.push(link);
+            Ok(program)
+        };
+        let switch;
+        match *offsets {
+            Offsets::WithBtf { switch_type, waits, .. } => {
+                let name = if waits.is_some() { "switch_waits" } else { "switch" };
+                switch = hook(name, ProgramKind::TypedTracepoint(switch_type), None)?;
+                // After the switch hook, which ends the waits that these begin.
+                for tracepoint in waits.iter().flat_map(|_| [c"sched_wakeup", c"sched_wakeup_new"])
+                {
+                    hook("woken", ProgramKind::RawTracepoint, Some(tracepoint))?;
+                }
+                hook("moved", ProgramKind::RawTracepoint, Some(c"cgroup_attach_task"))?;
+                // Removals first: a cgroup that was heard of is then sure to be forgotten.
+                hook("removed", ProgramKind::RawTracepoint, Some(c"cgroup_rmdir"))?;
+                hook("made", ProgramKind::RawTracepoint, Some(c"cgroup_mkdir"))?;
+                if is_v1 {
+                    hook("renamed", ProgramKind::RawTracepoint, Some(c"cgroup_rename"))?;
+                }
+            }
+            Offsets::WithoutBtf { events, .. } => {
+                switch = hook("switch_no_btf", ProgramKind::RawTracepoint, Some(c"sched_switch"))?;
+                for (name, id) in events.iter().flat_map(|&(_, [made, removed])| {
+                    [("removed_no_btf", removed), ("made_no_btf", made)]
+                }) {
+                    let program = object.load(name, ProgramKind::TraceEvent)?;
+                    let attr = Attr {
+                        kind: PERF_TYPE_TRACEPOINT,
+                        configs: [id, 0, 0, 0],
+                        ..Attr::default()
+                    };
+                    let event = Counter::on_cpu(&attr, cpu, None)
+                        .and_then(|event| event.set_program(&program).map(|()| event));
+                    trace_events.push(event.map_err(|cause| not_attached(name, cause))?);
+                }
+            }
+        }
+        let has_arrivals = matches!(offsets, Offsets::WithBtf { has_arrivals: true, .. });
+        let arrived = (has_arrivals && !pinning.is_some_and(|pinning| pinning.pins.has(ARRIVALS)))
+            .then(|| object.load("arrived", ProgramKind::RawTracepoint))
+            .transpose()?;
+        Ok(Self {
+            switch,
+            arrived,
+            flush: object.load("flush", ProgramKind::RawTracepoint)?,
+            links,
+            _trace_events: trace_events,
+        })
+    }
+
+    /// For a kernel that has been found not to trace every switch. If the attachment fails, the
+    /// hook goes on making up for them less exactly.
+    pub fn watch_arrivals(&mut self, pinning: Option<&Pinning>) {
+        let attach = |program: Program| program.attach(Some(c"sched_exit_tp")).ok();
+        let Some(link) = self.arrived.take().and_then(attach) else { return };
+        let _ = pinning.map(|pinning| pinning.pins.pin(ARRIVALS, &link));
+        self.links.push(link);
+    }
+}

@@ -1,0 +1,12 @@
+//! The real [`super::Source`]: counters on every CPU, the hooks, and the epochs.
+
+mod cpus;
+mod drain;
+mod handover;
+mod opening;
+mod state;
+mod statistics;
+
+pub use handover::Position;
+pub use state::{BpfSource, Scope};
+pub use statistics::BpfStatistics;

@@ -1,0 +1,61 @@
+//! What a running source consists of. Its methods are in the files beside this one.
+
+use std::collections::BTreeMap;
+
+use aya_log::EbpfLogger;
+
+use super::statistics::StatisticsReader;
+use crate::{
+    host::cpus::{Cpu, CpuSet},
+    kernel::{
+        bpf::{Map, Pinning},
+        counting::{
+            Plan, counters::Counters, event_queue::EventQueue, ignored::Ignored,
+            programs::Programs, tables::Tables,
+        },
+    },
+    warning::Warnings,
+};
+
+/// What is counted, and for whom.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub hierarchy: u32,
+    /// Online or not.
+    pub cpus: CpuSet,
+    pub per_cpu: bool,
+    pub max_cgroups: u32,
+    pub counts_idle: bool,
+    /// Some cgroups may be outside the selection.
+    pub ignores: bool,
+    pub tracks_contention: bool,
+}
+
+pub struct BpfSource {
+    // First, so that the hooks are gone before their counters.
+    pub(super) programs: Programs,
+    pub(super) plan: Plan,
+    pub(super) scope: Scope,
+    pub(super) counters_map: Map,
+    /// The CPUs that are being counted.
+    pub(super) counters: BTreeMap<Cpu, Counters>,
+    /// The CPUs that are no longer counted, each with the last epoch in which it may have rows.
+    pub(super) dropped_cpus: Vec<(Cpu, u32)>,
+    pub(super) tables: Tables,
+    /// The epoch that the CPUs are told to write to.
+    pub(super) epoch: u32,
+    /// A drain has failed, and the epoch before `epoch` has yet to be read.
+    pub(super) is_drain_unfinished: bool,
+    pub(super) pinning: Option<Pinning>,
+    /// An epoch that has been read and not cleared, and its CPUs.
+    pub(super) unsaved: Option<(u32, Vec<Cpu>)>,
+    pub(super) is_counting: bool,
+    /// The CPUs without counters have not just come online: a pause or a restart closed them.
+    pub(super) is_reopening: bool,
+    pub(super) has_lost_a_cpu: bool,
+    pub(super) statistics_reader: StatisticsReader,
+    pub(super) logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    pub(super) events: EventQueue,
+    pub(super) ignored: Ignored,
+    pub(super) warnings: Warnings,
+}

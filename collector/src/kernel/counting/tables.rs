@@ -1,0 +1,106 @@
+//! User space's side of the CPUs' states and tables.
+
+use std::{
+    io,
+    mem::offset_of,
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Relaxed, Release},
+    },
+};
+
+use collector_common::{Contention, CpuState, Owner, Settings, Shape};
+
+use super::{Sample, Sizes};
+use crate::{
+    error::{During as _, Result},
+    host::cpus::Cpu,
+    kernel::bpf::{Map, object::Linked, shared::Shared},
+};
+
+const STATE_WORDS: usize = size_of::<CpuState>() / 8;
+
+#[derive(Debug)]
+pub struct Tables {
+    states: Shared,
+    rows: Shared,
+    spills: [Map; 2],
+    contention: Option<[Map; 2]>,
+    slots: u64,
+    words: usize,
+}
+
+impl Tables {
+    pub fn take(object: &mut Linked, sizes: &Sizes, shape: Shape) -> Result<Self> {
+        let mut share =
+            |name| Shared::of(&object.take_map(name)?).during("map the kernel's tables");
+        Ok(Self {
+            states: share("CPUS")?,
+            rows: share("ROWS")?,
+            spills: [object.take_map("SPILL_EVEN")?, object.take_map("SPILL_ODD")?],
+            contention: match sizes.tracks_contention {
+                true => Some([object.take_map("TAKEN_EVEN")?, object.take_map("TAKEN_ODD")?]),
+                false => None,
+            },
+            slots: sizes.slots,
+            words: shape.words() as usize,
+        })
+    }
+
+    pub fn state(&self, cpu: Cpu) -> CpuState {
+        self.states.header::<_, STATE_WORDS>(cpu.0 as usize)
+    }
+
+    /// Keeps the hook off a CPU that cannot be told so, because it is offline.
+    pub fn stop_counting(&self, cpu: Cpu) {
+        self.states.element(cpu.0 as usize)[offset_of!(CpuState, counting) / 8].store(0, Relaxed);
+    }
+
+    /// Makes the last readings those of new counters. The CPU must not be counting.
+    pub fn forget_readings(&self, cpu: Cpu) {
+        self.states.element(cpu.0 as usize)[STATE_WORDS..]
+            .iter()
+            .for_each(|word| word.store(0, Relaxed));
+    }
+
+    /// Adds the rows of `epoch`, which every CPU must have left, to `sample`.
+    pub fn read(
+        &self,
+        epoch: u32,
+        cpus: &[Cpu],
+        and_clear: bool,
+        sample: &mut Sample,
+    ) -> io::Result<()> {
+        if let Some(maps) = &self.contention {
+            maps[epoch as usize & 1].read_all(and_clear, |pair, sums| {
+                let contention = Contention { times: sums[0], waited_ns: sums[1] };
+                sample.contention.push(([Owner(pair[0]), Owner(pair[1])], contention))
+            })?;
+        }
+        // The spill map first: once a reserve row is cleared, nothing says that it has rows.
+        let reserve = |&cpu: &Cpu| self.half(epoch, cpu).next_back();
+        if cpus.iter().filter_map(reserve).any(|row| row[0].load(Relaxed) != Owner::NONE.0) {
+            self.spills[epoch as usize & 1].read_all(and_clear, |key, words| {
+                sample.push(Owner(key[0]), Cpu(key[1] as u32), words.iter().copied())
+            })?;
+        }
+        for &cpu in cpus {
+            for row in self.half(epoch, cpu) {
+                let owner = Owner(row[0].load(Relaxed));
+                if owner != Owner::NONE {
+                    let row = &row[..=self.words];
+                    sample.push(owner, cpu, row[1..].iter().map(|word| word.load(Relaxed)));
+                    // The owner last, so that a daemon that is killed leaves no words in a free row.
+                    row.iter().rev().filter(|_| and_clear).for_each(|word| word.store(0, Release));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A CPU's rows in an epoch, and then its reserve.
+    fn half(&self, epoch: u32, cpu: Cpu) -> impl DoubleEndedIterator<Item = &[AtomicU64]> {
+        let first = Settings::first_row(self.slots, cpu.0.into(), epoch) as usize;
+        (first..=first + self.slots as usize).map(|index| self.rows.element(index))
+    }
+}

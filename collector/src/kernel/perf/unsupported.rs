@@ -1,0 +1,72 @@
+//! When a PMU refuses an event: what to try instead, and what to tell the user.
+
+use std::io;
+
+use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
+
+use super::{Attr, Counter};
+use crate::{
+    events::{Encoding, Event},
+    host::cpus::Cpu,
+};
+
+/// The answers with which a PMU says that it has no such event, or cannot count it so.
+pub fn is_unsupported(error: &io::Error) -> bool {
+    use libc::{E2BIG, EBUSY, EINVAL, ENODEV, ENOENT, ENXIO, EOPNOTSUPP};
+    matches!(
+        error.raw_os_error(),
+        Some(ENOENT | ENODEV | ENXIO | EOPNOTSUPP | EINVAL | E2BIG | EBUSY)
+    )
+}
+
+/// Opens one counter, and returns it with the attribute that worked.
+pub fn with_fallbacks(
+    mut attr: Attr,
+    cpu: Option<Cpu>,
+    open: impl Fn(&Attr) -> io::Result<Counter>,
+) -> io::Result<(Counter, Attr)> {
+    loop {
+        match open(&attr) {
+            Ok(counter) => return Ok((counter, attr)),
+            Err(error) if !is_unsupported(&error) => return Err(error),
+            // Precision is about where a sample lands, and x86 refuses it for a plain count.
+            Err(_) if attr.modifiers.precise > 0 => attr.modifiers.precise = 0,
+            // Apple's PMU never counts a guest, nor does one that is lent to a guest.
+            Err(error)
+                if error.raw_os_error() == Some(libc::EOPNOTSUPP)
+                    && !(attr.modifiers.exclude_guest || attr.modifiers.exclude_host) =>
+            {
+                attr.modifiers.exclude_guest = true;
+            }
+            // Before Linux 6.6, arm64 takes the core type from the CPU, not from `config`. Without
+            // a CPU it would take the first type for each of them.
+            Err(_)
+                if cfg!(target_arch = "aarch64")
+                    && cpu.is_some()
+                    && matches!(attr.kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE)
+                    && attr.configs[0] >> 32 != 0 =>
+            {
+                attr.configs[0] &= u64::from(u32::MAX);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+pub fn why_unsupported(event: &Event, encoding: &Encoding, error: &io::Error) -> String {
+    let pmu = &encoding.pmu;
+    match error.raw_os_error() {
+        _ if event.is_a_wait() => {
+            "only cgroups have it; count those, or for a process use --cgroup-of".into()
+        }
+        _ if event.encodings.len() > 1 => format!(
+            "{pmu} cannot count it; name another core type's PMU to count on those cores alone"
+        ),
+        _ if !std::path::Path::new(crate::events::pmu::DEVICES).join(pmu).exists() => {
+            "this machine has no hardware PMU, as is usual in a virtual machine".into()
+        }
+        Some(libc::ENOENT) => format!("the PMU ({pmu}) has no such event"),
+        Some(libc::EBUSY) => format!("another user has the PMU ({pmu}) to itself"),
+        _ => format!("the PMU ({pmu}) refuses it or its modifiers: {error}"),
+    }
+}

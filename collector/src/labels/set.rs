@@ -1,0 +1,125 @@
+//! One cgroup's labels.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::escape_cell;
+
+/// The built-in labels, in the order of their fields.
+pub const FIELDS: [&str; 13] = [
+    "runtime",
+    "container_id",
+    "container",
+    "image",
+    "pod_uid",
+    "pod",
+    "namespace",
+    "qos",
+    "unit_name",
+    "job_id",
+    "step",
+    "within",
+    KIND,
+];
+/// With those of `--pod-labels`.
+pub const MAX_FIELDS: usize = 256;
+pub const KIND: &str = "kind";
+/// A row has a field `unit` already, so there systemd's unit goes by this name.
+pub const UNIT: &str = "unit_name";
+
+/// What a cgroup represents. Its descendants are [`Kind::Other`], with the same labels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Kind {
+    /// A slice, a session, or a part of one of the others.
+    #[default]
+    Other,
+    /// A container.
+    Container,
+    /// A Kubernetes pod.
+    Pod,
+    /// A systemd service.
+    Service,
+    /// A batch job.
+    Job,
+    /// A virtual machine.
+    Vm,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Other, Self::Container, Self::Pod, Self::Service, Self::Job, Self::Vm];
+
+    /// As the label `kind` spells it.
+    pub fn as_str(self) -> &'static str {
+        ["other", "container", "pod", "service", "job", "vm"][self as usize]
+    }
+}
+
+/// What is known of a cgroup. The values are safe to print.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Labels {
+    pub(super) kind: Kind,
+    pub(super) pairs: Vec<(Cow<'static, str>, Box<str>)>,
+}
+
+impl Labels {
+    /// What the cgroup itself is.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// One label, by the name of its field in a row, such as `pod`.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        if name == KIND {
+            return Some(self.kind.as_str());
+        }
+        self.iter().find(|&(own, _)| own == name).map(|(_, value)| value)
+    }
+
+    /// Every label that has a value, except the kind.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.pairs.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// `value` is as its source gave it. An empty one is none.
+    pub(super) fn set(&mut self, name: impl Into<Cow<'static, str>>, value: impl AsRef<[u8]>) {
+        let name = name.into();
+        self.pairs.retain(|(own, _)| *own != name);
+        if !value.as_ref().is_empty() {
+            self.pairs.push((name, escape_cell(value.as_ref()).into()));
+        }
+    }
+
+    pub(super) fn unset(&mut self, names: &[&str]) {
+        self.pairs.retain(|(name, _)| !names.contains(&&**name));
+    }
+
+    /// Takes from `other` the labels that are missing here.
+    pub(super) fn fill_from(&mut self, other: &Self) {
+        for pair in &other.pairs {
+            if self.get(&pair.0).is_none() {
+                self.pairs.push(pair.clone());
+            }
+        }
+    }
+
+    /// The shortest name by which a person knows the cgroup itself, if it has one.
+    pub fn title(&self) -> Option<String> {
+        let pod = self.get("namespace").zip(self.get("pod"));
+        let pod = pod.map(|(namespace, pod)| format!("{namespace}/{pod}"));
+        match (self.kind, pod, self.get("container")) {
+            (Kind::Pod, pod, _) => pod,
+            (Kind::Container, Some(pod), Some(container)) => Some(format!("{pod}/{container}")),
+            (Kind::Container | Kind::Vm, _, Some(container)) => Some(container.into()),
+            (Kind::Container, pod, None) => {
+                let id = self.get("container_id")?;
+                let short = &id[..id.floor_char_boundary(12)];
+                Some(format!("{}/{short}", pod.as_deref().or(self.get("runtime"))?))
+            }
+            (Kind::Job, ..) => Some(format!("job {}", self.get("job_id")?)),
+            _ => None,
+        }
+    }
+}

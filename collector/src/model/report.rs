@@ -1,0 +1,192 @@
+//! The counts of one interval, by cgroup.
+
+use std::{
+    ops::Range,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use super::{Count, Status};
+use crate::{
+    events::{Event, EventSet, Metric},
+    host::cpus::Cpu,
+    labels::Labels,
+};
+
+/// When a report's interval ended, and how long it was.
+#[derive(Clone, Debug)]
+pub struct Interval {
+    pub end: SystemTime,
+    pub duration: Duration,
+    pub skew: Duration,
+    /// The CPUs that were counted in it, in order, each with its own length of the interval.
+    pub cpus: Vec<(Cpu, Duration)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub cgroup: Arc<str>,
+    pub pid: Option<u32>,
+    pub cpu: Option<Cpu>,
+    pub counts: Range<usize>,
+    pub labels: Option<Arc<Labels>>,
+    /// Until [`Report::drop_hidden_rows`], a report may have rows that nobody selected.
+    pub is_shown: bool,
+}
+
+impl Line {
+    pub fn new(cgroup: Arc<str>, cpu: Option<Cpu>, counts: Range<usize>) -> Self {
+        Self { cgroup, pid: None, cpu, counts, labels: None, is_shown: true }
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.counts.start == 0
+    }
+}
+
+/// How one cgroup's tasks were kept off a CPU by another's. Descendants are not included.
+#[derive(Clone, Debug)]
+pub struct ContentionPair {
+    pub loser: Arc<str>,
+    pub taker: Arc<str>,
+    pub sums: collector_common::Contention,
+}
+
+/// The counts of one interval.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub(crate) interval: Interval,
+    pub(crate) events: Arc<EventSet>,
+    pub(crate) lines: Vec<Line>,
+    /// It starts with the counts that all cgroups which did not run share.
+    pub(crate) counts: Vec<Count>,
+    pub(crate) fields: Arc<[String]>,
+    /// `None` unless contention is tracked.
+    pub(crate) contention: Option<Vec<ContentionPair>>,
+}
+
+impl Report {
+    /// The end of the interval.
+    pub fn time(&self) -> SystemTime {
+        self.interval.end
+    }
+
+    /// The interval's true length, on the monotonic clock, as the mean over the CPUs.
+    pub fn duration(&self) -> Duration {
+        self.interval.duration
+    }
+
+    /// How much later the last CPU's interval ended than the first's.
+    pub fn skew(&self) -> Duration {
+        self.interval.skew
+    }
+
+    /// The events, in the order of [`Row::counts`], and the metrics.
+    pub fn events(&self) -> &EventSet {
+        &self.events
+    }
+
+    /// The names of the labels that its rows can have. Empty unless names were asked for.
+    pub fn label_names(&self) -> &[String] {
+        &self.fields
+    }
+
+    /// By path and then CPU; `(idle)` and `(unattributed)` come last.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        self.lines.iter().map(|line| Row { report: self, line })
+    }
+
+    pub(crate) fn contention(&self) -> Option<&[ContentionPair]> {
+        self.contention.as_deref()
+    }
+
+    /// The events for which something ran and no counter ever did.
+    pub(crate) fn never_counted(&self) -> impl Iterator<Item = &Event> {
+        let events = self.events.events();
+        let column = |index: usize| self.counts.iter().skip(index).step_by(events.len());
+        let is_missed = move |index: usize| {
+            column(index).all(|count| count.enabled_ns == 0 || count.status == Status::NotCounted)
+                && column(index).any(|count| count.enabled_ns > 0)
+        };
+        events
+            .iter()
+            .enumerate()
+            .filter(move |&(index, _)| is_missed(index))
+            .map(|(_, event)| event)
+    }
+
+    /// The CPUs that were counted.
+    #[cfg(feature = "cli")]
+    pub(crate) fn cpus(&self) -> impl Iterator<Item = Cpu> {
+        self.interval.cpus.iter().map(|&(cpu, _)| cpu)
+    }
+
+    /// The counts of a cgroup that did not run.
+    pub(crate) fn counts_at_rest(&self) -> &[Count] {
+        &self.counts[..self.events.events().len()]
+    }
+}
+
+/// One cgroup in a report, or one cgroup on one CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a> {
+    report: &'a Report,
+    line: &'a Line,
+}
+
+impl<'a> Row<'a> {
+    /// The path from the hierarchy's root, made safe to print; or `(idle)` or `(unattributed)`.
+    pub fn cgroup(self) -> &'a str {
+        &self.line.cgroup
+    }
+
+    /// What is known of the cgroup, if names were asked for or chosen by.
+    pub fn labels(self) -> Option<&'a Labels> {
+        self.line.labels.as_deref()
+    }
+
+    /// The path and the labels, for a caller that keeps them.
+    pub(crate) fn shared(self) -> (&'a Arc<str>, Option<&'a Arc<Labels>>) {
+        (&self.line.cgroup, self.line.labels.as_ref())
+    }
+
+    pub(crate) fn is_shown(self) -> bool {
+        self.line.is_shown
+    }
+
+    /// The process, in a row that is for one. Its `cgroup` is empty.
+    pub(crate) fn pid(self) -> Option<u32> {
+        self.line.pid
+    }
+
+    /// The CPU, if rows were asked for by CPU.
+    pub fn cpu(self) -> Option<Cpu> {
+        self.line.cpu
+    }
+
+    /// The length of the interval: on the row's own CPU, if it has one.
+    pub fn duration(self) -> Duration {
+        let Interval { cpus, duration, .. } = &self.report.interval;
+        let own = self.cpu().and_then(|cpu| cpus.binary_search_by_key(&cpu, |&(cpu, _)| cpu).ok());
+        own.map_or(*duration, |index| cpus[index].1)
+    }
+
+    /// One for each of the report's events.
+    pub fn counts(self) -> &'a [Count] {
+        &self.report.counts[self.line.counts.clone()]
+    }
+
+    pub(crate) fn is_at_rest(self) -> bool {
+        self.line.is_at_rest()
+    }
+
+    /// The figure for one of the report's metrics, if its events have values and nothing is
+    /// divided by zero.
+    pub fn figure(self, metric: &Metric) -> Option<f64> {
+        let events = self.report.events.events();
+        let value = |event: usize| {
+            Some(self.counts().get(event)?.value? as f64 * events[event].scale.unwrap_or(1.0))
+        };
+        metric.expression.evaluate(self.duration().as_nanos() as u64, value)
+    }
+}

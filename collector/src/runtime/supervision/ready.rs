@@ -1,0 +1,46 @@
+//! `--ready-fd`: telling a supervisor that counting has begun.
+
+use std::{
+    fs::File,
+    io::Write as _,
+    os::fd::{AsRawFd as _, FromRawFd as _, RawFd},
+};
+
+use anyhow::Result;
+
+use super::{Access, check_descriptor};
+use crate::error::Failure;
+
+pub struct Ready(File);
+
+impl Ready {
+    pub fn adopt(fd: RawFd) -> Result<Self> {
+        if fd == 2 {
+            return Err(Failure::usage(
+                "--ready-fd 2 would close standard error; use another descriptor",
+            )
+            .into());
+        }
+        check_descriptor("--ready-fd", fd, Access::Write)?;
+        // SAFETY: it is open, it was inherited, and the user has given it to us.
+        let file = unsafe { File::from_raw_fd(fd) };
+        if fd > 2 {
+            // A workload that starts before we are ready must not hold it open.
+            rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::CLOEXEC)?;
+        }
+        Ok(Self(file))
+    }
+
+    /// Returns whether anyone was listening.
+    pub fn signal(mut self) -> bool {
+        let was_heard = self.0.write_all(b"\n").is_ok();
+        // A standard stream's number must not fall to the next file that is opened.
+        if let (0..=2, Ok(null)) =
+            (self.0.as_raw_fd(), File::options().read(true).write(true).open("/dev/null"))
+        {
+            let mut stream = std::mem::ManuallyDrop::new(self.0.into());
+            let _ = rustix::io::dup2(null, &mut stream);
+        }
+        was_heard
+    }
+}
