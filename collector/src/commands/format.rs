@@ -13,15 +13,16 @@ pub enum Format {
     Parquet,
 }
 
-/// The formats of a command that answers a question.
+/// The formats of `list` and `doctor`.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Answer {
     Table,
     Json,
 }
 
-/// The extensions of files that a table of text would be a surprise in.
-const OTHERS: &str = "tsv gz zst xz xlsx parquet html htm svg png pdf folded pprof pftrace sched";
+/// Extensions that promise another format, and so must not get a text table by default.
+const OTHER_EXTENSIONS: &str =
+    "tsv gz zst xz xlsx parquet html htm svg png pdf folded pprof pftrace sched";
 
 /// In lower case.
 pub fn extension(path: Option<&Path>) -> Option<String> {
@@ -37,17 +38,21 @@ impl Format {
             (_, Some("json" | "jsonl" | "ndjson")) => Self::Json,
             #[cfg(feature = "parquet")]
             (_, Some("parquet")) => Self::Parquet,
-            (_, Some(other)) if OTHERS.split(' ').any(|ending| ending == other) => {
+            (_, Some(other)) if OTHER_EXTENSIONS.split(' ').any(|ending| ending == other) => {
                 return Err(Failure::usage(format!(
-                    "there is no format for .{other}; name a .csv or .jsonl file, or give --format"
-                )));
+                    "there is no output format for .{other} files"
+                ))
+                .with_hint("name a .csv or .jsonl file, or give --format"));
             }
             _ => Self::Table,
         };
         let is_to_terminal = file.is_none_or(|file| file == "-")
             && std::io::IsTerminal::is_terminal(&std::io::stdout());
         if format.as_text().is_none() && is_to_terminal {
-            return Err(Failure::usage("Parquet is not for a terminal; give -o FILE"));
+            return Err(Failure::usage(
+                "Parquet is a binary format, and cannot be written to a terminal",
+            )
+            .with_hint("give -o FILE"));
         }
         Ok(format)
     }

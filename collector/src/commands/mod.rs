@@ -1,4 +1,4 @@
-//! The command line. Each command is a thin choice of source and sink.
+//! The command line: each command's arguments, and the dispatch to the module that does its work.
 
 mod count;
 mod doctor;
@@ -10,8 +10,6 @@ mod options;
 mod pause;
 #[cfg(feature = "profile")]
 mod profile;
-#[cfg(feature = "parquet")]
-mod recorder;
 mod report;
 #[cfg(feature = "sched")]
 mod sched;
@@ -34,9 +32,9 @@ use clap::{
     error::{ContextKind, ErrorKind},
 };
 
-pub use crate::runtime::memory::Allocator;
 use tracing::error;
 
+pub use crate::runtime::memory::Allocator;
 use crate::{
     cgroups::{CgroupRequest, Value, scratch},
     error::{Failure, FailureKind},
@@ -48,15 +46,15 @@ const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("COLLECTOR_C
 
 const EXAMPLES: &str = "\
 Examples:
-  collector                                  every cgroup that runs, until Ctrl-C
-  collector --cgroups 'system.slice/*' -I 1s each service, every second
-  collector -M ipc,mpki -d 10s -o run.csv    two ratios and their events, to a file";
+  collector                                    Count every cgroup that runs, until Ctrl-C
+  collector --cgroups 'system.slice/*' -I 1s   Report on each service, every second
+  collector -M ipc,mpki -d 10s -o run.csv      Write two metrics and their events to a file";
 
 /// The release of perf whose `stat` ours follows. Callers parse this line.
 const PERF_VERSION: &str = "perf version 6.1.0\n";
 
-const STANDS_IN: &str =
-    "this is collector, which stands in for perf stat, perf list and perf --version";
+const PERF_HINT: &str =
+    "this perf is collector, which only replaces perf stat, perf list and perf --version";
 
 /// Performance counters for every cgroup, all the time.
 #[derive(Parser)]
@@ -70,27 +68,27 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// The events that this machine can count
+    /// List the events that this machine can count
     List(list::Args),
-    /// What works on this machine, what does not, and the mend
+    /// Check this machine and suggest fixes
     Doctor(doctor::Args),
-    /// Count with perf stat's flags and output
+    /// Count events with the flags and output of perf stat
     Stat(Box<stat::Args>),
-    /// Count all the time, for Prometheus and OpenTelemetry
+    /// Run as a daemon that exports counts to Prometheus and OpenTelemetry
     #[cfg(feature = "serve")]
     Serve(Box<serve::Args>),
-    /// Make the daemons lend their counters to someone else
+    /// Pause the running daemons, so that another tool can use the hardware counters
     #[cfg(feature = "serve")]
     Pause(pause::Args),
-    /// Which code causes an event
+    /// Sample stack traces to find which code causes an event
     #[cfg(feature = "profile")]
     Profile(Box<profile::Args>),
-    /// See the cgroups live, or a stored run played back
+    /// Watch cgroups live in the terminal, or play back a stored run
     #[cfg(feature = "top")]
-    OpenMount(Box<top::Args>),
-    /// Totals, comparisons and charts from stored runs
+    Top(Box<top::Args>),
+    /// Show totals, comparisons and charts from stored runs
     Report(Box<report::Args>),
-    /// Record a workload's scheduling, and play it back
+    /// Record how a workload is scheduled, and replay it
     #[cfg(feature = "sched")]
     Sched(sched::Args),
     /// Write the man pages and shell completions
@@ -120,11 +118,13 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         match word(1).as_str() {
             "stat" | "list" => {}
             "--version" | "-v" | "version" => return destination::print(PERF_VERSION).map(|()| 0),
-            "" => return Err(Failure::usage(format!("give a subcommand; {STANDS_IN}")).into()),
+            "" => {
+                return Err(Failure::usage("no subcommand was given").with_hint(PERF_HINT).into());
+            }
             other => {
-                return Err(
-                    Failure::usage(format!("perf {other} is not supported; {STANDS_IN}")).into()
-                );
+                return Err(Failure::usage(format!("perf {other} is not supported"))
+                    .with_hint(PERF_HINT)
+                    .into());
             }
         }
     }
@@ -132,18 +132,22 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         Ok(matches) => matches,
         Err(error) => match error.get(ContextKind::InvalidArg) {
             Some(flag) if error.kind() == ErrorKind::UnknownArgument && word(1) == "stat" => {
-                return Err(Failure::usage(format!("stat does not support {}; `collector stat --help` lists the flags that it does", escape_os(flag.to_string()))).into());
+                let flag = escape_os(flag.to_string());
+                return Err(Failure::usage(format!("stat does not support {flag}"))
+                    .with_hint("`collector stat --help` lists the supported flags")
+                    .into());
             }
-            Some(_) if is_a_stray_word(&error, &word(1)) => {
+            Some(_) if is_unknown_subcommand(&error, &word(1)) => {
                 let cli = Cli::command();
                 let names = cli.get_subcommands().map(clap::Command::get_name);
-                let usual = "`collector --help` lists them, and a command to run goes after --";
-                let hint = suggest(nearest(&word(1), names), usual);
-                return Err(
-                    Failure::usage(format!("there is no subcommand {}; {hint}", word(1))).into()
-                );
+                let fallback =
+                    "`collector --help` lists the subcommands. To run a program, put -- before it";
+                let hint = suggest(nearest(&word(1), names), fallback);
+                return Err(Failure::usage(format!("there is no subcommand {}", word(1)))
+                    .with_hint(hint)
+                    .into());
             }
-            _ => return answer(&error),
+            _ => return handle_clap_error(&error),
         },
     };
     crate::host::keep_spare_descriptors()?;
@@ -157,7 +161,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         #[cfg(feature = "serve")]
         (Some(Command::Pause(args)), _) => pause::run(args),
         #[cfg(feature = "top")]
-        (Some(Command::OpenMount(args)), _) => top::run(&args),
+        (Some(Command::Top(args)), _) => top::run(&args),
         (Some(Command::Report(args)), _) => report::run(&args),
         #[cfg(feature = "sched")]
         (Some(Command::Sched(args)), _) => sched::run(args),
@@ -167,7 +171,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
         _ => count::run(cli.count),
     };
     outcome.map_err(|error| match swallowed_subcommand(&error, &matches) {
-        Some(name) => Failure::usage(format!("--cgroups took the subcommand {name} for a cgroup"))
+        Some(name) => Failure::usage(format!("--cgroups read the subcommand {name} as a cgroup"))
             .with_hint(format!("a subcommand comes first: collector {name} ..."))
             .into(),
         None => error,
@@ -179,25 +183,27 @@ fn swallowed_subcommand(error: &anyhow::Error, matches: &clap::ArgMatches) -> Op
     error.downcast_ref().filter(|failure: &&Failure| failure.kind == FailureKind::Cgroup)?;
     let cli = Cli::command();
     let mut values = matches.try_get_raw("cgroups").ok()??;
-    let is_no_cgroup = |value: &OsStr| {
+    let is_not_a_cgroup = |value: &OsStr| {
         let values = vec![Value::new(value.into())];
         CgroupRequest { values, ..CgroupRequest::default() }.resolve().is_err()
     };
-    values.find(|value| cli.find_subcommand(value).is_some() && is_no_cgroup(value)).map(escape_os)
+    values
+        .find(|value| cli.find_subcommand(value).is_some() && is_not_a_cgroup(value))
+        .map(escape_os)
 }
 
-fn is_a_stray_word(error: &clap::Error, first: &str) -> bool {
-    let stray =
+fn is_unknown_subcommand(error: &clap::Error, first: &str) -> bool {
+    let unknown =
         error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
-    !first.starts_with('-') && stray.is_some_and(|stray| stray.to_string() == first)
+    !first.starts_with('-') && unknown.is_some_and(|unknown| unknown.to_string() == first)
 }
 
-/// Help and the version, or a mistake, which reads as our own do.
-fn answer(error: &clap::Error) -> Result<u8> {
+/// Prints the help or the version, or turns clap's error into one of ours.
+fn handle_clap_error(error: &clap::Error) -> Result<u8> {
     match error.render().to_string().strip_prefix("error: ") {
-        Some(mistake) => {
+        Some(message) => {
             // What follows `--` is a command to run, and never a value.
-            let parts = mistake
+            let parts = message
                 .trim_end()
                 .split("\n\n")
                 .filter(|part| !part.trim_start().starts_with("tip: to pass"));
@@ -213,7 +219,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_help_texts_look_as_they_did() {
+    fn the_help_texts_match_their_snapshots() {
         let mut cli = Cli::command().term_width(100);
         cli.build();
         insta::assert_snapshot!("collector", cli.render_long_help());

@@ -2,8 +2,11 @@
 
 use std::{
     ffi::OsString,
+    os::fd::RawFd,
     path::{Path, PathBuf},
 };
+
+use rustix::process::Pid;
 
 use crate::{
     CpuSet, DEFAULT_MAX_CGROUPS, Depth,
@@ -12,6 +15,10 @@ use crate::{
     error::{Failure, Result},
     events::EventRequest,
     labels::{By, LabelSpec, Matcher, Sources},
+    runtime::{
+        supervision::{Control, Parent, Ready, Supervision},
+        values,
+    },
     text::escape_os,
 };
 
@@ -19,42 +26,44 @@ use crate::{
 #[group(args = ["cgroups", "cgroups_from", "cgroup_of", "depth", "exclude", "max_cgroups", "pod", "container", "unit", "job"])]
 #[command(next_help_heading = "Cgroups")]
 pub struct Cgroups {
-    /// The cgroups to choose: directories, paths from the root, lines of /proc/PID/cgroup, or quoted
-    /// globs, which also match cgroups made later [default: every cgroup that runs]
+    /// Select cgroups. A value is a cgroup directory, a path from the cgroup root, a line of
+    /// /proc/PID/cgroup, or a glob. Quote a glob, and it also matches cgroups that are created
+    /// later [default: every cgroup that runs]
     #[arg(long, value_name = "VALUE", num_args = 1..)]
     cgroups: Vec<OsString>,
-    /// Read such values from a file, one a line; - is standard input
+    /// Read values for --cgroups from FILE, one per line. Use - for standard input
     #[arg(long, value_name = "FILE")]
     pub cgroups_from: Vec<PathBuf>,
-    /// Choose the cgroup that this process is in
+    /// Select the cgroup that contains this process
     #[arg(long, value_name = "PID")]
     cgroup_of: Vec<u32>,
-    /// Keep this many levels of descendants apart
+    /// Also show child cgroups, down to this depth
     #[arg(long, value_name = "N|all")]
     depth: Option<Depth>,
-    /// Leave out the cgroups that match; a glob without a slash matches at any depth
+    /// Leave out the cgroups that match GLOB. A glob without a slash matches at any depth
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<OsString>,
-    /// Size the kernel's tables for this many cgroups
+    /// Size the kernel's BPF maps for this many cgroups
     #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_CGROUPS)]
     max_cgroups: u32,
     #[command(flatten)]
     pub names: Names,
 }
 
-/// The names that need no runtime or kubelet at hand.
+/// The options about names that also work on stored data, without a runtime or a kubelet.
 #[derive(clap::Args)]
 pub struct Chosen {
-    /// Choose the pods of this name; this and the next three take globs
+    /// Select Kubernetes pods by name. Globs are allowed
     #[arg(long, value_name = "NAMESPACE/NAME")]
     pod: Vec<String>,
-    /// Choose the containers and VMs of this name, or whose id starts with these 12 digits
+    /// Select containers and VMs by name, or by the first 12 digits of their ID. Globs are allowed
+    /// in names
     #[arg(long, value_name = "NAME|ID")]
     container: Vec<String>,
-    /// Choose this systemd unit
+    /// Select systemd units by name. Globs are allowed
     #[arg(long, value_name = "NAME")]
     unit: Vec<String>,
-    /// Choose this Slurm job
+    /// Select Slurm jobs by ID. Globs are allowed
     #[arg(long, value_name = "ID")]
     job: Vec<String>,
     /// Add each cgroup's pod, container, unit and other names to its rows
@@ -92,16 +101,18 @@ impl Chosen {
 pub struct Names {
     #[command(flatten)]
     pub chosen: Chosen,
-    /// The directory that holds the kubelet's pods and containers [default: /var/log]
+    /// Read pod and container names from the kubelet's pods/ and containers/ log directories under
+    /// DIR [default: /var/log]
     #[arg(long, value_name = "DIR")]
     kubelet_logs: Option<PathBuf>,
-    /// Ask this CRI socket for names and images too
+    /// Also get container names and images from this CRI socket, such as that of containerd or
+    /// CRI-O
     #[arg(long, value_name = "SOCKET")]
     pub cri: Option<PathBuf>,
-    /// Ask this socket of Docker's or Podman's for names and images too
+    /// Also get container names and images from this Docker or Podman socket
     #[arg(long, value_name = "SOCKET")]
     pub docker: Option<PathBuf>,
-    /// Take these pod labels from the runtime, as label_KEY
+    /// Get these pod labels from the container runtime, and add each as label_KEY
     #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
     pod_labels: Vec<String>,
 }
@@ -125,21 +136,22 @@ impl Names {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Events")]
 pub struct Events {
-    /// Events in perf's syntax; see `collector list` [default: CPU time, switches, page faults,
-    /// and with a PMU cycles, instructions and the cache]
+    /// Events to count, in perf's syntax. `collector list` shows those available [default: CPU
+    /// time, context switches and page faults; with hardware counters, also cycles, instructions
+    /// and cache events]
     #[arg(short, long, value_name = "LIST")]
     events: Vec<String>,
-    /// Count the core events of this file in cAdvisor's format
+    /// Count the core events that are listed in FILE, a cAdvisor perf events configuration
     #[arg(long, value_name = "FILE")]
     cadvisor_events: Option<PathBuf>,
-    /// Figures to derive: cpus-used, ipc, ghz, cache-miss-rate, branch-miss-rate, mpki, or
-    /// NAME=EXPRESSION
+    /// Metrics to compute from the counts: cpus-used, ipc, ghz, cache-miss-rate, branch-miss-rate,
+    /// mpki, or your own as NAME=EXPRESSION
     #[arg(short = 'M', long, value_name = "LIST")]
     metrics: Vec<String>,
-    /// Count on these CPUs only, such as 0-3,8
+    /// Count only on these CPUs, such as 0-3,8
     #[arg(short = 'C', long, value_name = "LIST")]
     pub cpus: Option<CpuSet>,
-    /// A row for each CPU
+    /// Show a separate row for each CPU
     #[arg(long)]
     pub per_cpu: bool,
 }
@@ -191,6 +203,44 @@ impl Events {
             request.add_cadvisor_file(file)?;
         }
         Ok(request)
+    }
+}
+
+#[derive(clap::Args)]
+#[group(id = "Supervision")]
+#[command(next_help_heading = "Supervision")]
+pub struct Supervisor {
+    /// Signal readiness: once measuring has started, write a newline to file descriptor N and
+    /// close it
+    #[arg(long, value_name = "N")]
+    ready_fd: Option<RawFd>,
+    /// Stop and write the results when the parent process exits. Give the parent's PID to be sure
+    /// of noticing an exit that happened before collector started
+    #[arg(long, value_name = "PID", num_args = 0..=1, require_equals = true, value_parser = values::pid)]
+    exit_with_parent: Option<Option<Pid>>,
+    /// Read the commands enable, disable, stop and ping from CTL, and answer each with "ack" on
+    /// ACK. Both are named pipes (fifo:) or file descriptors (fd:)
+    #[arg(long, value_name = "fifo:CTL[,ACK]|fd:CTL[,ACK]")]
+    control: Option<String>,
+}
+
+impl Supervisor {
+    /// Must be called before this process opens anything, or a descriptor that the user has named
+    /// by mistake could be one of our own.
+    pub fn open(&self) -> anyhow::Result<Supervision> {
+        let ready = self.ready_fd.map(Ready::adopt).transpose()?;
+        let control = self.control.as_deref().map(Control::open).transpose()?;
+        let parent = self.exit_with_parent.map(Parent::watch).transpose()?;
+        Ok(Supervision { ready, parent, control })
+    }
+
+    /// For a command that writes to standard output unless it has `-o`.
+    pub fn refuse_to_close_output(&self, output: Option<&Path>) -> Result<()> {
+        if self.ready_fd == Some(1) && output.is_none() {
+            return Err(Failure::usage("--ready-fd 1 would close the output")
+                .with_hint("use another descriptor, or write to a file with -o"));
+        }
+        Ok(())
     }
 }
 

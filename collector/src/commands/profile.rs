@@ -3,18 +3,14 @@
 use std::{
     ffi::OsString,
     io,
-    os::fd::AsFd as _,
+    os::fd::BorrowedFd,
     path::PathBuf,
-    thread,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use clap::value_parser;
-use rustix::{
-    event::{PollFd, PollFlags, poll},
-    process::Pid,
-};
+use rustix::process::Pid;
 use tracing::info;
 
 use super::options;
@@ -28,65 +24,73 @@ use crate::{
     profile::{Format, Profiler, Request},
     runtime::{
         destination::{Destination, WAITING},
+        draining::{Buffers, drain_until_stopped},
         logging::warn_all,
-        supervision::{self, CommandSpec, Ending, Signals, Supervision, Workload},
+        stop::StopConditions,
+        supervision::{CommandSpec, Signals},
         values,
     },
 };
 
-/// The longest time between two drains, and between two looks for the processes of `--pid`.
-const TICK: Duration = Duration::from_millis(100);
-/// The size of a table, without and with data addresses.
-const TABLE_BYTES: [u64; 2] = [512 << 10, 2 << 20];
+/// The longest time between two drains.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(100);
+const TABLE_BYTES: u64 = 512 << 10;
+const TABLE_BYTES_WITH_DATA: u64 = 2 << 20;
 
 #[derive(clap::Args)]
 #[command(mut_arg("max_cgroups", |arg| arg.hide(true)))]
 pub struct Args {
     #[command(flatten)]
     cgroups: options::Cgroups,
-    /// Profile these processes and their descendants instead, until the named ones end
+    /// Profile these processes and their descendants instead of cgroups. Stop when all the listed
+    /// processes have exited
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::pid, conflicts_with = "Cgroups", help_heading = "Cgroups")]
     pid: Vec<Pid>,
 
-    /// Events in perf's syntax [default: cycles, or without a PMU cpu-clock]
+    /// Events to sample, in perf's syntax [default: cycles, or cpu-clock without hardware counters]
     #[arg(short, long, value_name = "LIST", help_heading = "Events")]
     events: Vec<String>,
-    /// Take this many samples a second on each CPU [default: 997; a tracepoint's every hit]
+    /// Take this many samples per second on each CPU [default: 997, or every hit of a tracepoint]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..), help_heading = "Events")]
     frequency: Option<u64>,
-    /// Take a sample after this many events instead; nanoseconds for a clock
+    /// Take one sample every N events, instead of at a frequency. For a clock event, N is in
+    /// nanoseconds
     #[arg(short = 'c', long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 40), conflicts_with = "frequency", help_heading = "Events")]
     period: Option<u64>,
-    /// Also sum by the mapping that the data address lies in, for page faults and memory events
+    /// Also group samples by the memory mapping that was accessed. For page faults and memory
+    /// events
     #[arg(long, help_heading = "Events")]
     data: bool,
-    /// Sample on these CPUs only, such as 0-3,8
+    /// Sample only on these CPUs, such as 0-3,8
     #[arg(short = 'C', long, value_name = "LIST", help_heading = "Events")]
     cpus: Option<CpuSet>,
-    /// The size of each of a CPU's two tables of samples [default: 512KiB, with --data 2MiB]
+    /// The size of each sample table in the kernel. Every CPU has two [default: 512KiB, or 2MiB
+    /// with --data]
     #[arg(long, value_name = "SIZE", value_parser = table_size, help_heading = "Events")]
     table_size: Option<u64>,
 
-    /// Stop after TIME [default: at Ctrl-C]
+    /// Stop after TIME [default: run until Ctrl-C]
     #[arg(short, long, value_name = "TIME", value_parser = values::time, help_heading = "Time")]
     duration: Option<Duration>,
-    /// Run this, and stop when it ends; with no selection, profile it and its descendants
+    /// A command to run. Profiling stops when it exits. If no cgroup or process is selected, the
+    /// command and its descendants are profiled
     #[arg(last = true, id = "COMMAND", help_heading = "Time")]
     workload: Vec<OsString>,
 
-    /// folded is for flamegraph.pl, and svg is a flame graph [default: by the extension of -o (.folded, .pprof, .pb.gz, .svg), else table]
+    /// The output format; folded is input for flamegraph.pl, and svg is a flame graph [default:
+    /// from the extension of -o (.folded, .pprof, .pb.gz, .svg), otherwise table]
     #[arg(long, ignore_case = true, help_heading = "Output")]
     format: Option<Format>,
     /// Write to FILE [default: standard output]
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: Option<PathBuf>,
-    /// The functions that the table shows for each cgroup
+    /// How many functions the table shows for each cgroup
     #[arg(long, value_name = "N", default_value_t = 15, help_heading = "Output")]
     top: usize,
 
     #[command(flatten)]
-    supervision: supervision::Args,
-    /// Sample nothing until --control says enable
+    supervisor: options::Supervisor,
+    /// Start with sampling disabled, until --control sends enable
     #[arg(long, requires = "control")]
     disabled: bool,
 }
@@ -100,47 +104,48 @@ impl Args {
     fn format(&self) -> Result<Format, Failure> {
         let name = self.output.as_ref().map(|path| path.to_string_lossy().to_lowercase());
         let name = name.unwrap_or_default();
-        let is = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+        let ends_in = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
         match self.format {
             Some(Format::Pprof)
                 if name.is_empty() && io::IsTerminal::is_terminal(&io::stdout()) =>
             {
-                Err(Failure::usage("pprof's format is not text; give -o FILE"))
+                Err(Failure::usage("pprof is a binary format, and cannot be written to a terminal")
+                    .with_hint("give -o FILE"))
             }
             Some(format) => Ok(format),
-            None if is(&[".folded", ".collapsed"]) => Ok(Format::Folded),
-            None if is(&[".pprof", ".prof", ".pb", ".pb.gz", ".pprof.gz"]) => Ok(Format::Pprof),
-            None if is(&[".svg"]) => Ok(Format::Svg),
-            None if is(&[".csv", ".json", ".jsonl", ".parquet", ".gz", ".html", ".png"]) => {
-                Err(Failure::usage(
-                    "a profile has no such format; name a .folded, .pprof or .svg file, or give --format",
-                ))
+            None if ends_in(&[".folded", ".collapsed"]) => Ok(Format::Folded),
+            None if ends_in(&[".pprof", ".prof", ".pb", ".pb.gz", ".pprof.gz"]) => {
+                Ok(Format::Pprof)
+            }
+            None if ends_in(&[".svg"]) => Ok(Format::Svg),
+            None if ends_in(&[".csv", ".json", ".jsonl", ".parquet", ".gz", ".html", ".png"]) => {
+                Err(Failure::usage("-o: there is no such format for a profile")
+                    .with_hint("name a .folded, .pprof or .svg file, or give --format"))
             }
             None => Ok(Format::Table),
         }
     }
 
     fn check(&self) -> Result<(), Failure> {
-        self.supervision.spare_the_output(self.output.as_deref())?;
+        self.supervisor.refuse_to_close_output(self.output.as_deref())?;
         let terms = self.events.iter().flat_map(|list| list.split([',', '/']));
         let mut names = terms.filter_map(|term| Some(term.split_once('=')?.0.trim()));
         match names.find(|name| ["period", "freq"].contains(name)) {
-            Some(name) => Err(Failure::usage(format!(
-                "an event cannot have a {name}= of its own; give -c or -F"
-            ))),
+            Some(name) => Err(Failure::usage(format!("an event cannot have its own {name}= term"))
+                .with_hint("set the rate of all events with -c or -F")),
             None => Ok(()),
         }
     }
 }
 
 pub fn run(mut args: Args) -> Result<u8> {
-    let mut supervision = args.supervision.adopt()?;
+    let mut supervision = args.supervisor.open()?;
     let format = args.check().and_then(|()| args.format())?;
     let command_spec = CommandSpec::new(std::mem::take(&mut args.workload));
     let targets = Targets::of(&args.pid, false).map_err(Failure::usage)?;
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let cgroups = args.cgroups.request()?;
-    let destination = Destination::chosen(args.output.as_deref())?.with_notice(WAITING);
+    let mut destination = Destination::chosen(args.output.as_deref())?.with_notice(WAITING);
     let mut events = EventRequest::default();
     events.lists.clone_from(&args.events);
 
@@ -155,7 +160,11 @@ pub fn run(mut args: Args) -> Result<u8> {
         with_data: args.data,
         followed: (follows_workload || !args.pid.is_empty()).then_some(&args.pid),
         format,
-        table_bytes: args.table_size.unwrap_or(TABLE_BYTES[usize::from(args.data)]),
+        table_bytes: args.table_size.unwrap_or(if args.data {
+            TABLE_BYTES_WITH_DATA
+        } else {
+            TABLE_BYTES
+        }),
     };
     let mut profiler = Profiler::open(&request)?;
 
@@ -166,7 +175,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
 
     profiler.set_enabled(!args.disabled)?;
-    let end = args.duration.map(|duration| Instant::now() + duration);
+    let deadline = args.duration.map(|duration| Instant::now() + duration);
     let workload = match command_spec.filter(|_| !supervision.is_orphaned()) {
         Some(command_spec) if follows_workload => {
             let follow = profiler.follower();
@@ -181,8 +190,12 @@ pub fn run(mut args: Args) -> Result<u8> {
         }
     };
     supervision.signal_ready();
-    let mut watch = Watch { signals: &signals, supervision: &supervision, workload, targets, end };
-    let code = watch.until_stopped(&mut profiler)?.exit_code();
+    destination.set_parent(supervision.parent.as_ref());
+    let mut stop = StopConditions::new(&signals, &supervision)
+        .with_workload(workload)
+        .with_deadline(deadline)
+        .with_targets(Some(targets));
+    let code = drain_until_stopped(&mut profiler, &mut stop)?.exit_code();
 
     let progress = |done, all| info!("reading symbols: {done} of {all} files");
     let (profile, caveats, _remains) = profiler.stop(progress)?;
@@ -191,52 +204,17 @@ pub fn run(mut args: Args) -> Result<u8> {
     written.map(|()| code)
 }
 
-/// All that can stop a profile. Dropping it ends a workload that still runs.
-///
-/// It stops by the same rules as a count, and waits otherwise: on every CPU's doorbell, with no
-/// report to write meanwhile.
-struct Watch<'a> {
-    signals: &'a Signals,
-    supervision: &'a Supervision,
-    workload: Option<Workload>,
-    targets: Targets,
-    end: Option<Instant>,
-}
-
-impl Watch<'_> {
-    fn until_stopped(&mut self, profiler: &mut Profiler) -> Result<Ending> {
-        let mut control = self.supervision.control.as_ref();
-        loop {
-            let left = self.end.map_or(TICK, |end| end.saturating_duration_since(Instant::now()));
-            let ours =
-                control.map(|control| control.as_fd()).into_iter().chain([self.signals.as_fd()]);
-            let all = ours.chain(profiler.doorbells());
-            let mut all: Vec<_> =
-                all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            let _ = poll(&mut all, Some(&left.min(TICK).try_into()?));
-            let is_closed = all[0].revents().contains(PollFlags::HUP);
-
-            if let Some(ending) = self.ending() {
-                return Ok(ending);
-            }
-            if let Some(control) = control
-                && let Some(ending) = control.obey(|enabled| profiler.set_enabled(enabled))?
-            {
-                return Ok(ending);
-            }
-            control = control.filter(|_| !is_closed);
-            let began = Instant::now();
-            profiler.drain()?;
-            // A storm of new processes rings all the time, and must not get a whole CPU for it.
-            thread::sleep((3 * began.elapsed()).min(Duration::from_millis(2)));
-        }
+impl Buffers for Profiler {
+    fn drain(&mut self) -> Result<Duration> {
+        Self::drain(self)?;
+        Ok(DRAIN_INTERVAL)
     }
 
-    fn ending(&mut self) -> Option<Ending> {
-        let (signalled, _) = self.signals.take_ending(&mut self.workload);
-        signalled
-            .or_else(|| self.end.is_some_and(|end| end <= Instant::now()).then_some(Ending::TimeUp))
-            .or_else(|| self.supervision.is_orphaned().then_some(Ending::Told))
-            .or_else(|| self.targets.have_ended()?.then_some(Ending::TargetEnded))
+    fn wakeups(&self) -> Vec<BorrowedFd<'_>> {
+        self.doorbells().collect()
+    }
+
+    fn set_enabled(&mut self, enabled: bool) -> Result<()> {
+        Ok(Self::set_enabled(self, enabled)?)
     }
 }

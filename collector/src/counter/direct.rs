@@ -50,17 +50,19 @@ pub struct Setup {
     pub enabled: bool,
 }
 
-struct Leaf {
+/// The counters of one thread or one CPU.
+struct OpenCounters {
     counters: Direct,
+    /// The index of the report row that they add to.
     subject: usize,
-    /// By event.
+    /// For each event, the nanoseconds that ran uncounted, and have yet to be estimated.
     owed: Vec<u64>,
 }
 
 pub struct DirectCounter {
     events: Arc<EventSet>,
     subjects: Vec<Subject>,
-    leaves: Vec<Leaf>,
+    open: Vec<OpenCounters>,
     unsupported: Vec<bool>,
     targets: Targets,
     boundary: Boundary,
@@ -89,31 +91,12 @@ impl DirectCounter {
         let awaited = if matches!(setup.target, Target::Child(_)) { &[][..] } else { &pids };
         let targets = Targets::of(awaited, is_thread).map_err(Failure::usage)?;
 
-        let online = CpuSet::online()?;
-        let cpus: Vec<_> = match (&setup.cpus, setup.per_cpu || pids.is_empty()) {
-            (None, false) => vec![None],
-            (cpus, _) => cpus
-                .as_ref()
-                .map_or(online.clone(), |cpus| cpus.and(&online))
-                .iter()
-                .map(Some)
-                .collect(),
-        };
-        if let Some(offline) = setup
-            .cpus
-            .as_ref()
-            .map(|cpus| cpus.without(&online))
-            .filter(|offline| !offline.is_empty())
-        {
-            return Err(Failure::usage(format!(
-                "CPU {offline} is not online; choose among {online}"
-            )));
-        }
+        let cpus = cpus_to_open(setup)?;
         let unsupported = vec![false; events.events().len()];
         let mut counter = Self {
             events: events.into(),
             subjects: Vec::new(),
-            leaves: Vec::new(),
+            open: Vec::new(),
             unsupported,
             targets,
             boundary: Boundary::default(),
@@ -134,45 +117,46 @@ impl DirectCounter {
             inherit: setup.inherit,
             enable_on_exec: setup.enabled && matches!(setup.target, Target::Child(_)),
         };
-        let lanes = if setup.per_cpu { cpus } else { &[None] };
+        let row_cpus = if setup.per_cpu { cpus } else { &[None] };
         let owners: Vec<_> =
             if pids.is_empty() { vec![None] } else { pids.iter().copied().map(Some).collect() };
         let groups = groups_for_direct_counters(&self.events, &mut self.warnings);
         for attempt in 1.. {
-            self.leaves.clear();
+            self.open.clear();
             let threads = threads_of(&setup.target, pids);
             for (owner, threads) in threads.iter().enumerate() {
-                for (&thread, (lane, &cpu)) in threads
-                    .iter()
-                    .flat_map(|thread| cpus.iter().enumerate().map(move |cpu| (thread, cpu)))
-                {
-                    let opened = Direct::open(
-                        self.events.events(),
-                        &groups,
-                        Place { thread, cpu },
-                        inheritance,
-                        &mut self.unsupported,
-                        &mut self.warnings,
-                    )?;
-                    let (subject, owed) =
-                        (owner * lanes.len() + lane % lanes.len(), vec![0; self.unsupported.len()]);
-                    self.leaves.extend(opened.map(|counters| Leaf { counters, subject, owed }));
+                for &thread in threads {
+                    for (cpu_index, &cpu) in cpus.iter().enumerate() {
+                        let opened = Direct::open(
+                            self.events.events(),
+                            &groups,
+                            Place { thread, cpu },
+                            inheritance,
+                            &mut self.unsupported,
+                            &mut self.warnings,
+                        )?;
+                        if let Some(counters) = opened {
+                            let subject = owner * row_cpus.len() + cpu_index % row_cpus.len();
+                            let owed = vec![0; self.unsupported.len()];
+                            self.open.push(OpenCounters { counters, subject, owed });
+                        }
+                    }
                 }
             }
             let attached: FxHashSet<_> = threads.into_iter().flatten().collect();
-            let strays = || {
+            let unattached = || {
                 threads_of(&setup.target, pids)
                     .into_iter()
                     .flatten()
                     .filter(|thread| !attached.contains(thread))
                     .collect::<FxHashSet<_>>()
             };
-            let first = strays();
+            let first = unattached();
             if first.is_empty() {
                 break;
             }
             sleep(Duration::from_millis(2));
-            if first.is_disjoint(&strays()) {
+            if first.is_disjoint(&unattached()) {
                 break;
             }
             if attempt == ATTACH_ATTEMPTS {
@@ -187,10 +171,10 @@ impl DirectCounter {
             let below = owner
                 .filter(|_| is_tree)
                 .map_or(Vec::new(), |pid| processes::descendants(pid, &[]));
-            for (lane, &cpu) in lanes.iter().enumerate() {
+            for (cpu_index, &cpu) in row_cpus.iter().enumerate() {
                 let includes = (0..pids.len())
                     .filter(|&other| below.contains(&pids[other]))
-                    .map(|other| other * lanes.len() + lane)
+                    .map(|other| other * row_cpus.len() + cpu_index)
                     .collect();
                 self.subjects.push(Subject {
                     pid: owner.map(|pid| pid.as_raw_pid() as u32),
@@ -211,22 +195,22 @@ impl DirectCounter {
     }
 
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
-        self.leaves
+        self.open
             .iter()
-            .try_for_each(|leaf| leaf.counters.set_enabled(enabled))
-            .during("switch the counters")
+            .try_for_each(|open| open.counters.set_enabled(enabled))
+            .during("enable or disable the counters")
     }
 
-    /// `None` if there is no target that could end.
-    pub fn has_ended(&self) -> Option<bool> {
-        self.targets.have_ended()
+    /// The processes or threads whose end stops the run.
+    pub fn targets(&self) -> &Targets {
+        &self.targets
     }
 
     /// The counts since the last report.
     pub fn report(&mut self) -> Result<Report> {
         let mut sums = DirectSums::new(self.subjects.len(), self.unsupported.len());
         let boundary = Boundary::now();
-        for Leaf { counters, subject, owed } in &mut self.leaves {
+        for OpenCounters { counters, subject, owed } in &mut self.open {
             let add = |event, delta| sums.add(*subject, event, delta, &mut owed[event]);
             counters.advance(add).during("read the counters")?;
         }
@@ -235,6 +219,22 @@ impl DirectCounter {
         self.warnings.extend(report.never_counted().map(|event| Warning::not_counted(&event.name)));
         Ok(report)
     }
+}
+
+/// The CPUs to open counters on. A single `None` follows a task wherever it runs.
+fn cpus_to_open(setup: &Setup) -> Result<Vec<Option<Cpu>>> {
+    let online = CpuSet::online()?;
+    let cpus = match &setup.cpus {
+        Some(cpus) => cpus,
+        None if setup.per_cpu || matches!(setup.target, Target::Cpus) => &online,
+        None => return Ok(vec![None]),
+    };
+    let offline = cpus.without(&online);
+    if !offline.is_empty() {
+        return Err(Failure::usage(format!("CPU {offline} is not online"))
+            .with_hint(format!("choose among {online}")));
+    }
+    Ok(cpus.iter().map(Some).collect())
 }
 
 /// For each of `pids`, the threads to attach to now. Whole CPUs are one owner, with no thread.

@@ -3,11 +3,13 @@
 use std::{
     fs::File,
     io::{self, BufWriter, Seek as _, Write},
+    ops::Range,
     os::{fd::AsFd, unix::fs::MetadataExt as _},
     path::Path,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -16,30 +18,37 @@ use rustix::{
 };
 use tracing::info;
 
+use super::{logging, supervision::Parent};
 use crate::{
-    error::Failure,
+    error::{During as _, Failure},
     host::{atomic_file::AtomicFile, place::Place},
     text::escape_os,
 };
 
-/// For a command that has measured, and takes no signal for a reason to lose its result.
-pub const WAITING: &str =
-    "measuring has stopped; waiting for the reader to take the last report (SIGKILL gives it up)";
+/// The notice of a command that has its result, and ignores signals until that is written.
+pub const WAITING: &str = "measuring has stopped; waiting for the reader to take the last report \
+                           (send SIGKILL to stop waiting)";
+
+/// How long a reader may block before the user is told.
+const NOTICE_AFTER: Duration = Duration::from_secs(2);
 
 /// A stream or a file, without a buffer.
 pub struct Destination {
     file: File,
     name: String,
-    /// Of a plain file that we have opened.
+    /// Set for a regular file that we have opened by its path.
     place: Option<Place>,
-    /// What `commit` has yet to make final.
     pending: Pending,
-    /// How long that file was at the last flush. A write that fails takes it back to this.
-    whole: Option<u64>,
-    /// What is yet to be said if the reader keeps us waiting.
+    /// The offsets in that file of the bytes that we have written since the last whole report. If
+    /// another writer's bytes came in between, only ours after them.
+    partial: Option<Range<u64>>,
+    /// Logged once, if the reader keeps us waiting.
     notice: Option<&'static str>,
+    /// Once it has exited, a blocked reader is given up.
+    parent: Option<Parent>,
 }
 
+/// What [`Destination::commit`] has yet to make final.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pending {
     Nothing,
@@ -49,15 +58,25 @@ enum Pending {
 
 impl Destination {
     fn of(file: File, name: &str) -> Self {
-        let name = name.into();
-        Self { file, name, place: None, pending: Pending::Nothing, whole: None, notice: None }
+        Self {
+            file,
+            name: name.into(),
+            place: None,
+            pending: Pending::Nothing,
+            partial: None,
+            notice: None,
+            parent: None,
+        }
     }
 
     pub fn stream(stream: impl AsFd, name: &str) -> Result<Self> {
-        let file =
-            stream.as_fd().try_clone_to_owned().with_context(|| format!("cannot use {name}"))?;
-        let is_open = fcntl_getfl(&file)?.intersects(OFlags::WRONLY | OFlags::RDWR);
-        ensure!(is_open, "cannot write to {name}: it is closed; redirect it to a file or a pipe");
+        let file = stream.as_fd().try_clone_to_owned().during(format!("use {name}"))?;
+        if !fcntl_getfl(&file)?.intersects(OFlags::WRONLY | OFlags::RDWR) {
+            return Err(Failure::new(format!("cannot write to {name}"))
+                .with_cause("it is closed")
+                .with_hint("redirect it to a file or a pipe")
+                .into());
+        }
         Ok(Self::of(file.into(), name))
     }
 
@@ -69,78 +88,91 @@ impl Destination {
         }
     }
 
-    /// It keeps what it holds until [`Self::commit`], so a run that cannot start loses nothing.
+    /// The file keeps its content until [`Self::commit`], so a run that cannot start loses nothing.
     pub fn file(path: &Path, append: bool) -> Result<Self> {
         let name = escape_os(path);
-        let (flags, old) = match append {
-            true => (OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND, Pending::Nothing),
-            false => (OFlags::WRONLY | OFlags::CREATE, Pending::Emptying),
-        };
-        let open = || {
-            let place = Place::find(path)?;
-            let (file, pending) = match place.open(flags | OFlags::EXCL) {
-                Ok(file) => (file, Pending::Creation),
-                Err(_) => (place.open(flags)?, old),
-            };
-            let (is_plain, mut this) = (file.metadata()?.is_file(), Self::of(file, &name));
-            if is_plain {
-                (this.place, this.pending) = (Some(place), pending);
-            }
-            Ok(this)
-        };
-        let usual = "give -o a file in a directory that exists and is writable";
-        Ok(open().map_err(|error: io::Error| {
-            Failure::new(format_args!("cannot write to {name}")).with_cause(error).with_hint(usual)
-        })?)
+        Self::open(path, &name, append).map_err(|error| {
+            Failure::new(format!("cannot write to {name}"))
+                .with_cause(error)
+                .with_hint("give -o a file in a directory that exists and is writable")
+                .into()
+        })
     }
 
-    /// Another handle on a plain file that we have opened.
+    fn open(path: &Path, name: &str, append: bool) -> io::Result<Self> {
+        let mut flags = OFlags::WRONLY | OFlags::CREATE;
+        flags.set(OFlags::APPEND, append);
+        let place = Place::find(path)?;
+        let (file, pending) = match place.open(flags | OFlags::EXCL) {
+            Ok(file) => (file, Pending::Creation),
+            Err(_) if append => (place.open(flags)?, Pending::Nothing),
+            Err(_) => (place.open(flags)?, Pending::Emptying),
+        };
+        let mut destination = Self::of(file, name);
+        if destination.file.metadata()?.is_file() {
+            destination.place = Some(place);
+            destination.pending = pending;
+        }
+        Ok(destination)
+    }
+
+    /// Another handle on a regular file that we have opened.
     pub fn plain_file(&self) -> Option<File> {
         self.place.as_ref().and_then(|_| self.file.try_clone().ok())
     }
 
-    /// For a command that cannot stop while it waits for the reader, and so must say that it does.
+    /// For a command that cannot stop while it waits for the reader, and so must say that it waits.
     pub fn with_notice(mut self, notice: &'static str) -> Self {
         self.set_notice(Some(notice));
         self
     }
 
     pub fn set_notice(&mut self, notice: Option<&'static str>) {
-        self.notice = notice.filter(|_| self.file.metadata().is_ok_and(|file| !file.is_file()));
+        self.notice = notice.filter(|_| self.has_reader());
     }
 
+    /// Once this parent has exited, a write that stays blocked fails as a closed pipe would.
+    pub fn set_parent(&mut self, parent: Option<&Parent>) {
+        self.parent = parent.filter(|_| self.has_reader()).cloned();
+    }
+
+    fn has_reader(&self) -> bool {
+        self.file.metadata().is_ok_and(|metadata| !metadata.is_file())
+    }
+
+    /// Call it once the run has started: a new file stays, and an old one is emptied.
     pub fn commit(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.pending, Pending::Nothing) == Pending::Emptying {
-            self.file.set_len(0).with_context(|| format!("cannot empty {}", self.name))?;
+            self.file.set_len(0).during(format!("empty {}", self.name))?;
         }
-        self.note_length();
         Ok(())
     }
 
     /// What has been written so far stays, whatever fails later.
-    pub fn note_length(&mut self) {
-        self.whole = self.place.as_ref().and_then(|_| Some(self.file.metadata().ok()?.len()));
+    pub fn keep_written(&mut self) {
+        self.partial = None;
     }
 
-    /// Writes a command's whole answer, in place of `commit`. A file has all of it, or stays as it
-    /// was. A reader that has had enough is no failure.
+    /// Writes a command's whole output, in place of `commit`. A file gets all of it, or stays as it
+    /// was. It is not an error if the reader closes the pipe.
     pub fn answer(mut self, mut write: impl FnMut(&mut dyn Write) -> Result<()>) -> Result<()> {
-        // Past a limit on file size, the write is to fail with an error, not the process to die.
+        // Past a limit on file size, the write should fail, instead of the process being killed.
         SigSet::from(Signal::SIGXFSZ).thread_block()?;
-        let mut pour = |out: &mut Self| {
+        let mut write_buffered = |out: &mut Self| {
             let mut out = BufWriter::with_capacity(64 << 10, out);
             let written = write(&mut out).and_then(|()| Ok(out.flush()?));
-            // What a failure has left in the buffer must not follow it.
+            // After a failure, the rest of the buffer must not be written.
             let _ = out.into_parts();
             written
         };
         let place = self.place.as_ref().filter(|place| !place.is_descriptor);
         let replaced =
             place.and_then(|place| AtomicFile::new(place, &self.file).ok()).map(|new_file| {
-                pour(&mut Self::of(new_file.file.try_clone()?, &self.name))?;
+                write_buffered(&mut Self::of(new_file.file.try_clone()?, &self.name))?;
                 Ok(new_file.publish().map_err(|error| self.explain(error))?)
             });
-        let written = replaced.unwrap_or_else(|| self.commit().and_then(|()| pour(&mut self)));
+        let written =
+            replaced.unwrap_or_else(|| self.commit().and_then(|()| write_buffered(&mut self)));
         match written {
             Err(error) if !is_broken_pipe(&error) => return Err(error),
             _ => self.pending = Pending::Nothing,
@@ -152,8 +184,66 @@ impl Destination {
         Failure::new(format_args!("cannot write to {}", self.name)).with_cause(error).into()
     }
 
-    fn await_room(&self, timeout: Option<&Timespec>) -> bool {
-        poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], timeout) != Ok(0)
+    /// Remembers where the last write, of `length` bytes, went. With `O_APPEND` only the file
+    /// offset after it can tell.
+    fn extend_partial(&mut self, length: usize) {
+        if self.place.is_none() {
+            return;
+        }
+        let earlier = self.partial.take();
+        let Ok(end) = self.file.stream_position() else { return };
+        let Some(start) = end.checked_sub(length as u64) else { return };
+        self.partial = match earlier {
+            Some(earlier) if earlier.end == start => Some(earlier.start..end),
+            _ => Some(start..end),
+        };
+    }
+
+    /// Removes a partly written report, unless another writer's bytes follow it.
+    fn remove_partial(&mut self) {
+        if let Some(partial) = self.partial.take()
+            && self.file.metadata().is_ok_and(|metadata| metadata.len() == partial.end)
+        {
+            let _ = self.file.set_len(partial.start);
+            let _ = self.file.seek(io::SeekFrom::Start(partial.start));
+        }
+    }
+}
+
+fn wait_until_writable(file: &File, timeout: Duration) -> bool {
+    poll(&mut [PollFd::new(file, PollFlags::OUT)], timeout.try_into().ok().as_ref()) != Ok(0)
+}
+
+/// Waits for a reader that has been blocking since `since`: calls `wait` with a timeout until it
+/// returns a value. If that takes long, the notice is taken and logged.
+///
+/// There is no limit while a supervisor may still decide to kill us. Once `parent` has exited, this
+/// soon fails as a closed pipe would.
+pub fn wait_for_reader<T>(
+    since: Instant,
+    notice: &mut Option<&'static str>,
+    parent: Option<&Parent>,
+    mut wait: impl FnMut(Duration) -> Option<T>,
+) -> io::Result<T> {
+    if let Some(value) = wait(NOTICE_AFTER.saturating_sub(since.elapsed())) {
+        return Ok(value);
+    }
+    if let Some(notice) = notice.take() {
+        info!("{notice}");
+    }
+    let mut give_up_at = None;
+    loop {
+        if give_up_at.is_none() && parent.is_some_and(Parent::is_gone) {
+            give_up_at = Some(Instant::now() + (Parent::READER_TIMEOUT - NOTICE_AFTER));
+        }
+        if let Some(value) = wait(NOTICE_AFTER) {
+            return Ok(value);
+        }
+        if give_up_at.is_some_and(|time| time <= Instant::now()) {
+            logging::set_exit_timeout(Duration::ZERO);
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        logging::flush(Duration::ZERO);
     }
 }
 
@@ -161,9 +251,8 @@ pub fn refuse_to_overwrite(output: Option<&Path>, input: &Path) -> Result<(), Fa
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     if output.and_then(identity).is_some_and(|output| identity(input) == Some(output)) {
         let name = escape_os(input);
-        return Err(Failure::usage(format!(
-            "-o would overwrite {name}, which is to be read; name another file"
-        )));
+        return Err(Failure::usage(format!("-o would overwrite the input file {name}"))
+            .with_hint("name another output file"));
     }
     Ok(())
 }
@@ -173,43 +262,47 @@ pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
 }
 
 impl Drop for Destination {
+    /// Removes a file that we created for a run that never started, unless another writer uses it.
     fn drop(&mut self) {
-        let _ =
-            self.place.as_ref().filter(|_| self.pending == Pending::Creation).map(Place::remove);
+        if self.pending == Pending::Creation
+            && let Some(place) = &self.place
+            && self.file.metadata().is_ok_and(|metadata| metadata.len() == 0)
+        {
+            let _ = place.remove();
+        }
     }
 }
 
 impl Write for Destination {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
-        if let Some(notice) = self.notice {
-            // A pipe that has room takes this much without waiting.
+        if self.notice.is_some() || self.parent.is_some() {
+            // A writable pipe takes this much without blocking.
             bytes = &bytes[..bytes.len().min(PIPE_BUF)];
-            if !self.await_room(Some(&Timespec { tv_sec: 2, tv_nsec: 0 })) {
-                self.notice = None;
-                info!("{notice}");
-            }
+            wait_for_reader(Instant::now(), &mut self.notice, self.parent.as_ref(), |timeout| {
+                wait_until_writable(&self.file, timeout).then_some(())
+            })?;
         }
         loop {
             match self.file.write(bytes) {
+                Ok(length) => {
+                    self.extend_partial(length);
+                    return Ok(length);
+                }
                 // Whoever shares the descriptor may have made it non-blocking.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    _ = self.await_room(None)
+                    wait_until_writable(&self.file, Duration::MAX);
                 }
                 Err(error) => {
-                    if let Some(whole) = self.whole {
-                        let _ = self.file.set_len(whole);
-                        let _ = self.file.seek(io::SeekFrom::Start(whole));
-                    }
+                    self.remove_partial();
                     return Err(self.explain(error));
                 }
-                written => return written,
             }
         }
     }
 
     /// A report with no rows writes nothing, and so would not notice that the reader has gone.
     fn flush(&mut self) -> io::Result<()> {
-        self.note_length();
+        self.keep_written();
         let mut output = [PollFd::new(&self.file, PollFlags::empty())];
         let is_closed = poll(&mut output, Some(&Timespec::default())).is_ok()
             && output[0].revents().contains(PollFlags::ERR);
@@ -217,7 +310,76 @@ impl Write for Destination {
     }
 }
 
-/// Writes a command's whole answer to standard output.
+/// Writes a command's whole output to standard output.
 pub fn print(text: &str) -> Result<()> {
     Destination::chosen(None)?.answer(|out| Ok(out.write_all(text.as_bytes())?))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn append(path: &Path, text: &str) {
+        File::options().append(true).open(path).unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// The content of a file after `write` and then a failed write.
+    fn after_a_failure(is_appending: bool, write: impl Fn(&mut Destination, &Path)) -> String {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("log");
+        let mut destination = Destination::file(&path, is_appending).unwrap();
+        destination.commit().unwrap();
+        destination.write_all(b"whole ").unwrap();
+        destination.flush().unwrap();
+        write(&mut destination, &path);
+        destination.remove_partial();
+        fs::read_to_string(path).unwrap()
+    }
+
+    #[test]
+    fn a_failed_write_removes_our_partial_report() {
+        for is_appending in [false, true] {
+            let content = after_a_failure(is_appending, |destination, _| {
+                destination.write_all(b"par").unwrap();
+                destination.write_all(b"tial").unwrap();
+            });
+            assert_eq!(content, "whole ");
+        }
+    }
+
+    #[test]
+    fn a_failed_write_keeps_what_another_writer_added_after_ours() {
+        for is_appending in [false, true] {
+            let content = after_a_failure(is_appending, |destination, path| {
+                destination.write_all(b"partial ").unwrap();
+                append(path, "other");
+            });
+            assert_eq!(content, "whole partial other");
+        }
+    }
+
+    #[test]
+    fn a_failed_append_keeps_what_another_writer_added_before_ours() {
+        let content = after_a_failure(true, |destination, path| {
+            destination.write_all(b"heading ").unwrap();
+            append(path, "other ");
+            destination.write_all(b"partial").unwrap();
+        });
+        assert_eq!(content, "whole heading other ");
+    }
+
+    #[test]
+    fn a_run_that_never_starts_removes_its_new_file_only_if_that_is_empty() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("log");
+        drop(Destination::file(&path, true).unwrap());
+        assert!(!path.exists());
+
+        let destination = Destination::file(&path, true).unwrap();
+        append(&path, "other");
+        drop(destination);
+        assert_eq!(fs::read_to_string(path).unwrap(), "other");
+    }
 }

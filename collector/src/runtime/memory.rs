@@ -1,4 +1,4 @@
-//! Running out of memory, as an error like any other. Rust's own way is to abort.
+//! Reports running out of memory as an ordinary error. Rust's default is to abort.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -11,9 +11,10 @@ use std::{
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
 
-const MESSAGE: &[u8] = b"collector: out of memory; raise the memory limit (ulimit -v, or the container's), or give it fewer cgroups or a smaller file\n";
+const MESSAGE: &[u8] = b"collector: out of memory; raise the memory limit (ulimit -v, or the \
+                         container's), or select fewer cgroups or a smaller input file\n";
 
-/// What must be put back before the message can be read.
+/// Runs before the message is written, for example to restore the terminal.
 pub static TIDY_UP: OnceLock<fn()> = OnceLock::new();
 
 /// The system's allocator, which ends the process with a message when it fails.
@@ -21,8 +22,12 @@ pub struct Allocator;
 
 #[cold]
 fn exit() -> ! {
-    static IS_TIDYING: AtomicBool = AtomicBool::new(false);
-    TIDY_UP.get().filter(|_| !IS_TIDYING.swap(true, SeqCst)).inspect(|tidy| tidy());
+    static IS_CLEANING_UP: AtomicBool = AtomicBool::new(false);
+    if let Some(clean_up) = TIDY_UP.get()
+        && !IS_CLEANING_UP.swap(true, SeqCst)
+    {
+        clean_up();
+    }
     let _ = rustix::io::write(rustix::stdio::stderr(), MESSAGE);
     // SAFETY: the call takes no pointer. No destructor or handler runs, which might allocate.
     unsafe { libc::_exit(1) }
@@ -33,20 +38,22 @@ fn or_exit(memory: *mut u8) -> *mut u8 {
     if memory.is_null() { exit() } else { memory }
 }
 
-/// A thread that cannot have its stacks panics, and the C library aborts. If there is no room for
-/// one more thread, either is taken for that.
+/// A thread that cannot allocate its stacks panics, or the C library aborts. So a panic or an abort
+/// is reported as lack of memory if there is not enough left for one more thread.
 pub fn explain_crashes() {
     fn exit_if_exhausted() {
-        memmap2::MmapMut::map_anon(4 << 20).map_or_else(|_| exit(), drop);
+        if memmap2::MmapMut::map_anon(4 << 20).is_err() {
+            exit();
+        }
     }
     extern "C" fn on_abort(_: i32) {
         exit_if_exhausted();
         let _ = raise(Signal::SIGABRT);
     }
-    let usual = panic::take_hook();
+    let default_hook = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         exit_if_exhausted();
-        usual(info);
+        default_hook(info);
     }));
     let action = SigAction::new(
         SigHandler::Handler(on_abort),

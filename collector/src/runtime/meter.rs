@@ -1,7 +1,17 @@
-//! Either way of counting, as the commands drive it.
+//! One interface to both ways of counting: by cgroup through BPF, and directly through perf events.
+
+use rustix::process::Pid;
 
 use crate::{
-    Collector, Warning, counter::direct::DirectCounter, error::Result, events::EventSet,
+    Collector, Warning,
+    counter::{
+        CounterOptions,
+        direct::{DirectCounter, Setup, Target},
+    },
+    error::Result,
+    events::{Catalog, EventSet, EventSpec},
+    host::processes::Targets,
+    kernel::perf::default_events,
     model::Report,
 };
 
@@ -11,6 +21,30 @@ pub enum Meter {
 }
 
 impl Meter {
+    /// Counts these processes and all their descendants.
+    pub fn of_processes(
+        pids: Vec<Pid>,
+        events: EventSpec,
+        options: &CounterOptions,
+    ) -> Result<Self> {
+        let events = match events.explicit {
+            Some(events) => events,
+            None => default_events(&Catalog::of_this_machine(), None)?,
+        };
+        let setup = Setup {
+            target: Target::Processes { pids, whole_tree: true },
+            cpus: options.cpus.clone(),
+            per_cpu: options.per_cpu,
+            inherit: true,
+            enabled: !options.disabled,
+        };
+        let counter = DirectCounter::start(events, &setup)?;
+        if !counter.can_count_any() {
+            return Err(Warning::nothing_to_count(&counter.warnings));
+        }
+        Ok(Self::Direct(counter))
+    }
+
     pub fn events(&self) -> &EventSet {
         match self {
             Self::Cgroups(collector) => collector.events(),
@@ -39,11 +73,11 @@ impl Meter {
         }
     }
 
-    /// Whether the processes that are counted have all ended; `None` if there are none.
-    pub fn has_ended(&self) -> Option<bool> {
+    /// The processes or threads whose end stops the run.
+    pub fn targets(&self) -> Option<Targets> {
         match self {
             Self::Cgroups(_) => None,
-            Self::Direct(counter) => counter.has_ended(),
+            Self::Direct(counter) => Some(counter.targets().clone()),
         }
     }
 

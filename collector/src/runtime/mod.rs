@@ -1,9 +1,16 @@
 //! What every command runs within: logging, signals, stop conditions, the workload and the output.
 
+pub mod counting;
 pub mod destination;
+#[cfg(any(feature = "profile", feature = "sched"))]
+pub mod draining;
 pub mod logging;
 pub mod memory;
 pub mod meter;
-pub mod run;
+#[cfg(feature = "parquet")]
+pub mod parquet_sink;
+mod report_writer;
+pub mod sink;
+pub mod stop;
 pub mod supervision;
 pub mod values;

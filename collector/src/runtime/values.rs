@@ -1,4 +1,4 @@
-//! The values of options, which are spelt the same in every command.
+//! Parsers for option values, so that every command accepts the same syntax.
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -10,11 +10,11 @@ pub fn pid(text: &str) -> Result<Pid, String> {
         .ok()
         .filter(|&number| number > 0)
         .and_then(Pid::from_raw)
-        .ok_or_else(|| "write a number above 0".into())
+        .ok_or_else(|| "expected a process or thread ID, which is a number above 0".into())
 }
 
-/// Reads `500MB`, `2GiB` or `64k`. `words` tell the range.
-pub fn size(text: &str, range: RangeInclusive<u64>, words: &str) -> Result<u64, String> {
+/// Reads `500MB`, `2GiB` or `64k`. `range_text` describes `range` in the error.
+pub fn size(text: &str, range: RangeInclusive<u64>, range_text: &str) -> Result<u64, String> {
     let text = text.trim().to_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let prefix = ["k", "m", "g", "t"].into_iter().zip(1..).find_map(|(prefix, power)| {
@@ -27,7 +27,9 @@ pub fn size(text: &str, range: RangeInclusive<u64>, words: &str) -> Result<u64, 
     let bytes =
         number.trim().parse::<f64>().ok().zip(prefix).map(|(number, prefix)| number * prefix);
     let bytes = bytes.map(|bytes| bytes as u64).filter(|bytes| range.contains(bytes));
-    bytes.ok_or_else(|| format!("write a size {words} with its unit, such as 512KiB or 2MiB"))
+    bytes.ok_or_else(|| {
+        format!("expected a size {range_text}, with its unit, such as 512KiB or 2MiB")
+    })
 }
 
 /// Reads `500ms`, `10s`, `1.5m`, `1h30m` or `7d`.
@@ -43,7 +45,7 @@ pub fn time(text: &str) -> Result<Duration, String> {
     let span = text.parse::<jiff::Span>().ok().filter(|_| !text.contains(','));
     let time =
         span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
-    let time = time.ok_or("write a time such as 500ms, 1.5s, 2m, 24h or 7d")?;
+    let time = time.ok_or("expected a time such as 500ms, 1.5s, 2m, 24h or 7d")?;
     time.try_into()
         .ok()
         .filter(|time| RANGE.contains(time))

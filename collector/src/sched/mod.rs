@@ -8,6 +8,7 @@ mod intentions;
 pub mod recording;
 pub mod replay;
 pub mod script;
+pub mod session;
 #[cfg(test)]
 mod tests;
 pub mod timeline;

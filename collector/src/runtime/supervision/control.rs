@@ -1,11 +1,11 @@
-//! `--control`: perf's protocol for switching the counters on and off.
+//! `--control`: perf's protocol for switching measuring on and off.
 
 use std::{
     cell::{Cell, RefCell},
     fs::File,
-    io::{Read as _, Write as _},
+    io::{self, Read as _, Write as _},
     os::{
-        fd::{AsFd, BorrowedFd},
+        fd::{AsFd as _, BorrowedFd},
         unix::fs::FileTypeExt as _,
     },
 };
@@ -14,7 +14,10 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::warn;
 
-use super::{Access, Ending, copy_descriptor};
+use super::{
+    descriptors::{Access, copy_descriptor},
+    ending::Ending,
+};
 use crate::{
     error::Failure,
     text::{escape, escape_os},
@@ -34,110 +37,118 @@ enum Request {
 pub struct Control {
     commands: File,
     answers: Option<File>,
+    /// The start of a line whose end has not arrived.
     unfinished: RefCell<Vec<u8>>,
+    /// The last read found that the sender has closed its end.
+    is_closed: Cell<bool>,
     /// True after `enable`, false after `disable`.
     pub last_switch: Cell<Option<bool>>,
     /// As perf does: end each answer with a NUL, and say on standard error what was done.
-    pub is_perfs: bool,
+    pub imitates_perf: bool,
 }
 
 impl Control {
-    pub fn open(text: &str) -> Result<Self> {
-        let refuse = |why: &dyn std::fmt::Display| {
-            Failure::usage(format!("--control {}: {why}", escape_os(text)))
+    /// `text` is the option's value.
+    pub fn open(text: &str) -> Result<Self, Failure> {
+        let refuse = || Failure::usage(format!("--control {}", escape_os(text)));
+        let bad_syntax = || refuse().with_cause("expected fifo:CTL[,ACK] or fd:CTL[,ACK]");
+        let (kind, names) = text.split_once(':').ok_or_else(bad_syntax)?;
+        let open = |name: &str, access| match kind {
+            "fd" => copy_descriptor("--control", name.parse().map_err(|_| bad_syntax())?, access),
+            // Read and write, so that the open does not wait, and writers may come and go.
+            "fifo" => File::options().read(true).write(true).open(name).map_err(|error| {
+                refuse().with_cause(error).with_hint("create the FIFO with mkfifo")
+            }),
+            _ => Err(bad_syntax()),
         };
-        let form = || refuse(&"write fifo:CTL[,ACK] or fd:CTL[,ACK]");
-        let (kind, ends) = text.split_once(':').ok_or_else(form)?;
-        let open = |end: &str, access| -> Result<File> {
-            let file = match kind {
-                "fd" => copy_descriptor("--control", end.parse().map_err(|_| form())?, access)?,
-                // For both, so that the open does not wait, and writers may come and go.
-                "fifo" => File::options()
-                    .read(true)
-                    .write(true)
-                    .open(end)
-                    .map_err(|error| refuse(&format_args!("{error}; make it with mkfifo")))?,
-                _ => return Err(form().into()),
-            };
-            let kind = file.metadata()?.file_type();
-            if access == Access::Read && !kind.is_fifo() && !kind.is_socket() {
-                return Err(refuse(
-                    &"commands must come from a pipe or a socket; make one with mkfifo",
-                )
-                .into());
-            }
-            Ok(file)
+        let (commands, answers) = match names.split_once(',') {
+            Some((commands, answers)) => (commands, Some(open(answers, Access::Write)?)),
+            None => (names, None),
         };
-        let (commands, answers) = ends
-            .split_once(',')
-            .map_or((ends, None), |(commands, answers)| (commands, Some(answers)));
-        let answers = answers.map(|end| open(end, Access::Write)).transpose()?;
+        let commands = open(commands, Access::Read)?;
+        let file_type =
+            commands.metadata().map_err(|error| refuse().with_cause(error))?.file_type();
+        if !file_type.is_fifo() && !file_type.is_socket() {
+            return Err(refuse()
+                .with_cause("commands must come from a pipe or a socket")
+                .with_hint("create a named pipe with mkfifo"));
+        }
         Ok(Self {
-            commands: open(commands, Access::Read)?,
+            commands,
             answers,
-            unfinished: Default::default(),
+            unfinished: RefCell::default(),
+            is_closed: Cell::default(),
             last_switch: Cell::default(),
-            is_perfs: false,
+            imitates_perf: false,
         })
     }
 
-    /// Carries out the commands that are waiting, up to a `stop`. `switch` turns counting on or
-    /// off, and a command is acknowledged only after it.
-    pub fn obey(
+    /// Readable when a command is waiting. `None` once the sender has closed its end, since `poll`
+    /// would then return at once, every time.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        (!self.is_closed.get()).then(|| self.commands.as_fd())
+    }
+
+    /// Carries out the commands that are waiting, up to a `stop`. A command is acknowledged only
+    /// after `set_enabled` has returned.
+    pub fn run_commands(
         &self,
-        mut switch: impl FnMut(bool) -> crate::error::Result<()>,
+        mut set_enabled: impl FnMut(bool) -> Result<()>,
     ) -> Result<Option<Ending>> {
-        for request in std::iter::from_fn(|| self.take()).flatten() {
-            if request != Request::Ping {
-                switch(request == Request::Enable)?;
-            }
-            self.acknowledge(request);
-            if request == Request::Stop {
-                return Ok(Some(Ending::Told));
+        while let Some(lines) = self.read_lines() {
+            for line in lines {
+                let request = match line {
+                    Ok(request) => request,
+                    Err(line) => {
+                        warn!(
+                            "--control: ignoring the unknown command {line}, with no ack. \
+                             The commands are enable, disable, stop and ping"
+                        );
+                        continue;
+                    }
+                };
+                if request != Request::Ping {
+                    set_enabled(request == Request::Enable)?;
+                }
+                self.acknowledge(request);
+                if request == Request::Stop {
+                    return Ok(Some(Ending::Requested));
+                }
             }
         }
         Ok(None)
     }
 
-    /// Takes the commands that are waiting; `None` if nothing is, and no more until it is readable.
-    fn take(&self) -> Option<Vec<Request>> {
-        let mut bytes = [0; 4096];
+    /// `None` if there is nothing to read.
+    fn read_lines(&self) -> Option<Vec<Result<Request, String>>> {
         // The descriptor is shared with the supervisor, so it is not ours to make non-blocking.
-        let length = is_ready(&self.commands, PollFlags::IN)
-            .then(|| (&self.commands).read(&mut bytes).ok())??;
-        let lines =
-            (length > 0).then(|| parse(&mut self.unfinished.borrow_mut(), &bytes[..length]))?;
-        let refuse = |line: &String| {
-            warn!(
-                "--control: {line} is not a command, and is not acknowledged; send enable, disable, stop or ping"
-            )
+        if !is_ready(&self.commands, PollFlags::IN) {
+            return None;
+        }
+        let mut bytes = [0; 4096];
+        let length = match (&self.commands).read(&mut bytes) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return None,
+            length => length.unwrap_or(0),
         };
-        Some(lines.into_iter().filter_map(|line| line.inspect_err(refuse).ok()).collect())
+        self.is_closed.set(length == 0);
+        (length > 0).then(|| parse(&mut self.unfinished.borrow_mut(), &bytes[..length]))
     }
 
     fn acknowledge(&self, request: Request) {
         if matches!(request, Request::Enable | Request::Disable) {
-            self.last_switch.set(Some(request == Request::Enable));
-        }
-        if let (true, Request::Enable | Request::Disable) = (self.is_perfs, request) {
-            let _ = writeln!(
-                std::io::stderr(),
-                "Events {}abled",
-                if request == Request::Enable { "en" } else { "dis" }
-            );
+            let enabled = request == Request::Enable;
+            self.last_switch.set(Some(enabled));
+            if self.imitates_perf {
+                let state = if enabled { "enabled" } else { "disabled" };
+                let _ = writeln!(io::stderr(), "Events {state}");
+            }
         }
         // A supervisor that has stopped reading its answers must not stop the counting.
-        if let Some(mut answers) =
-            self.answers.as_ref().filter(|answers| is_ready(answers, PollFlags::OUT))
+        if let Some(mut answers) = self.answers.as_ref()
+            && is_ready(answers, PollFlags::OUT)
         {
-            let _ = answers.write_all(if self.is_perfs { b"ack\n\0" } else { b"ack\n" });
+            let _ = answers.write_all(if self.imitates_perf { b"ack\n\0" } else { b"ack\n" });
         }
-    }
-}
-
-impl AsFd for Control {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.commands.as_fd()
     }
 }
 

@@ -6,9 +6,10 @@
 use std::{
     env,
     os::fd::{AsFd as _, BorrowedFd, OwnedFd},
+    sync::Arc,
+    time::Duration,
 };
 
-use anyhow::{Context as _, Result};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
@@ -16,44 +17,53 @@ use rustix::{
 };
 use tracing::info;
 
-use crate::error::Failure;
+use crate::error::{During as _, Failure, Result};
 
+#[derive(Clone)]
 pub struct Parent {
     /// `None` if it had ended before we looked.
-    pidfd: Option<OwnedFd>,
-    /// We were told who it is.
-    is_certain: bool,
+    pidfd: Option<Arc<OwnedFd>>,
+    /// The user gave its PID.
+    is_named: bool,
 }
 
 impl Parent {
+    /// How long an orphaned process waits for a blocked reader, since nobody is left to kill it.
+    pub const READER_TIMEOUT: Duration = Duration::from_secs(6);
+
     pub fn watch(named: Option<Pid>) -> Result<Self> {
-        let pid = named.or_else(getppid).ok_or_else(|| Failure::usage("--exit-with-parent: the parent is outside this PID namespace, and cannot be watched; drop the option"))?;
+        let pid = named.or_else(getppid).ok_or_else(|| {
+            Failure::usage("--exit-with-parent: cannot watch the parent process")
+                .with_cause("it is outside this PID namespace")
+                .with_hint("remove the option")
+        })?;
         let pidfd = match pidfd_open(pid, PidfdFlags::empty()) {
             // Older kernels answer EINVAL while the number lives on as a session's or a group's.
             Err(_) if test_kill_process(pid) == Err(Errno::SRCH) => None,
             Err(Errno::SRCH) => None,
-            pidfd => Some(pidfd.with_context(|| format!("cannot watch process {pid}"))?),
+            pidfd => Some(Arc::new(pidfd.during(format!("watch process {pid}"))?)),
         };
         // Checked after the open, so that the descriptor is for the same process.
         let is_adopted = named.is_none() && (getppid() != Some(pid) || has_adopted_us(pid));
         if is_adopted {
             info!(
-                "the parent has ended already; if process {pid} did start this one, say --exit-with-parent={pid}"
+                "stopping, because the parent process seems to have exited already. If process \
+                 {pid} did start collector, use --exit-with-parent={pid}"
             );
         }
-        Ok(Self { pidfd: pidfd.filter(|_| !is_adopted), is_certain: named.is_some() })
+        Ok(Self { pidfd: pidfd.filter(|_| !is_adopted), is_named: named.is_some() })
     }
 
-    /// Nobody listened for our readiness: the process that we watch has only adopted us.
-    pub fn doubt(&mut self) {
-        if !self.is_certain {
+    /// For when `--ready-fd` had no reader: the process that we watch has then only adopted us.
+    pub fn assume_gone_unless_named(&mut self) {
+        if !self.is_named {
             self.pidfd = None;
         }
     }
 
-    /// It becomes readable at the parent's end.
+    /// It becomes readable when the parent exits.
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.pidfd.as_ref().map(OwnedFd::as_fd)
+        self.pidfd.as_deref().map(OwnedFd::as_fd)
     }
 
     pub fn is_gone(&self) -> bool {

@@ -1,4 +1,4 @@
-//! `--ready-fd`: telling a supervisor that counting has begun.
+//! `--ready-fd`: telling a supervisor that measuring has started.
 
 use std::{
     fs::File,
@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Access, check_descriptor};
+use super::descriptors::{Access, check_descriptor};
 use crate::error::Failure;
 
 pub struct Ready(File);
@@ -16,10 +16,9 @@ pub struct Ready(File);
 impl Ready {
     pub fn adopt(fd: RawFd) -> Result<Self> {
         if fd == 2 {
-            return Err(Failure::usage(
-                "--ready-fd 2 would close standard error; use another descriptor",
-            )
-            .into());
+            return Err(Failure::usage("--ready-fd 2 would close standard error")
+                .with_hint("use another descriptor")
+                .into());
         }
         check_descriptor("--ready-fd", fd, Access::Write)?;
         // SAFETY: it is open, it was inherited, and the user has given it to us.
@@ -31,16 +30,16 @@ impl Ready {
         Ok(Self(file))
     }
 
-    /// Returns whether anyone was listening.
+    /// Returns whether the descriptor still had a reader.
     pub fn signal(mut self) -> bool {
-        let was_heard = self.0.write_all(b"\n").is_ok();
-        // A standard stream's number must not fall to the next file that is opened.
-        if let (0..=2, Ok(null)) =
-            (self.0.as_raw_fd(), File::options().read(true).write(true).open("/dev/null"))
+        let had_reader = self.0.write_all(b"\n").is_ok();
+        // A standard stream's number must not be reused for the next file that is opened.
+        if self.0.as_raw_fd() <= 2
+            && let Ok(null) = File::options().read(true).write(true).open("/dev/null")
         {
             let mut stream = std::mem::ManuallyDrop::new(self.0.into());
             let _ = rustix::io::dup2(null, &mut stream);
         }
-        was_heard
+        had_reader
     }
 }

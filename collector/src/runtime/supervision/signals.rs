@@ -1,4 +1,4 @@
-//! Signals, as things to read. None is ever delivered, so none interrupts a read or a write, and a
+//! Signals, read from a signalfd. No handler ever runs, so none interrupts a read or a write, and a
 //! second Ctrl-C cannot cut a report in half.
 
 use std::{
@@ -25,7 +25,7 @@ const STOPS: [Signal; 7] = [
     Signal::SIGXCPU,
 ];
 
-/// What has arrived since the last look.
+/// What has arrived since the last call of [`Signals::take`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrived {
     pub stop: bool,
@@ -39,7 +39,7 @@ pub struct Arrived {
 
 pub struct Signals {
     fd: SignalFd,
-    taken: SigSet,
+    blocked: SigSet,
     is_daemon: bool,
     /// The mask that we were started with, which a workload must get back.
     pub inherited: SigSet,
@@ -62,36 +62,39 @@ impl Signals {
             Signal::SIGCHLD,
             Signal::SIGXFSZ,
         ]));
-        // Under `nohup`, a hang-up is meant to pass us by.
+        // Under `nohup`, a hang-up is meant to be ignored.
         if is_ignored(libc::SIGHUP) && !is_daemon {
             set.remove(Signal::SIGHUP);
         }
-        // SAFETY: the default action is no handler. If SIGCHLD is ignored, exit codes are thrown away.
+        // If SIGCHLD is ignored, the kernel discards exit codes.
+        // SAFETY: the default action runs no handler.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
         let inherited = set.thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_BLOCK)?;
         Ok(Self {
             fd: SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
-            taken: set,
+            blocked: set,
             is_daemon,
             inherited,
         })
     }
 
-    /// For a command whose workers are out of the terminal's reach.
+    /// Catches Ctrl-Z, for a command whose workers do not get the terminal's signals.
     pub fn catch_suspension(&self) -> io::Result<()> {
-        let set = self.taken | Signal::SIGTSTP;
+        let set = self.blocked | Signal::SIGTSTP;
         Ok(set.thread_block().and_then(|()| self.fd.set_mask(&set))?)
     }
 
-    /// Takes what is waiting.
+    /// Takes the pending signals, without waiting.
     pub fn take(&self) -> Arrived {
         let mut arrived = Arrived::default();
         while let Ok(Some(signal)) = self.fd.read_signal() {
-            arrived.report |= signal.ssi_signo as i32 == libc::SIGUSR1;
-            arrived.suspend |= signal.ssi_signo as i32 == libc::SIGTSTP;
-            let is_reload = self.is_daemon && signal.ssi_signo as i32 == libc::SIGHUP;
-            arrived.reload |= is_reload;
-            arrived.stop |= !is_reload && STOPS.iter().any(|&stop| stop as u32 == signal.ssi_signo);
+            match Signal::try_from(signal.ssi_signo as i32) {
+                Ok(Signal::SIGUSR1) => arrived.report = true,
+                Ok(Signal::SIGTSTP) => arrived.suspend = true,
+                Ok(Signal::SIGHUP) if self.is_daemon => arrived.reload = true,
+                Ok(signal) if STOPS.contains(&signal) => arrived.stop = true,
+                _ => {}
+            }
         }
         arrived
     }
@@ -102,14 +105,15 @@ impl Signals {
         self.take()
     }
 
-    /// It is left to be taken.
+    /// Waits until a signal is pending, and leaves it so.
     pub fn await_one(&self, timeout: Duration) {
         let _ = poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], timeout.try_into().ok().as_ref());
     }
 
-    /// Becomes readable when a signal is waiting.
+    /// For a tokio runtime: becomes readable when a signal is pending.
     pub fn doorbell(&self) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
-        doorbell(self.fd.as_fd())
+        // SAFETY: the borrow keeps the descriptor open and unchanged while it is registered.
+        Ok(unsafe { AsyncFd::register_with_interest(self.fd.as_fd(), Interest::READABLE) }?)
     }
 }
 
@@ -117,12 +121,6 @@ impl std::os::fd::AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
-}
-
-/// Lets the runtime wait until `fd` is readable.
-pub fn doorbell(fd: BorrowedFd<'_>) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
-    // SAFETY: the borrow keeps the descriptor open, and the same, for as long as it is registered.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
 fn is_ignored(signal: i32) -> bool {

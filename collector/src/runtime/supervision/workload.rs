@@ -1,4 +1,4 @@
-//! The COMMAND after `--`: starting it, hearing of its end, and ending it.
+//! The COMMAND after `--`: starting it, noticing its exit, and ending it.
 
 use std::{
     ffi::OsString,
@@ -16,6 +16,10 @@ use rustix::process::{
     kill_process, set_child_subreaper, set_parent_process_death_signal, setrlimit, wait, waitid,
 };
 
+use super::{
+    ending::Ending,
+    signals::{Arrived, Signals},
+};
 use crate::{host::processes, text::escape_os};
 
 /// How long a workload has between SIGTERM and SIGKILL.
@@ -81,13 +85,15 @@ impl CommandSpec {
         mask: SigSet,
         mut last_step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<Workload, NotStarted> {
-        let (limits, us) = (self.limits, getpid());
+        let limits = self.limits;
+        let us = getpid();
         let has_children = waitid(
             WaitId::All,
             WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT,
         )
         .is_ok();
-        let strangers = if has_children { processes::descendants(us, &[]) } else { Vec::new() };
+        let earlier_children =
+            if has_children { processes::descendants(us, &[]) } else { Vec::new() };
         // The workload's orphans then stay our descendants, and can be found.
         let _ = set_child_subreaper(Some(us));
 
@@ -98,13 +104,17 @@ impl CommandSpec {
             if getppid() != Some(us) {
                 return Err(io::ErrorKind::Interrupted.into());
             }
-            limits.into_iter().try_for_each(|(resource, limit)| setrlimit(resource, limit))?;
+            for (resource, limit) in limits {
+                setrlimit(resource, limit)?;
+            }
             last_step()?;
             Ok(mask.thread_set_mask()?)
         };
         // SAFETY: between fork and exec, the closure makes system calls and allocates nothing.
         match unsafe { command.pre_exec(prepare) }.spawn() {
-            Ok(child) => Ok(Workload { pid: Pid::from_child(&child), exit_code: None, strangers }),
+            Ok(child) => {
+                Ok(Workload { pid: Pid::from_child(&child), exit_code: None, earlier_children })
+            }
             Err(error) => Err(NotStarted {
                 code: if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
                 message: format!("cannot run {}: {error}", escape_os(&self.words[0])),
@@ -113,12 +123,12 @@ impl CommandSpec {
     }
 }
 
-/// Dropping it ends it and its descendants, unless it has been let go.
+/// Dropping it ends it and its descendants, unless it has been detached.
 pub struct Workload {
     pid: Pid,
     exit_code: Option<u8>,
     /// The children that we had before it, such as a shell's `>(tee log)`.
-    strangers: Vec<Pid>,
+    earlier_children: Vec<Pid>,
 }
 
 impl Workload {
@@ -135,28 +145,50 @@ impl Workload {
         self.exit_code
     }
 
-    /// Its exit code; or 0 if we are told to stop first, which ends it.
-    pub fn wait(self, signals: &super::Signals) -> u8 {
+    /// Its exit code; or 0 if a stop signal comes first, which ends it.
+    pub fn wait(self, signals: &Signals) -> u8 {
         let mut this = Some(self);
         loop {
             signals.await_one(Duration::MAX);
-            if let (Some(ending), _) = signals.take_ending(&mut this) {
+            if let (Some(ending), _) = take_signals(signals, &mut this) {
                 return ending.exit_code();
             }
         }
     }
 
     /// For one that has ended by itself: what it chose to leave running stays.
-    pub fn let_go(self) {
+    fn detach(self) {
         std::mem::forget(self);
     }
 
     fn remaining(&mut self) -> Vec<Pid> {
-        let itself = self.exit_code().is_none().then_some(self.pid);
-        let mut remaining = processes::descendants(getpid(), &self.strangers);
-        remaining.extend(itself.filter(|pid| !remaining.contains(pid)));
+        let is_running = self.exit_code().is_none();
+        let mut remaining = processes::descendants(getpid(), &self.earlier_children);
+        if is_running && !remaining.contains(&self.pid) {
+            remaining.push(self.pid);
+        }
         remaining
     }
+}
+
+/// Takes the pending signals, and says whether they or the workload's exit stop the run. A workload
+/// that has exited by itself is detached.
+pub fn take_signals(
+    signals: &Signals,
+    workload: &mut Option<Workload>,
+) -> (Option<Ending>, Arrived) {
+    let arrived = signals.take();
+    let exit_code = workload.as_mut().and_then(Workload::exit_code);
+    // Ctrl-C reaches us before the workload can have died of it, but perhaps only just.
+    if arrived.stop || (exit_code.is_some() && signals.take().stop) {
+        return (Some(Ending::Requested), arrived);
+    }
+    if exit_code.is_some()
+        && let Some(workload) = workload.take()
+    {
+        workload.detach();
+    }
+    (exit_code.map(Ending::Workload), arrived)
 }
 
 impl Drop for Workload {
@@ -167,14 +199,17 @@ impl Drop for Workload {
             let _ = kill_process(pid, Signal::TERM).and_then(|()| kill_process(pid, Signal::CONT));
         }
         let mut pause = Duration::from_millis(1);
-        // What SIGKILL does not end in as long again is not ours to signal, or is stuck in a driver.
+        // A process that survives SIGKILL for this long is not ours to signal, or is stuck in a
+        // driver.
         while began.elapsed() < 2 * GRACE {
             let remaining = self.remaining();
             if remaining.is_empty() {
                 return;
             }
             if began.elapsed() >= GRACE {
-                remaining.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+                for pid in remaining {
+                    let _ = kill_process(pid, Signal::KILL);
+                }
             }
             sleep(pause);
             pause = (2 * pause).min(Duration::from_millis(50));

@@ -6,35 +6,37 @@ use std::{
     os::fd::AsRawFd as _,
 };
 
+use super::{destination::Destination, sink::Sink};
 use crate::{
+    error::Failure,
     model::Report,
     output::{Origin, parquet::Encoder},
-    runtime::{destination::Destination, run::Sink},
     stored::journal::Journal,
+    text::escape_os,
 };
 
 enum State {
     New(Destination),
-    /// To a file that we can replace.
+    /// To a file that we can replace. It becomes Parquet at the end.
     Journal(Journal),
-    /// To a pipe, or a file that the shell has opened. It is whole only at the end.
+    /// To a pipe, or a file that the shell has opened. It is valid only at the end.
     Stream(Box<Encoder<Destination>>),
     Done,
 }
 
-pub struct Recorder {
+pub struct ParquetSink {
     state: State,
     host: String,
     origin: Origin,
 }
 
-impl Recorder {
+impl ParquetSink {
     pub fn new(destination: Destination) -> Self {
         Self { state: State::New(destination), host: crate::host::name(), origin: Origin::here() }
     }
 }
 
-impl Sink for Recorder {
+impl Sink for ParquetSink {
     fn write(&mut self, report: &Report, is_last: bool) -> io::Result<()> {
         let state = match std::mem::replace(&mut self.state, State::Done) {
             State::New(destination) => match destination.plain_file().filter(|_| !is_last) {
@@ -45,17 +47,24 @@ impl Sink for Recorder {
         };
         match state {
             State::Journal(mut journal) => {
-                // Where it is by now, and past any link.
+                // The file's current path, after any rename and with links resolved.
                 let path = fs::read_link(format!("/proc/self/fd/{}", journal.file.as_raw_fd()))?;
                 journal.append(report, &self.host, &self.origin).map_err(|error| {
-                    let path = crate::text::escape_os(&path);
-                    io::Error::other(format!("cannot write to {path}: {error}; the earlier intervals are kept, and with room `collector report --recover {path}` makes them Parquet"))
+                    let path = escape_os(&path);
+                    let recover = format!(
+                        "the earlier intervals are kept: free some space, then convert them to \
+                         Parquet with `collector report --recover {path}`"
+                    );
+                    // As text, because the error's own hint would replace this one.
+                    Failure::new(format!("cannot write to {path}"))
+                        .with_cause(error.to_string())
+                        .with_hint(recover)
                 })?;
                 if is_last {
                     return journal
                         .pack(&path, &path)
                         .map(drop)
-                        .map_err(|error| io::Error::other(format!("{error:#}")));
+                        .map_err(|error| Failure::of_any(error).into());
                 }
                 self.state = State::Journal(journal);
             }

@@ -10,9 +10,10 @@ impl Expression {
     pub fn new(text: &[u8]) -> Result<Self, Failure> {
         let refuse = || {
             Failure::usage(format!(
-                "--for-each-cgroup: {} is not a basic regular expression; put \\ before a [ that stands for itself",
+                "--for-each-cgroup: {} is not a basic regular expression",
                 escape(text)
             ))
+            .with_hint(r"to match a literal [, write \[")
         };
         let text = CString::new(text).map_err(|_| refuse())?;
         // SAFETY: `regcomp` fills the struct, for which zero is a valid start, from a C string.
@@ -27,8 +28,9 @@ impl Expression {
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
+        let Ok(name) = CString::new(name) else { return false };
         // SAFETY: the expression is compiled, the name is a C string, and no match is asked for.
-        CString::new(name).is_ok_and(|name| unsafe { libc::regexec(&raw const *self.0, name.as_ptr(), 0, std::ptr::null_mut(), 0) } == 0)
+        unsafe { libc::regexec(&raw const *self.0, name.as_ptr(), 0, std::ptr::null_mut(), 0) == 0 }
     }
 }
 

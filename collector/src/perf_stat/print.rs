@@ -1,22 +1,26 @@
-//! perf's three forms of output, as perf 6.1 lays them out.
+//! perf's three formats of output, as perf 6.1 lays them out.
 
 use std::{
+    ffi::CStr,
     fmt::{Result, Write as _},
+    sync::Arc,
     time::Duration,
 };
 
 use rustc_hash::FxHashMap;
+use rustix::process::Pid;
 
 use super::{
     comments::{Comment, Rule},
-    finder::without,
+    finder::escape_separator,
     lines::Line,
+    options::{Options, Scope},
     totals::{Cell, Means},
 };
-use crate::{Cpu, Labels, events::Event};
+use crate::{Cpu, Labels, events::Event, text::escape_os};
 
 #[derive(Clone, Debug)]
-pub enum Form {
+enum Format {
     Human {
         /// What goes between groups of three digits.
         thousands: String,
@@ -25,25 +29,80 @@ pub enum Form {
     Json,
 }
 
+impl Format {
+    fn of(options: &Options) -> Self {
+        match options.field_separator.as_deref() {
+            Some(r"\t") => Self::Csv("\t".into()),
+            Some(separator) => Self::Csv(separator.into()),
+            None if options.json => Self::Json,
+            None if options.group_digits => Self::Human { thousands: thousands_separator() },
+            None => Self::Human { thousands: String::new() },
+        }
+    }
+}
+
+/// That of the user's locale; none in the C locale.
+fn thousands_separator() -> String {
+    // SAFETY: the text belongs to the locale, and is copied before that is freed.
+    unsafe {
+        let locale = libc::newlocale(libc::LC_NUMERIC_MASK, c"".as_ptr(), std::ptr::null_mut());
+        if locale.is_null() {
+            return String::new();
+        }
+        let separator = CStr::from_ptr(libc::nl_langinfo_l(libc::THOUSEP, locale))
+            .to_string_lossy()
+            .into_owned();
+        libc::freelocale(locale);
+        // Decimals here always follow a point, so a point cannot group digits too.
+        if separator == "." { String::new() } else { separator }
+    }
+}
+
+/// What was counted, for the heading.
+fn title(options: &Options) -> String {
+    let list = |pids: &[Pid]| pids.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    match (&options.scope, &options.cpus) {
+        (Scope::Processes(pids), _) => format!("process id '{}'", list(pids)),
+        (Scope::Threads(tids), _) => format!("thread id '{}'", list(tids)),
+        (Scope::Cpus, Some(cpus)) if !options.all_cpus => format!("'CPU(s) {cpus}'"),
+        (Scope::Cpus, _) => "'system wide'".into(),
+        (Scope::Workload, _) => {
+            let words = options.workload.iter().map(|word| escape_os(word).replace("%25", "%"));
+            format!("'{}'", words.collect::<Vec<_>>().join(" "))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct CpuTime {
+    pub user: Duration,
+    pub system: Duration,
+}
+
+impl CpuTime {
+    pub fn since(self, earlier: Self) -> Self {
+        Self { user: self.user - earlier.user, system: self.system - earlier.system }
+    }
+}
+
 pub struct Printer {
-    pub form: Form,
+    format: Format,
     pub lines: Vec<Line>,
-    pub label_names: std::sync::Arc<[String]>,
-    /// What was counted, for the heading.
-    pub title: String,
-    pub by_cpu: bool,
-    pub is_repeated: bool,
+    label_names: Arc<[String]>,
+    title: String,
+    per_cpu: bool,
+    is_repeated: bool,
 }
 
 /// All that one line says.
-struct Facts<'a> {
+struct LineValues<'a> {
     time: Option<Duration>,
     cpu: Option<Cpu>,
     cell: &'a Cell,
     event: &'a Event,
     /// Empty for a line without one among lines that have.
     cgroup: Option<&'a str>,
-    noise: Option<f64>,
+    error_percent: Option<f64>,
     comment: Option<Comment>,
     labels: Option<&'a Labels>,
     label_names: &'a [String],
@@ -53,7 +112,7 @@ fn unit(event: &Event) -> &str {
     if event.is_time() { "msec" } else { &event.unit }
 }
 
-impl Facts<'_> {
+impl LineValues<'_> {
     /// With `decimals` if the unit is not that of the count, else with `zeros` after the integer.
     fn value(&self, decimals: usize, zeros: &str) -> String {
         let scale = if unit(self.event) == "msec" { Some(1e-6) } else { self.event.scale };
@@ -62,7 +121,7 @@ impl Facts<'_> {
                 if self.cell.is_unsupported { "<not supported>" } else { "<not counted>" }.into()
             }
             (Some(mean), Some(scale)) => format!("{:.decimals$}", mean.get() * scale),
-            (Some(mean), None) if self.noise.is_some() && !zeros.is_empty() => {
+            (Some(mean), None) if self.error_percent.is_some() && !zeros.is_empty() => {
                 format!("{:.decimals$}", mean.get())
             }
             (Some(mean), None) => format!("{}{zeros}", mean.rounded()),
@@ -76,13 +135,18 @@ impl Facts<'_> {
     }
 
     fn percent(&self) -> f64 {
-        let (running, enabled) = (self.cell.running.get(), self.cell.enabled.get());
+        let running = self.cell.running.get();
+        let enabled = self.cell.enabled.get();
         if running == enabled { 100.0 } else { 100.0 * running / enabled }
     }
 
     fn human(&self, out: &mut String, thousands: &str, unit_width: usize) -> Result {
-        self.time.iter().try_for_each(|&time| write!(out, "{} ", stamp(time)))?;
-        self.cpu.iter().try_for_each(|cpu| write!(out, "CPU{:<7} ", cpu.0))?;
+        if let Some(time) = self.time {
+            write!(out, "{} ", timestamp(time))?;
+        }
+        if let Some(cpu) = self.cpu {
+            write!(out, "CPU{:<7} ", cpu.0)?;
+        }
         let name_width = if self.cell.value.is_some() { 32 } else { 25 };
         write!(
             out,
@@ -91,61 +155,62 @@ impl Facts<'_> {
             unit(self.event),
             self.event.name
         )?;
-        self.cgroup.iter().try_for_each(|cgroup| write!(out, " {cgroup}"))?;
-        self.labels
-            .and_then(Labels::title)
-            .iter()
-            .try_for_each(|title| write!(out, " ({title})"))?;
+        if let Some(cgroup) = self.cgroup {
+            write!(out, " {cgroup}")?;
+        }
+        if let Some(title) = self.labels.and_then(Labels::title) {
+            write!(out, " ({title})")?;
+        }
         let comment = self.comment.map(|Comment { value, decimals, suffix, unit }| {
             format!(" # {value:0$.decimals$}{suffix} {unit}", 5 + decimals)
         });
         write!(out, "{:35}", comment.unwrap_or_default())?;
-        self.noise
-            .iter()
-            .filter(|&&noise| noise > 0.0)
-            .try_for_each(|noise| write!(out, "  ( +-{noise:6.2}% )"))?;
+        if let Some(error) = self.error_percent
+            && error > 0.0
+        {
+            write!(out, "  ( +-{error:6.2}% )")?;
+        }
         if self.percent() < 100.0 { write!(out, "  ({:.2}%)", self.percent()) } else { Ok(()) }
     }
 
     fn csv(&self, out: &mut String, separator: &str) -> Result {
-        let mut fields: Vec<_> = self
-            .time
-            .map(stamp)
-            .into_iter()
-            .chain(self.cpu.map(|cpu| format!("CPU{cpu}")))
-            .collect();
+        let mut fields = Vec::new();
+        if let Some(time) = self.time {
+            fields.push(timestamp(time));
+        }
+        if let Some(cpu) = self.cpu {
+            fields.push(format!("CPU{cpu}"));
+        }
         fields.extend([self.value(2, ""), unit(self.event).into(), self.event.name.clone()]);
-        fields.extend(
-            self.cgroup
-                .map(str::to_owned)
-                .into_iter()
-                .chain(self.noise.map(|noise| format!("{noise:.2}%"))),
-        );
+        if let Some(cgroup) = self.cgroup {
+            fields.push(cgroup.into());
+        }
+        if let Some(error) = self.error_percent {
+            fields.push(format!("{error:.2}%"));
+        }
         fields.extend([self.cell.running.rounded().to_string(), format!("{:.2}", self.percent())]);
-        fields.extend(
-            self.comment
-                .map(|comment| {
-                    [format!("{:.1$}", comment.value, comment.decimals), comment.unit.into()]
-                })
-                .unwrap_or_default(),
-        );
-        fields.extend(
-            self.names()
-                .map(|(_, value)| without(Some(separator), value.unwrap_or_default().into())),
-        );
+        fields.extend(match self.comment {
+            Some(Comment { value, decimals, unit, .. }) => {
+                [format!("{value:.decimals$}"), unit.into()]
+            }
+            None => [String::new(), String::new()],
+        });
+        for (_, value) in self.names() {
+            fields.push(escape_separator(Some(separator), value.unwrap_or_default().into()));
+        }
         out.write_str(&fields.join(separator))
     }
 
     fn json(&self, out: &mut String) -> Result {
         let text = |text: &str| serde_json::Value::from(text).to_string();
         let fields = [
-            ("interval", self.time.map(|time| stamp(time).trim_start().into())),
+            ("interval", self.time.map(|time| timestamp(time).trim_start().into())),
             ("cpu", self.cpu.map(|cpu| text(&cpu.to_string()))),
             ("counter-value", Some(text(&self.value(6, ".000000")))),
             ("unit", Some(text(unit(self.event)))),
             ("event", Some(text(&self.event.name))),
             ("cgroup", self.cgroup.map(text)),
-            ("variance", self.noise.map(|noise| format!("{noise:.2}"))),
+            ("variance", self.error_percent.map(|error_percent| format!("{error_percent:.2}"))),
             ("event-runtime", Some(self.cell.running.rounded().to_string())),
             ("pcnt-running", Some(format!("{:.2}", self.percent()))),
             (
@@ -163,21 +228,33 @@ impl Facts<'_> {
     }
 }
 
-fn stamp(time: Duration) -> String {
+fn timestamp(time: Duration) -> String {
     format!("{:6}.{:09}", time.as_secs(), time.subsec_nanos())
 }
 
 fn grouped(number: &str, thousands: &str) -> String {
     let whole = number.find(|c: char| !c.is_ascii_digit()).unwrap_or(number.len());
     let mut text = number.to_owned();
-    (1..whole)
-        .rev()
-        .filter(|at| (whole - at).is_multiple_of(3))
-        .for_each(|at| text.insert_str(at, thousands));
+    for at in (1..whole).rev() {
+        if (whole - at).is_multiple_of(3) {
+            text.insert_str(at, thousands);
+        }
+    }
     text
 }
 
 impl Printer {
+    pub fn new(options: &Options, lines: Vec<Line>, label_names: Arc<[String]>) -> Self {
+        Self {
+            format: Format::of(options),
+            lines,
+            label_names,
+            title: title(options),
+            per_cpu: options.per_cpu,
+            is_repeated: options.runs.is_some_and(|runs| runs > 1),
+        }
+    }
+
     fn has_cgroups(&self) -> bool {
         self.lines.iter().any(|line| line.cgroup.is_some())
     }
@@ -194,7 +271,7 @@ impl Printer {
         time: Option<Duration>,
     ) -> Result {
         let rules: Vec<_> = events.iter().map(|event| Rule::of(event, events)).collect();
-        let place = |&(line, cpu): &(usize, _)| {
+        let subject = |&(line, cpu): &(usize, _)| {
             (
                 self.lines[line].event,
                 self.lines[line].cgroup.as_ref().map(|cgroup| &cgroup.path),
@@ -204,11 +281,12 @@ impl Printer {
         let values: FxHashMap<_, _> = means
             .cells
             .iter()
-            .filter_map(|(key, cell)| Some((place(key), cell.value?.get())))
+            .filter_map(|(key, cell)| Some((subject(key), cell.value?.get())))
             .collect();
-        let (has_cgroups, unit_width) = (self.has_cgroups(), self.unit_width(events));
+        let has_cgroups = self.has_cgroups();
+        let unit_width = self.unit_width(events);
         for (key, cell) in &means.cells {
-            let (event, cgroup, cpu) = place(key);
+            let (event, cgroup, cpu) = subject(key);
             let comment = rules[event].zip(cell.value).and_then(|(rule, value)| {
                 let divisor = rule.divisor.map_or(Some(means.elapsed_ns.get()), |divisor| {
                     values.get(&(divisor, cgroup, cpu)).copied()
@@ -217,22 +295,23 @@ impl Printer {
             });
             let cgroup = has_cgroups
                 .then(|| self.lines[key.0].cgroup.as_ref().map_or("", |cgroup| &cgroup.shown));
-            let noise = self.is_repeated.then(|| cell.value.unwrap_or_default().error_percent());
-            let facts = Facts {
+            let error_percent =
+                self.is_repeated.then(|| cell.value.unwrap_or_default().error_percent());
+            let line = LineValues {
                 time,
                 cpu,
                 cell,
                 event: &events[event],
                 cgroup,
-                noise,
+                error_percent,
                 comment,
                 labels: self.lines[key.0].labels.as_deref(),
                 label_names: &self.label_names,
             };
-            match &self.form {
-                Form::Human { thousands } => facts.human(out, thousands, unit_width)?,
-                Form::Csv(separator) => facts.csv(out, separator)?,
-                Form::Json => facts.json(out)?,
+            match &self.format {
+                Format::Human { thousands } => line.human(out, thousands, unit_width)?,
+                Format::Csv(separator) => line.csv(out, separator)?,
+                Format::Json => line.json(out)?,
             }
             writeln!(out)?;
         }
@@ -248,29 +327,30 @@ impl Printer {
         number: u64,
         time: Duration,
     ) -> Result {
-        if matches!(self.form, Form::Human { .. }) && number.is_multiple_of(25) {
-            let cpu = if self.by_cpu { "CPU        " } else { "" };
+        if matches!(self.format, Format::Human { .. }) && number.is_multiple_of(25) {
+            let cpu = if self.per_cpu { "CPU        " } else { "" };
             let width = self.unit_width(events);
             writeln!(out, "#           time {cpu}{:>18} {:>width$} events", "counts", "unit")?;
         }
         self.body(out, means, events, Some(time))
     }
 
-    /// Whole runs. `usage` is the workload's time in user mode and in the kernel.
+    /// Whole runs. `cpu_time` is the workload's.
     pub fn summary(
         &self,
         out: &mut String,
         means: &Means,
         events: &[Event],
-        usage: Option<[Duration; 2]>,
+        cpu_time: Option<CpuTime>,
     ) -> Result {
-        if !matches!(self.form, Form::Human { .. }) {
+        if !matches!(self.format, Format::Human { .. }) {
             return self.body(out, means, events, None);
         }
         let runs = if self.is_repeated { format!(" ({} runs)", means.runs) } else { String::new() };
         writeln!(out, "\n Performance counter stats for {}{runs}:\n", self.title)?;
         self.body(out, means, events, None)?;
-        let (seconds, error) = (means.elapsed_ns.get() / 1e9, means.elapsed_ns.error() / 1e9);
+        let seconds = means.elapsed_ns.get() / 1e9;
+        let error = means.elapsed_ns.error() / 1e9;
         if self.is_repeated {
             // Two digits more than the error makes uncertain.
             let decimals = (-error.log10()).ceil().clamp(0.0, 7.0) as usize + 2;
@@ -282,9 +362,11 @@ impl Printer {
         } else {
             write!(out, "\n {seconds:17.9} seconds time elapsed")?;
         }
-        if let Some([user, system]) =
-            usage.filter(|_| !self.is_repeated).map(|usage| usage.map(|time| time.as_secs_f64()))
+        if let Some(cpu_time) = cpu_time
+            && !self.is_repeated
         {
+            let user = cpu_time.user.as_secs_f64();
+            let system = cpu_time.system.as_secs_f64();
             writeln!(out, "\n\n {user:17.9} seconds user\n {system:17.9} seconds sys")?;
         }
         writeln!(out, "\n")

@@ -5,12 +5,12 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt as _, sync::Arc};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{args::Args, expression::Expression};
+use super::expression::Expression;
 use crate::{
     Warning,
     cgroups::{CgroupId, CgroupPath, Found, Hierarchy, OpenMount, Selection},
     error::Failure,
-    labels::LabelCache,
+    labels::{LabelCache, LabelSpec},
     runtime::logging::warn_all,
     text::{escape, escape_all, escape_cell, suggest, unescape},
 };
@@ -23,12 +23,12 @@ pub struct Cgroup {
     pub path: Arc<str>,
 }
 
-pub fn parts(names: &OsStr) -> impl Iterator<Item = &[u8]> {
+pub fn split_names(names: &OsStr) -> impl Iterator<Item = &[u8]> {
     names.as_bytes().split(|&byte| byte == b',')
 }
 
-/// A name that nobody typed may hold anything, the separator too.
-pub fn without(separator: Option<&str>, name: String) -> String {
+/// A name that the user did not type may contain anything, including the CSV separator.
+pub fn escape_separator(separator: Option<&str>, name: String) -> String {
     let marks = separator.into_iter().flat_map(|separator| [separator, "\""]);
     marks
         .filter(|mark| !mark.is_empty())
@@ -60,7 +60,7 @@ impl Finder {
     }
 
     /// `name` is from the mount point.
-    fn choose(&mut self, name: &[u8], shown: String) -> Option<Cgroup> {
+    fn select(&mut self, name: &[u8], shown: String) -> Option<Cgroup> {
         let path = self
             .hierarchy
             .mount_root
@@ -76,64 +76,57 @@ impl Finder {
         if let Some(cgroup) = self.found.get(name) {
             return Ok(cgroup.clone());
         }
-        // The caller's own spelling, unless that could drive a terminal.
+        // The caller's own spelling, unless it has control characters.
         let shown =
             Some(escape(name)).filter(|escaped| escaped.replace("%25", "%").as_bytes() != name);
         let cgroup =
-            self.choose(name, shown.unwrap_or_else(|| String::from_utf8_lossy(name).into()));
+            self.select(name, shown.unwrap_or_else(|| String::from_utf8_lossy(name).into()));
         let cgroup = cgroup.ok_or_else(|| {
-            Failure::usage({
-                let close = CgroupPath::parse(name).and_then(|path| self.mount.nearest(&path));
-                format!(
-                    "there is no cgroup {} in {}; {}",
-                    escape(name),
-                    self.hierarchy,
-                    suggest(close, "give its path from that mount point")
-                )
-            })
+            let nearest = CgroupPath::parse(name).and_then(|path| self.mount.nearest(&path));
+            Failure::usage(format!("there is no cgroup {} in {}", escape(name), self.hierarchy))
+                .with_hint(suggest(nearest, "give its path relative to that mount point"))
         })?;
         Ok(self.found.entry(name.into()).or_insert(cgroup).clone())
     }
 
-    /// With the paths of all cgroups, in order.
-    pub fn label_cache(&self, args: &Args) -> Result<(LabelCache, Vec<String>)> {
+    /// Also returns the paths of all cgroups, sorted.
+    pub fn label_cache(&self, labels: &LabelSpec) -> Result<(LabelCache, Vec<String>)> {
         let mut paths: Vec<_> = self.mount.paths()?.into_values().collect();
         paths.sort_unstable();
 
-        let (label_cache, warnings) = LabelCache::start_and_check(
-            &args.names.resolve()?,
-            Selection::default(),
-            paths.iter(),
-        )?;
+        let (label_cache, warnings) =
+            LabelCache::start_and_check(labels, Selection::default(), paths.iter())?;
         warn_all(warnings.iter().filter(|one| !matches!(one, Warning::NoMatch { .. })));
         Ok((label_cache, paths))
     }
 
     pub fn by_paths(&mut self, paths: &[String], separator: Option<&str>) -> Result<Vec<Cgroup>> {
-        if paths.is_empty() {
-            return Err(Failure::usage(format!(
-                "no cgroup in {} has such a name; stat counts only those that exist",
-                self.hierarchy
-            ))
-            .into());
-        }
-        let choose = |path: &String| {
+        let select = |path: &String| {
             let below =
                 CgroupPath::parse(&unescape(path.as_bytes()))?.below(&self.hierarchy.mount_root)?;
             let name = &below.as_bytes()[1..];
-            self.choose(name, without(separator, escape_cell(name)))
+            self.select(name, escape_separator(separator, escape_cell(name)))
         };
-        Ok(paths.iter().filter_map(choose).collect())
+        let cgroups: Vec<_> = paths.iter().filter_map(select).collect();
+        if cgroups.is_empty() {
+            return Err(Failure::usage(format!(
+                "no cgroup in {} has the given name",
+                self.hierarchy
+            ))
+            .with_hint("stat counts only the cgroups that exist when it starts")
+            .into());
+        }
+        Ok(cgroups)
     }
 
     /// The cgroups of `--for-each-cgroup`.
     pub fn each(&mut self, names: &OsStr, separator: Option<&str>) -> Result<Vec<Cgroup>> {
         if !names.as_bytes().iter().any(|byte| b"{}[]()|*+?^$".contains(byte)) {
-            return parts(names)
+            return split_names(names)
                 .map(|name| Ok(self.named(if name.is_empty() { b"/" } else { name })?))
                 .collect();
         }
-        let expressions = parts(names)
+        let expressions = split_names(names)
             .map(|part| Expression::new(if part.is_empty() { b"^/$" } else { part }))
             .collect::<Result<Vec<_>, _>>()?;
         let mut children: FxHashMap<CgroupId, Vec<_>> = FxHashMap::default();
@@ -142,27 +135,24 @@ impl Finder {
         })?;
 
         // Each cgroup before its children, and those in the directory's order, as perf lists them.
-        let (mut to_visit, mut cgroups) = (vec![(self.mount.id, Vec::new())], Vec::new());
+        let mut to_visit = vec![(self.mount.id, Vec::new())];
+        let mut cgroups = Vec::new();
         while let Some((id, path)) = to_visit.pop() {
             let name = path.get(1..).unwrap_or(b"/");
             if expressions.iter().any(|expression| expression.matches(name)) {
-                cgroups.extend(self.choose(name, without(separator, escape_cell(name))));
+                cgroups.extend(self.select(name, escape_separator(separator, escape_cell(name))));
             }
-            to_visit.extend(
-                children
-                    .remove(&id)
-                    .into_iter()
-                    .flatten()
-                    .rev()
-                    .map(|(id, name)| (id, [&path, &b"/"[..], &name].concat())),
-            );
+            for (child, name) in children.remove(&id).into_iter().flatten().rev() {
+                to_visit.push((child, [&path, &b"/"[..], &name].concat()));
+            }
         }
         if cgroups.is_empty() {
             return Err(Failure::usage(format!(
-                "no cgroup in {} matches {}; these are basic regular expressions, not globs",
+                "no cgroup in {} matches {}",
                 self.hierarchy,
                 escape(names.as_bytes())
             ))
+            .with_hint("--for-each-cgroup takes basic regular expressions, not globs")
             .into());
         }
         Ok(cgroups)

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    print::Printer,
+    print::{CpuTime, Printer},
     totals::{Means, Totals},
 };
 use crate::{
@@ -14,7 +14,8 @@ use crate::{
     model::Report,
     runtime::{
         destination::{Destination, WAITING},
-        run::Sink,
+        sink::Sink,
+        supervision::Parent,
     },
 };
 
@@ -27,17 +28,28 @@ pub struct StatSink {
     events: Vec<Event>,
     run: Totals,
     runs: Means,
-    /// The intervals printed in this run, and their length together.
-    intervals: (u64, Duration),
+    /// The intervals that have been printed in this run.
+    printed_intervals: u64,
+    /// Their total length.
+    printed_time: Duration,
 }
 
 impl StatSink {
     pub fn new(out: Destination, printer: Printer, has_intervals: bool, is_scaled: bool) -> Self {
-        let (events, run, runs, intervals) = Default::default();
-        Self { out, printer, has_intervals, is_scaled, events, run, runs, intervals }
+        Self {
+            out,
+            printer,
+            has_intervals,
+            is_scaled,
+            events: Vec::new(),
+            run: Totals::default(),
+            runs: Means::default(),
+            printed_intervals: 0,
+            printed_time: Duration::ZERO,
+        }
     }
 
-    /// Makes the output file final, and heads it as perf does.
+    /// Makes the output file final, and writes perf's first line.
     pub fn begin(&mut self, is_named_file: bool) -> anyhow::Result<()> {
         self.out.commit()?;
         if is_named_file {
@@ -58,17 +70,23 @@ impl StatSink {
     }
 
     /// Prints the runs that have ended since this was last called.
-    pub fn summarize(&mut self, usage: Option<[Duration; 2]>) -> io::Result<()> {
+    pub fn summarize(
+        &mut self,
+        cpu_time: Option<CpuTime>,
+        parent: Option<&Parent>,
+    ) -> io::Result<()> {
         let runs = std::mem::take(&mut self.runs);
         self.out.set_notice(Some(WAITING));
+        self.out.set_parent(parent);
         let printed = self.print(|sink, text| {
             if runs.runs == 0 {
                 Ok(())
             } else {
-                sink.printer.summary(text, &runs, &sink.events, usage)
+                sink.printer.summary(text, &runs, &sink.events, cpu_time)
             }
         });
         self.out.set_notice(None);
+        self.out.set_parent(None);
         printed
     }
 
@@ -78,7 +96,9 @@ impl StatSink {
     ) -> io::Result<()> {
         let mut text = String::new();
         fill(self, &mut text).map_err(io::Error::other)?;
-        self.out.write_all(text.as_bytes()).map(|()| self.out.note_length())
+        self.out.write_all(text.as_bytes())?;
+        self.out.keep_written();
+        Ok(())
     }
 }
 
@@ -95,9 +115,11 @@ impl Sink for StatSink {
             // SIGUSR1 has asked for the run so far.
             return self.print(|sink, text| sink.printer.summary(text, &means, &sink.events, None));
         }
-        let (number, time) = (self.intervals.0, self.intervals.1 + report.duration());
-        (self.run, self.intervals) =
-            (Totals::default(), if is_last { Default::default() } else { (number + 1, time) });
+        let number = self.printed_intervals;
+        let time = self.printed_time + report.duration();
+        self.run = Totals::default();
+        self.printed_intervals = if is_last { 0 } else { number + 1 };
+        self.printed_time = if is_last { Duration::ZERO } else { time };
         self.print(|sink, text| sink.printer.interval(text, &means, &sink.events, number, time))
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::lines::Line;
 use crate::{
     Cpu, IDLE,
-    model::{Count, Report, Status},
+    model::{Count, Report, Status, Sum},
 };
 
 /// A mean and its spread, by Welford's method, which keeps nothing of the values.
@@ -51,15 +51,6 @@ impl Mean {
     }
 }
 
-/// One line's sums within a run.
-#[derive(Clone, Copy, Debug, Default)]
-struct Sum {
-    value: Option<u64>,
-    enabled: u64,
-    running: u64,
-    is_unsupported: bool,
-}
-
 /// One line's means over the runs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cell {
@@ -89,38 +80,36 @@ pub struct Means {
 impl Totals {
     pub fn add(&mut self, report: &Report, lines: &[Line], is_scaled: bool) {
         self.elapsed += report.duration();
-        let mut rows: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        // The key `None` is everything: the root and idle in a report by cgroup, else all rows.
+        let mut rows: FxHashMap<Option<&str>, Vec<_>> = FxHashMap::default();
         for row in report.rows() {
-            // Everything is the root and idle of a report by cgroup, or every row of any other.
-            let is_of_everything = ["/", IDLE, ""].contains(&row.cgroup());
-            for name in [Some(row.cgroup())].into_iter().chain(is_of_everything.then_some(None)) {
-                rows.entry(name).or_default().push(row);
+            rows.entry(Some(row.cgroup())).or_default().push(row);
+            if ["/", IDLE, ""].contains(&row.cgroup()) {
+                rows.entry(None).or_default().push(row);
             }
         }
-        let mut cpus: Vec<_> = report
-            .cpus()
-            .map(Some)
-            .filter(|_| report.rows().any(|row| row.cpu().is_some()))
-            .collect();
-        cpus.extend(cpus.is_empty().then_some(None));
+        let is_per_cpu = report.rows().any(|row| row.cpu().is_some());
+        let mut cpus: Vec<_> = report.cpus().filter(|_| is_per_cpu).map(Some).collect();
+        if cpus.is_empty() {
+            cpus.push(None);
+        }
 
         for (index, line) in lines.iter().enumerate() {
-            let mut add = |cpu, count: &Count| {
-                let sum = self.sums.entry((index, cpu)).or_default();
-                sum.is_unsupported = count.status == Status::NotSupported;
-                (sum.enabled, sum.running) =
-                    (sum.enabled + count.enabled_ns, sum.running + count.running_ns);
-                let value = count
-                    .value
-                    .filter(|&value| value > 0 || count.enabled_ns > 0)
-                    .map(|value| if is_scaled { value } else { count.count });
-                sum.value =
-                    value.map(|value| value.saturating_add(sum.value.unwrap_or(0))).or(sum.value);
+            let mut add = |cpu, mut count: Count| {
+                if !is_scaled && count.value.is_some() {
+                    count.value = Some(count.count);
+                }
+                self.sums.entry((index, cpu)).or_default().add(count);
             };
-            match rows.get(&line.cgroup.as_ref().map(|cgroup| &*cgroup.path)) {
-                Some(rows) => rows.iter().for_each(|row| add(row.cpu(), &row.counts()[line.event])),
-                // The cgroup has gone, which is to have not run.
-                None => cpus.iter().for_each(|&cpu| add(cpu, &report.counts_at_rest()[line.event])),
+            if let Some(rows) = rows.get(&line.cgroup.as_ref().map(|cgroup| &*cgroup.path)) {
+                for row in rows {
+                    add(row.cpu(), row.counts()[line.event]);
+                }
+            } else {
+                // A cgroup that has been removed counts as one that did not run.
+                for &cpu in &cpus {
+                    add(cpu, report.counts_at_rest()[line.event]);
+                }
             }
         }
     }
@@ -132,11 +121,13 @@ impl Means {
         self.elapsed_ns.add(run.elapsed.as_nanos() as u64);
         for (&key, sum) in &run.sums {
             let cell = self.cells.entry(key).or_default();
-            cell.is_unsupported = sum.is_unsupported;
-            cell.enabled.add(sum.enabled);
-            cell.running.add(sum.running);
-            if let Some(value) =
-                sum.value.or((sum.enabled == 0).then_some(0)).filter(|_| !sum.is_unsupported)
+            cell.is_unsupported = sum.status() == Status::NotSupported;
+            cell.enabled.add(sum.enabled_ns);
+            cell.running.add(sum.running_ns);
+            // What was never enabled is printed as 0.
+            let value = if sum.enabled_ns == 0 { Some(sum.value) } else { sum.known_value() };
+            if let Some(value) = value
+                && !cell.is_unsupported
             {
                 cell.value.get_or_insert_default().add(value);
             }
@@ -154,9 +145,11 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn the_running_mean_and_its_error_are_the_textbooks(values in prop::collection::vec(0..1_000_000u64, 2..50)) {
+        fn the_running_mean_and_its_error_match_the_two_pass_formulas(values in prop::collection::vec(0..1_000_000u64, 2..50)) {
             let mut mean = Mean::default();
-            values.iter().for_each(|&value| mean.add(value));
+            for &value in &values {
+                mean.add(value);
+            }
             let count = values.len() as f64;
             let expected = values.iter().sum::<u64>() as f64 / count;
             let variance = values.iter().map(|&value| (value as f64 - expected).powi(2)).sum::<f64>() / (count - 1.0);

@@ -1,4 +1,4 @@
-//! The figure that perf prints after an event's `#`.
+//! The derived metric that perf prints after an event's `#`.
 
 use crate::events::{Event, generic::Generic};
 
@@ -75,7 +75,8 @@ impl Rule {
         let mut comment = Comment { value: self.factor * value / divisor, ..self.comment };
         for unit in ["K/sec", "M/sec", "G/sec"] {
             if self.comment.unit == "/sec" && comment.value > 1000.0 {
-                (comment.value, comment.unit) = (comment.value / 1000.0, unit);
+                comment.value /= 1000.0;
+                comment.unit = unit;
             }
         }
         comment.value.is_finite().then_some(comment)

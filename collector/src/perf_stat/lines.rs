@@ -1,0 +1,183 @@
+//! Which event in which cgroup each line of output is for.
+
+use std::{ffi::OsStr, sync::Arc};
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::{
+    finder::{Cgroup, Finder, split_names},
+    options::{EventArgument, Options, Scope},
+};
+use crate::{
+    Labels,
+    cgroups::{CgroupPath, CgroupSpec, Selection},
+    error::Failure,
+    events::{Catalog, EventSet},
+    text::escape,
+};
+
+const DEFAULTS: &str = "context-switches,cpu-migrations,page-faults,cycles";
+/// Among the defaults where the PMU has them.
+const STALLS: [&str; 2] = ["stalled-cycles-frontend", "stalled-cycles-backend"];
+const LATER_DEFAULTS: &str = "instructions,branches,branch-misses";
+const DETAILS: [&str; 3] = [
+    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+    "L1-dcache-prefetches,L1-dcache-prefetch-misses",
+];
+
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub event: usize,
+    /// `None` is everything that is counted.
+    pub cgroup: Option<Cgroup>,
+    /// With `--names`.
+    pub labels: Option<Arc<Labels>>,
+}
+
+pub struct Lines {
+    pub events: EventSet,
+    pub lines: Vec<Line>,
+    pub cgroups: Option<CgroupSpec>,
+    pub label_names: Arc<[String]>,
+}
+
+impl Lines {
+    pub fn new(options: &Options, catalog: &Catalog) -> Result<Self> {
+        let mut builder = LinesBuilder::default();
+        let mut finder = options.has_cgroups.then(Finder::new).transpose()?;
+        for argument in &options.event_arguments {
+            match (argument, &mut finder) {
+                (EventArgument::Events(list), _) => builder.add_events(catalog, list)?,
+                (EventArgument::Cgroups(names), Some(finder)) => builder.pair(names, finder)?,
+                (EventArgument::Cgroups(_), None) => unreachable!("-G selects cgroups"),
+            }
+        }
+        if builder.parsed_lists.is_empty() {
+            builder.add_default_events(catalog, &options.scope)?;
+        }
+        for list in DETAILS.iter().take(options.detail_level) {
+            builder.add_events(catalog, list)?;
+        }
+        if let Some(finder) = &mut finder {
+            builder.add_cgroups_and_labels(options, finder)?;
+        }
+
+        let LinesBuilder { mut events, lines, label_names, .. } = builder;
+        if options.user_only || options.kernel_only {
+            events.confine_all(options.kernel_only);
+        }
+        let cgroups = finder.map(|Finder { hierarchy, mut named, .. }| {
+            if lines.iter().any(|line| line.cgroup.is_none()) {
+                named.push(CgroupPath::default());
+            }
+            CgroupSpec { hierarchy, selection: Selection { named, ..Selection::default() } }
+        });
+        Ok(Self { events, lines, cgroups, label_names })
+    }
+}
+
+#[derive(Default)]
+struct LinesBuilder {
+    events: EventSet,
+    lines: Vec<Line>,
+    /// The events of each list. Mesos repeats the same list for each of a thousand cgroups.
+    parsed_lists: FxHashMap<String, Vec<usize>>,
+    /// How many lines `-G` has dealt with.
+    paired: usize,
+    label_names: Arc<[String]>,
+}
+
+impl LinesBuilder {
+    fn add_events(&mut self, catalog: &Catalog, list: &str) -> Result<()> {
+        if !self.parsed_lists.contains_key(list) {
+            self.parsed_lists.insert(list.into(), self.events.parse_events(catalog, list)?);
+        }
+        for &event in &self.parsed_lists[list] {
+            self.lines.push(Line { event, cgroup: None, labels: None });
+        }
+        Ok(())
+    }
+
+    fn add_default_events(&mut self, catalog: &Catalog, scope: &Scope) -> Result<()> {
+        let clock = if matches!(scope, Scope::Cpus) { "cpu-clock" } else { "task-clock" };
+        self.add_events(catalog, clock)?;
+        self.add_events(catalog, DEFAULTS)?;
+        for name in STALLS {
+            if catalog.cores().any(|pmu| pmu.alias(name).is_some()) {
+                self.add_events(catalog, name)?;
+            }
+        }
+        self.add_events(catalog, LATER_DEFAULTS)
+    }
+
+    /// Gives each name of one `-G` to the next line. An empty name skips a line.
+    fn pair(&mut self, names: &OsStr, finder: &mut Finder) -> Result<(), Failure> {
+        for name in split_names(names) {
+            let Some(line) = self.lines.get_mut(self.paired) else {
+                if name.is_empty() {
+                    continue;
+                }
+                let name = escape(name);
+                return Err(Failure::usage(format!(
+                    "-G {name} has no event before it to pair with"
+                ))
+                .with_hint("put one -e event before -G for each cgroup"));
+            };
+            line.cgroup = if name.is_empty() { None } else { Some(finder.named(name)?) };
+            self.paired += 1;
+        }
+        // A single name is for all the events before it.
+        if self.paired == 1
+            && let [first, others @ ..] = &mut self.lines[..]
+        {
+            for line in others {
+                line.cgroup.clone_from(&first.cgroup);
+            }
+        }
+        Ok(())
+    }
+
+    /// Repeats the lines for each cgroup of `--for-each-cgroup` and each that is selected by name.
+    fn add_cgroups_and_labels(&mut self, options: &Options, finder: &mut Finder) -> Result<()> {
+        let separator = options.field_separator.as_deref();
+        let mut cgroups = match &options.for_each_cgroup {
+            Some(names) => finder.each(names, separator)?,
+            None => Vec::new(),
+        };
+        let selects_by_name = !options.labels.matchers.is_empty();
+        if !selects_by_name && !options.labels.as_fields {
+            self.repeat_for(&cgroups);
+            return Ok(());
+        }
+
+        let (mut label_cache, mut paths) = finder.label_cache(&options.labels)?;
+        if selects_by_name {
+            paths.retain(|path| label_cache.look_up(path).is_shown());
+            cgroups.extend(finder.by_paths(&paths, separator)?);
+        }
+        self.repeat_for(&cgroups);
+        if options.labels.as_fields {
+            for line in &mut self.lines {
+                if let Some(cgroup) = &line.cgroup {
+                    line.labels = Some(label_cache.look_up(&cgroup.path).labels.clone());
+                }
+            }
+            self.label_names = label_cache.fields;
+        }
+        Ok(())
+    }
+
+    fn repeat_for(&mut self, cgroups: &[Cgroup]) {
+        if cgroups.is_empty() {
+            return;
+        }
+        let template = std::mem::take(&mut self.lines);
+        for cgroup in cgroups {
+            for line in &template {
+                self.lines.push(Line { cgroup: Some(cgroup.clone()), ..line.clone() });
+            }
+        }
+    }
+}

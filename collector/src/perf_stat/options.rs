@@ -1,0 +1,76 @@
+//! What `stat` is asked to do, once its flags have been checked.
+
+use std::{ffi::OsString, fs::File, path::PathBuf, time::Duration};
+
+use rustix::process::Pid;
+
+use crate::{CpuSet, labels::LabelSpec};
+
+pub enum Scope {
+    /// Everything that runs on the selected CPUs.
+    Cpus,
+    Processes(Vec<Pid>),
+    Threads(Vec<Pid>),
+    Workload,
+}
+
+/// One `-e` or one `-G`. perf pairs them by their order on the command line.
+pub enum EventArgument {
+    Events(String),
+    Cgroups(OsString),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Immediately,
+    After(Duration),
+    /// When `--control` sends `enable`.
+    OnCommand,
+}
+
+pub enum Output {
+    File {
+        path: PathBuf,
+        append: bool,
+    },
+    /// From `--log-fd`.
+    Descriptor(File),
+    StandardError,
+}
+
+pub struct Options {
+    pub scope: Scope,
+    /// `None` is all of them. Set only with [`Scope::Cpus`].
+    pub cpus: Option<CpuSet>,
+    /// `-a` was given, which changes the heading.
+    pub all_cpus: bool,
+    pub per_cpu: bool,
+    /// Threads and children that start later are counted too.
+    pub inherit: bool,
+    pub workload: Vec<OsString>,
+
+    pub event_arguments: Vec<EventArgument>,
+    /// How often `-d` was given.
+    pub detail_level: usize,
+    pub user_only: bool,
+    pub kernel_only: bool,
+    /// Multiplexed counts are scaled up to estimates.
+    pub scale: bool,
+
+    /// Some cgroup is selected, in whichever way.
+    pub has_cgroups: bool,
+    pub for_each_cgroup: Option<OsString>,
+    pub labels: LabelSpec,
+
+    pub start: Start,
+    pub interval: Option<Duration>,
+    /// Of each run.
+    pub duration: Option<Duration>,
+    /// The number of runs. `None` repeats until something stops it.
+    pub runs: Option<u32>,
+
+    /// Selects CSV. It is as the user typed it.
+    pub field_separator: Option<String>,
+    pub json: bool,
+    pub group_digits: bool,
+}
