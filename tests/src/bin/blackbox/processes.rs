@@ -131,7 +131,7 @@ fn threads_that_start_while_we_attach_are_counted_once() {
         let ended = run.interrupt();
         let count: u64 = fields(&ended.stderr).last().unwrap()[0].parse().unwrap();
         let has_warned = ended.stderr.contains("may be missed");
-        // The stated limit: a thread whose clone spans the whole attach, of which there is one at most.
+        // The documented limit: at most one thread's clone can span the whole attach.
         assert!(count <= 150 && (count >= 149 || has_warned), "{ended:?}");
         attached += u32::from(count == 150);
     }

@@ -18,6 +18,7 @@ tests! {
     mesos_samples_a_thousand_cgroups_with_one_counter_for_each_event_and_cpu,
     the_deliberate_differences_from_perf_hold,
     other_flags_and_subcommands_are_refused_by_name,
+    a_failed_write_keeps_the_lines_of_another_writer,
     ones_own_workload_needs_no_root,
     the_perf_event_hierarchy_is_preferred needs PerfEventV1 V2,
     instructions_of_a_workload_are_counted_and_scaled needs ExactPmu,
@@ -160,7 +161,7 @@ fn each_command_line_gives_what_perf_gives() {
                 .arg("stat");
             let Ended { code, stdout, stderr } =
                 call.args(line.split(' ').flat_map(expand)).output();
-            // Remarks that are no part of the output: ours, and perf's on overriding, killing and enabling.
+            // Not part of the output: our messages, and perf's on overriding, killing and enabling.
             let is_remark = |line: &&str| {
                 ["collector: ", "PID/TID switch", "sleep: Terminated", "Events "]
                     .iter()
@@ -295,6 +296,23 @@ fn the_deliberate_differences_from_perf_hold() {
         .output()
         .fails(139, "Performance counter stats");
     collector("stat no-such-program").output().fails(127, "cannot run no-such-program");
+}
+
+fn a_failed_write_keeps_the_lines_of_another_writer() {
+    // Appending can reach the limit at once, or in the middle of the summary.
+    for length in [4096, 4090] {
+        let directory = tempfile::tempdir().unwrap();
+        let log = directory.path().join("log");
+        // The workload is the other writer. It waits for stat's heading, and then fills the file.
+        let script = format!(
+            "until [ -s $0 ]; do sleep 0.01; done; \
+             yes other | head -c $(({length} - $(wc -c <$0))) >>$0; cp $0 $0.before"
+        );
+        let call = confined("--file-size 4096", "stat -e cs --append -o");
+        call.arg(&log).args(["--", "sh", "-c", &script]).arg(&log).output().fails(1, "ulimit -f");
+        assert_eq!(fs::read(&log).unwrap(), fs::read(log.with_extension("before")).unwrap());
+        assert_eq!(fs::metadata(&log).unwrap().len(), length);
+    }
 }
 
 fn other_flags_and_subcommands_are_refused_by_name() {

@@ -266,10 +266,20 @@ fn a_closed_output_does_not_hide_the_workloads_exit_code() {
 }
 
 fn an_orphan_gives_a_blocked_reader_up() {
-    let (parent, (_reader, mut writer)) = (Worker::start(), std::io::pipe().unwrap());
+    let parent = Worker::start();
+    let (_reader, mut writer) = std::io::pipe().unwrap();
     writer.write_all(&vec![0; rustix::pipe::fcntl_getpipe_size(&writer).unwrap()]).unwrap();
-    let run = collector(format!("-e cs --exit-with-parent={}", parent.pid()))
-        .start_as_it_is(Some(writer.into()));
+    let runs = [
+        ("-e cs", "waiting for the reader"),
+        ("stat -a -e cs --log-fd 1", "waiting for the reader"),
+        ("sched record -o -", "the output is blocked"),
+    ]
+    .map(|(words, notice)| {
+        let call = collector(format!("{words} --exit-with-parent={}", parent.pid()));
+        (call.start_as_it_is(Some(writer.try_clone().unwrap().into())), notice)
+    });
     drop(parent);
-    run.wait().says("waiting for the reader");
+    for (run, notice) in runs {
+        run.wait().success().says(notice);
+    }
 }

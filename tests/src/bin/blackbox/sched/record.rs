@@ -2,16 +2,17 @@
 
 use std::{
     fs,
-    io::{Read as _, Write as _},
+    io::{self, PipeReader, PipeWriter, Read as _, Write as _},
     net::{TcpListener, TcpStream},
     process::Command,
     thread,
+    time::Instant,
 };
 
 use collector_tests::{
     cgroup::Sandbox,
-    inspect, online_cpus, program,
-    run::Call,
+    inspect, ms, online_cpus, program,
+    run::{Call, Run},
     sched::File,
     wait_until,
     worker::{Pair, Worker, enter},
@@ -30,6 +31,10 @@ tests! {
     a_cgroup_that_comes_and_goes_is_chosen_and_named,
     lost_events_are_marked_and_make_no_false_burn_or_sleep,
     a_recorder_that_is_killed_leaves_a_file_that_opens,
+    nothing_is_recorded_or_invented_while_control_has_disabled_it,
+    a_child_that_is_forked_while_disabled_is_recorded_after_enable,
+    a_recording_that_stops_while_disabled_ends_where_it_was_disabled,
+    the_parents_exit_stops_a_recording_and_its_workload,
     perfettos_own_definitions_decode_the_timeline needs Perfetto,
 }
 
@@ -41,7 +46,7 @@ fn two_spinners_on_one_cpu_have_one_burn_each() {
         (spinner.pid(), inspect::cpu_time(spinner.pid()))
     });
     wait_until("both spin", || {
-        used.iter().all(|&(pid, before)| inspect::cpu_time(pid) > before + collector_tests::ms(50))
+        used.iter().all(|&(pid, before)| inspect::cpu_time(pid) > before + ms(50))
     });
     file.record(format!("-d 500ms --cgroups {}", sandbox.path))
         .output()
@@ -121,7 +126,7 @@ fn threads_that_exist_have_their_names_and_loopback_is_a_dependency() {
     let echo = thread::Builder::new().name("=e\x1b] #/".into()).spawn(echo).unwrap();
     let mut trip = || {
         near.write_all(&[0]).and_then(|()| near.read_exact(&mut [0])).unwrap();
-        thread::sleep(collector_tests::ms(2));
+        thread::sleep(ms(2));
     };
     trip();
     let mut child = Worker::start();
@@ -194,8 +199,8 @@ fn lost_events_are_marked_and_make_no_false_burn_or_sleep() {
         file.record(format!("--buffer-size 4KiB --cgroups {}", sandbox.path)).start_as_it_is(None);
     run.signal(Signal::STOP);
     worker.tell("repeat 1000000 burn 2; nap 1 2000");
-    let await_more = |ms| {
-        let goal = inspect::cpu_time(worker.pid()) + collector_tests::ms(ms);
+    let await_more = |millis| {
+        let goal = inspect::cpu_time(worker.pid()) + ms(millis);
         wait_until("it has burned", || inspect::cpu_time(worker.pid()) > goal);
     };
     await_more(500);
@@ -225,6 +230,123 @@ fn a_recorder_that_is_killed_leaves_a_file_that_opens() {
     assert!(file.call("script").output().success().says("cut short").stdout.contains("burn"));
     fs::write(file.path(), "[a/1]\nend").unwrap();
     file.call("list").output().fails(2, "no recording");
+}
+
+/// A recorder that is driven through `--control`.
+struct Controlled {
+    run: Run,
+    commands: PipeWriter,
+    answers: PipeReader,
+}
+
+impl Controlled {
+    fn start(mut call: Call) -> Self {
+        let (their_commands, commands) = io::pipe().unwrap();
+        let (answers, their_answers) = io::pipe().unwrap();
+        let control = format!(
+            "--control fd:{},{}",
+            call.inherit(&their_commands),
+            call.inherit(&their_answers)
+        );
+        Self { run: call.words(control).start_as_it_is(None), commands, answers }
+    }
+
+    fn send(&mut self, command: &str) {
+        writeln!(self.commands, "{command}").unwrap();
+        let mut answer = [0; 4];
+        self.answers.read_exact(&mut answer).unwrap();
+        assert_eq!(&answer, b"ack\n");
+    }
+
+    /// A pause is not a loss in the kernel, so the recorder must not warn of one.
+    fn stop(mut self) {
+        self.send("stop");
+        let ended = self.run.wait().success();
+        assert!(!ended.stderr.contains("lost"), "{ended:?}");
+    }
+}
+
+fn nothing_is_recorded_or_invented_while_control_has_disabled_it() {
+    let (sandbox, file) = (Sandbox::new(), File::new());
+    let [mut spinner, mut sleeper, mut leaver] = [(); 3].map(|()| Worker::inside(&sandbox));
+    let pids = [spinner.pid(), sleeper.pid(), leaver.pid()];
+    spinner.tell("spin");
+    let began = Instant::now();
+    let mut recorder = Controlled::start(file.record(format!("--cgroups {}", sandbox.path)));
+    sleeper.ask("burn 20");
+    leaver.ask("burn 20");
+    recorder.send("disable");
+
+    let disabled = Instant::now();
+    drop(leaver);
+    Worker::inside(&sandbox).ask("burn 20");
+    recorder.send("ping");
+    thread::sleep(ms(1000));
+    let pause = disabled.elapsed();
+
+    recorder.send("enable");
+    sleeper.ask("burn 20");
+    sleeper.rest();
+    recorder.stop();
+    let enabled_ns = (began.elapsed() - pause).as_nanos() as u64;
+
+    file.call("list").output().success().says("were lost");
+    let tasks = file.tasks();
+    assert!(tasks.len() == 3 && tasks.iter().all(|task| pids.contains(&task.tid)), "{tasks:?}");
+    for task in &tasks {
+        assert!(task.burn_ns + task.sleep_ns + task.runqueue_ns <= enabled_ns, "{task:?}");
+        assert!(task.lost_ns >= pause.as_nanos() as u64, "{task:?}");
+    }
+    let sleeper = tasks.iter().find(|task| task.tid == sleeper.pid()).unwrap();
+    assert!(sleeper.burn_ns >= 40 * MS, "{sleeper:?}");
+}
+
+fn a_child_that_is_forked_while_disabled_is_recorded_after_enable() {
+    let file = File::new();
+    let mut recorder =
+        Controlled::start(file.record(format!("--disabled -p {}", std::process::id())));
+    let mut child = Worker::start();
+    child.ask("burn 500");
+    child.rest();
+    let enabled = Instant::now();
+    recorder.send("enable");
+    child.ask("burn 20");
+    child.rest();
+    recorder.stop();
+
+    let task = file.task("workload");
+    assert_eq!(task.tid, child.pid());
+    assert!((20 * MS..500 * MS).contains(&task.burn_ns), "{task:?}");
+    assert!(task.sleep_ns + task.runqueue_ns <= enabled.elapsed().as_nanos() as u64, "{task:?}");
+}
+
+fn a_recording_that_stops_while_disabled_ends_where_it_was_disabled() {
+    let (sandbox, file) = (Sandbox::new(), File::new());
+    let mut worker = Worker::inside(&sandbox);
+    let began = Instant::now();
+    let mut recorder = Controlled::start(file.record(format!("--cgroups {}", sandbox.path)));
+    worker.ask("burn 20");
+    recorder.send("disable");
+    let enabled_ns = began.elapsed().as_nanos() as u64;
+    worker.ask("burn 500");
+    recorder.stop();
+
+    let task = file.task("workload");
+    assert!((20 * MS..500 * MS).contains(&task.burn_ns) && task.lost_ns == 0, "{task:?}");
+    assert!(task.burn_ns + task.sleep_ns + task.runqueue_ns <= enabled_ns, "{task:?}");
+}
+
+fn the_parents_exit_stops_a_recording_and_its_workload() {
+    let file = File::new();
+    let parent = Worker::start();
+    let run = file
+        .record(format!("--exit-with-parent={}", parent.pid()))
+        .start_with(None, &["sleep", "1000"]);
+    drop(parent);
+    run.wait().success().says("recorded 1 task");
+    let listed = file.call("list").output().success();
+    assert!(!listed.stderr.contains("cut short"), "{listed:?}");
+    assert!(!inspect::is_alive(file.tasks()[0].pid));
 }
 
 fn perfettos_own_definitions_decode_the_timeline() {
