@@ -59,21 +59,29 @@ impl Privilege {
             .collect()
     }
 
-    /// What certainly stops counting, with its mend.
-    pub fn obstacle(&self) -> Option<String> {
+    /// What certainly stops this process from counting, with the fix as its hint.
+    pub fn blocker(&self) -> Option<Failure> {
         let missing = self.missing();
         if self.in_user_namespace {
-            Some("this process is in a user namespace, where its capabilities do not count; run it in the host's (--userns=host)".into())
-        } else if !missing.is_empty() {
-            Some(format!("this process lacks {}; {GRANT}", missing.join(" and ")))
-        } else if self.lockdown.as_deref() == Some("confidentiality") {
+            let what = "this process is in a user namespace, where its capabilities do not count";
             Some(
-                "the kernel's lockdown is set to confidentiality; boot with lockdown=integrity"
-                    .into(),
+                Failure::permission(what)
+                    .with_hint("run it in the host's user namespace (--userns=host)"),
             )
+        } else if !missing.is_empty() {
+            let what = format!("this process lacks {}", missing.join(" and "));
+            Some(Failure::permission(what).with_hint(GRANT))
+        } else if self.lockdown.as_deref() == Some("confidentiality") {
+            let what = "the kernel's lockdown is set to confidentiality";
+            Some(Failure::permission(what).with_hint("boot with lockdown=integrity"))
         } else {
             None
         }
+    }
+
+    /// [`Self::blocker`] as one line of text.
+    pub fn obstacle(&self) -> Option<String> {
+        self.blocker().map(|blocker| blocker.to_string())
     }
 
     /// The likeliest reason for an `EPERM` or `EACCES`, with its mend.
