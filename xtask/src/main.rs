@@ -10,6 +10,7 @@ mod installs;
 mod peers;
 mod shell;
 mod suites;
+mod test_list;
 mod toolchain;
 mod vm;
 
@@ -26,21 +27,22 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Run all the tests; those against the kernel run as root
+    /// Run the unit tests, then the black-box tests, which run as root
     Test {
-        /// Run only the tests against the kernel whose names hold this
+        /// Run only the unit and black-box tests whose names contain NAME
+        #[arg(value_name = "NAME")]
         filter: Option<String>,
     },
-    /// Run the tests against the kernel in QEMU guests
+    /// Run the black-box tests in QEMU guests
     Vm(vm::Args),
-    /// Run the seeded storm for longer
+    /// Run the randomized stress test (the storm) for longer, or with another seed
     Storm {
         #[arg(long, default_value_t = 1)]
         seed: u64,
         #[arg(long, default_value_t = 200_000)]
         steps: u64,
     },
-    /// Measure the cost beside perf; `cargo xtask bench --help` has the options
+    /// Measure the overhead and compare it with perf's; `cargo xtask bench --help` has the options
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -57,14 +59,15 @@ enum Task {
     Dist(dist::Args),
     /// Check the workflow, the licences and the dependencies, and that the crates can be published
     Audit(audit::Args),
-    /// Rebuild the kernel object from collector-ebpf
+    /// Rebuild the BPF objects from collector-ebpf
     BuildEbpf(ebpf::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Run { arguments } => suites::run_in_release("collector", &arguments),
-        Task::Test { filter } => suites::test(filter.as_deref()),
+        Task::Test { filter: None } => suites::test_all(),
+        Task::Test { filter: Some(name) } => suites::test_matching(&name),
         Task::Vm(args) => vm::run(&args),
         Task::Storm { seed, steps } => suites::storm(seed, steps),
         Task::Bench { arguments } => suites::run_in_release("bench", &arguments),
@@ -73,7 +76,11 @@ fn main() -> ExitCode {
         Task::Audit(args) => audit::run(&args),
         Task::BuildEbpf(args) => ebpf::run(&args),
     };
-    outcome
-        .inspect_err(|error| eprintln!("xtask: {error:#}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

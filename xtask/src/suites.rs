@@ -4,13 +4,15 @@ use std::{
     ffi::OsString,
     os::unix::process::CommandExt as _,
     path::{Path, PathBuf},
+    process::Command,
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 
 use crate::{
     installs, peers,
     shell::{Run as _, as_root, cargo, root},
+    test_list,
 };
 
 /// The packages whose programs the tests and the benchmark run.
@@ -32,16 +34,46 @@ pub fn build() -> Result<PathBuf> {
     Ok(target_directory()?.join("debug"))
 }
 
-pub fn test(filter: Option<&str>) -> Result<()> {
+pub fn test_all() -> Result<()> {
     let programs = build()?;
     peers::get(&programs);
-    if filter.is_none_or(|filter| filter.starts_with("installed")) {
+    installs::prepare(&programs)?;
+    cargo_test().run()?;
+    as_root(programs.join("blackbox"))?.current_dir(root()).run()
+}
+
+/// Runs the unit and black-box tests whose names contain `name`, and prepares only what they need.
+pub fn test_matching(name: &str) -> Result<()> {
+    let programs = build()?;
+    let blackbox = programs.join("blackbox");
+    let blackbox_tests = test_list::matching(&mut Command::new(&blackbox), name)?;
+    let unit_tests = test_list::matching(cargo_test().args(["--tests", "--"]), name)?;
+    ensure!(
+        !unit_tests.is_empty() || !blackbox_tests.is_empty(),
+        "no unit test or black-box test has {name:?} in its name; `cargo test -- --list` and `{} \
+         --list` show the names",
+        blackbox.display()
+    );
+    if !unit_tests.is_empty() {
+        cargo_test().args(["--tests", "--", name]).run()?;
+    }
+    if blackbox_tests.is_empty() {
+        return Ok(());
+    }
+    let preparations = test_list::preparations_for(&blackbox_tests)?;
+    if preparations.peers {
+        peers::get(&programs);
+    }
+    if preparations.installs {
         installs::prepare(&programs)?;
     }
-    if filter.is_none() {
-        cargo().args(["test", "--locked"]).args(PACKAGES).run()?;
-    }
-    as_root(programs.join("blackbox"))?.args(filter).current_dir(root()).run()
+    as_root(blackbox)?.arg(name).current_dir(root()).run()
+}
+
+fn cargo_test() -> Command {
+    let mut command = cargo();
+    command.args(["test", "--locked"]).args(PACKAGES);
+    command
 }
 
 pub fn storm(seed: u64, steps: u64) -> Result<()> {
