@@ -1,13 +1,13 @@
-//! The map layouts and limits that the kernel programs and the loader share.
+//! The map layouts and limits that the BPF programs and user space share.
 //!
 //! A **row** is an [`Owner`] followed by [`Shape::words`] words, each the sum of the deltas of one
 //! quantity that only rises. No struct has padding, and nearly every field is a `u64`, so that the
-//! kernel side needs no instruction to widen a value.
+//! BPF programs need no instruction to widen a value.
 
 #![no_std]
 #![warn(missing_docs)]
 
-/// Declares a struct that crosses between the kernel and the loader as plain bytes.
+/// Declares a struct that passes between the kernel and user space as plain bytes.
 macro_rules! plain {
     ($item:item) => {
         #[repr(C)]
@@ -21,7 +21,8 @@ pub mod profile;
 pub mod sched;
 
 plain! {
-    /// Whom a CPU is counting for: a cgroup's id, or one of the constants, which no cgroup has.
+    /// Who is charged for what a CPU counts: a cgroup's id, or one of the constants, which no
+    /// cgroup has.
     #[derive(Hash)]
     pub struct Owner(pub u64);
 }
@@ -35,10 +36,10 @@ impl Owner {
     pub const IDLE: Self = Self(u64::MAX);
     /// Any owner whose counts nobody asked for.
     pub const OUTSIDE: Self = Self(u64::MAX - 1);
-    /// The cgroup is not known, or there was no room for it.
+    /// The cgroup is not known, or the tables were full.
     pub const UNATTRIBUTED: Self = Self(u64::MAX - 2);
 
-    /// Set in the id of a cgroup that is charged for descendants that the loader has not heard of.
+    /// Set in the id of a cgroup that is charged for descendants that user space does not know yet.
     pub const FOR_UNHEARD: u64 = 1 << 62;
 
     /// Spreads ids, which rise in even steps, over the low 32 bits.
@@ -66,7 +67,7 @@ plain! {
         pub switches: u64,
         /// 1 if a word counts switches from one cgroup to another.
         pub crossings: u64,
-        /// [`Shape::WAITS`] if the last words are those about waiting for a CPU, else 0.
+        /// [`Shape::WAITS`] if the last words hold the scheduler latency events, else 0.
         pub waits: u64,
     }
 }
@@ -75,7 +76,7 @@ impl Shape {
     /// The word that holds how long the owner ran, in nanoseconds.
     pub const TIME: u64 = 0;
 
-    /// Among the words about waiting: nanoseconds in which a task was runnable and not running.
+    /// Among the scheduler latency words: nanoseconds in which a task was runnable and not running.
     pub const WAITED: u64 = 0;
     /// The part of that in which a CPU quota held it back.
     pub const THROTTLED: u64 = 1;
@@ -108,7 +109,7 @@ impl Shape {
         self.switches_word() + self.switches
     }
 
-    /// One of the words about waiting, if there are any.
+    /// One of the scheduler latency words, if there are any.
     #[inline(always)]
     pub const fn wait_word(&self, which: u64) -> u64 {
         self.crossings_word() + self.crossings + which
@@ -165,7 +166,7 @@ plain! {
 }
 
 plain! {
-    /// The offsets that the events about waiting need. Without CPU quotas all but the first are 0.
+    /// Offsets for the scheduler latency events. Without CPU quotas all but the first are 0.
     pub struct WaitOffsets {
         /// `task_struct.__state`
         pub task_state: u64,
@@ -173,9 +174,9 @@ plain! {
         pub task_queue: u64,
         /// `cfs_rq.throttle_count`
         pub throttle_count: u64,
-        /// `cfs_rq.throttled_clock_self_time`, or its forerunner.
+        /// `cfs_rq.throttled_clock_self_time`, or its equivalent in older kernels.
         pub throttled_time: u64,
-        /// `cfs_rq.throttled_clock_self`, or its forerunner.
+        /// `cfs_rq.throttled_clock_self`, or its equivalent in older kernels.
         pub throttled_since: u64,
         /// `cfs_rq.rq`
         pub queue_cpu: u64,
@@ -224,15 +225,16 @@ plain! {
         pub record: RecordOffsets,
         /// The same, for [`Shape::waits`].
         pub waits: WaitOffsets,
-        /// 1 if it is noted which cgroup took a CPU from which.
+        /// 1 if contention is recorded: which cgroup took a CPU from which.
         pub tracks_contention: u64,
     }
 }
 
 impl Settings {
     /// The index of the first row of the half of `cpu`'s table that `epoch` uses. A half has
-    /// `slots` rows and a reserve. The reserve goes to [`Owner::UNATTRIBUTED`] when the first row is
-    /// pushed out, which tells the loader to look in the spill map, and takes what finds that full.
+    /// `slots` rows and a reserve. The reserve is given to [`Owner::UNATTRIBUTED`] when the first
+    /// row is evicted, which tells user space to look in the spill map. It also takes the counts
+    /// that do not fit in that map.
     #[inline(always)]
     pub const fn first_row(slots: u64, cpu: u64, epoch: u32) -> u64 {
         (cpu * 2 + (epoch & 1) as u64) * (slots + 1)
@@ -244,7 +246,7 @@ plain! {
     pub struct CpuState {
         /// 1 between [`FlushCommand::Begin`] and [`FlushCommand::End`].
         pub counting: u32,
-        /// The process that is on the CPU, so that the loader finds one that has been moved.
+        /// The process that is on the CPU, so that user space finds one that has been moved.
         pub process: u32,
         /// The cgroup of the task that is on the CPU, or [`Owner::IDLE`].
         pub cgroup: Owner,
@@ -258,17 +260,17 @@ plain! {
         pub switches: u32,
         /// Switches between cgroups that are not yet in a row.
         pub crossings: u32,
-        /// When the CPU was last settled, on the monotonic clock.
+        /// When the CPU was last flushed, on the monotonic clock.
         pub flushed_at: u64,
-        /// The owner from which the machine's first process last took the CPU.
+        /// The owner from which process 1 last took the CPU.
         pub displaced_owner: Owner,
         /// That owner's process.
         pub displaced_process: u32,
         /// Reads of a counter that failed.
         pub failed_reads: u16,
-        /// 1 while a program that a settle could interrupt is charging.
+        /// 1 while a program that a flush could interrupt is charging.
         pub busy: u8,
-        /// 1 once the first process has left this CPU without the hook seeing it.
+        /// 1 once process 1 has left this CPU without the hook seeing it.
         pub missed_a_switch: u8,
     }
 }
@@ -287,14 +289,15 @@ plain! {
 pub const BUCKET_IDS: usize = 8;
 
 plain! {
-    /// What the loader has not been told. Hooks write it only when something is lost.
+    /// What could not be sent to user space. Hooks write it only when something is lost.
     pub struct Backlog {
-        /// The lowest id whose [`CgroupRecord::MADE`] found the queue full, or `u64::MAX`. Ids only rise,
-        /// so every cgroup below it has been announced; others count for their ancestors.
+        /// The lowest id whose [`CgroupRecord::MADE`] found the queue full, or `u64::MAX`. Ids only
+        /// rise, so every cgroup below it has been announced; others count for their ancestors.
         pub horizon: u64,
-        /// The notes that found the queue full.
+        /// The cgroup events that were dropped because the queue was full.
         pub lost: u64,
-        /// Rises when a wait, or a pair of cgroups that changed a CPU, finds its map full.
+        /// Rises when a wait, or the contention between two cgroups, is dropped because its map is
+        /// full.
         pub lost_waits: u64,
     }
 }
@@ -316,7 +319,8 @@ plain! {
 impl CgroupRecord {
     /// A cgroup was made. Its own name follows.
     pub const MADE: u64 = 0;
-    /// A cgroup was made, on a kernel without BTF. Its path follows, cut at [`CgroupRecord::PATH_CUT`].
+    /// A cgroup was made, on a kernel without BTF. Its path follows, cut at
+    /// [`CgroupRecord::PATH_CUT`].
     pub const MADE_AT: u64 = 1;
     /// A cgroup was removed.
     pub const REMOVED: u64 = 2;
@@ -333,7 +337,7 @@ impl CgroupRecord {
     pub const PATH_CUT: usize = 1023;
 }
 
-/// The first argument of the settle program. The second is the CPU's epoch from then on.
+/// The first argument of the flush program. The second is the CPU's epoch from then on.
 #[repr(u64)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlushCommand {
@@ -343,16 +347,16 @@ pub enum FlushCommand {
     Begin,
     /// Charge the owner, and stop counting.
     End,
-    /// Return at once: what an order costs without its work.
+    /// Return at once: this measures the overhead of a flush.
     Nothing,
 }
 
-/// What the settle program returns when the CPU's counters have been ended by hotplug.
+/// What the flush program returns when the CPU's counters have been ended by hotplug.
 pub const COUNTERS_ENDED: u32 = 1;
 /// What it returns, having done nothing, when it has interrupted a charge.
 pub const TRY_AGAIN: u32 = 2;
 
-/// How one cgroup has been in another's way.
+/// How much one cgroup has delayed another.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Contention {

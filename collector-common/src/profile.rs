@@ -12,9 +12,9 @@ pub const EVENTS: usize = 8;
 pub const FRAMES: u64 = 127;
 /// The entries in a table's index. It is a cache: a record that falls out is written again.
 pub const INDEX: usize = 8192;
-/// The entries in a CPU's cache of the processes that it has rung for.
+/// The entries in a CPU's cache of the processes for which it has woken user space.
 pub const KNOWN: usize = 256;
-/// The entries in the cache of cgroups that nobody chose.
+/// The entries in the cache of cgroups that are not selected.
 pub const UNCHOSEN: u64 = 1 << 14;
 /// One more than the highest process id that Linux can give.
 pub const PIDS: u32 = 1 << 22;
@@ -23,12 +23,12 @@ pub const PIDS_IN_A_ROW: usize = 4096;
 /// How many ancestors of an older process are searched for the one that is followed.
 pub const ANCESTORS: u32 = 64;
 
-/// What is known of a process id: one byte, where 0 is nothing.
+/// Whether a process is followed: one byte for each process id, where 0 is not known yet.
 pub mod kin {
     /// It is the process that is followed, or descends from it.
     pub const FOLLOWED: u8 = 1;
-    /// It is neither.
-    pub const STRANGER: u8 = 2;
+    /// It is not followed.
+    pub const NOT_FOLLOWED: u8 = 2;
     /// It is followed once it has called `exec`.
     pub const FROM_EXEC: u8 = 3;
 }
@@ -73,7 +73,7 @@ plain! {
         /// 1 on arm64, whose registers put the sample's other fields further back.
         pub is_arm64: u64,
         /// The words that a table's records may take: a power of two, less one. [`SLACK`] follows.
-        pub room: u64,
+        pub capacity: u64,
         /// Clears the bits of a data address that lie within a page; 0 if addresses are not wanted.
         pub page_mask: u64,
         /// A bit for each event that has a data address.
@@ -86,7 +86,7 @@ plain! {
 }
 
 plain! {
-    /// One CPU's state. The loader writes the first two fields, and the kernel side the rest.
+    /// One CPU's state. User space writes the first two fields, and the BPF program the rest.
     pub struct CpuState {
         /// 1 while samples are wanted. A trace event runs its program even when it is disabled.
         pub sampling: u64,
@@ -96,7 +96,7 @@ plain! {
         pub busy: u64,
         /// By event: how often its program has run, whoever's sample it was.
         pub seen: [u64; EVENTS],
-        /// By event: the samples that found no room.
+        /// By event: the samples that were dropped because the table was full.
         pub lost: [u64; EVENTS],
     }
 }
@@ -104,9 +104,9 @@ plain! {
 /// A [`CpuState`] and what follows it in the map.
 #[repr(C)]
 pub struct Cpu {
-    /// What the loader uses too.
+    /// The part that user space uses too.
     pub state: CpuState,
-    /// The hashes of processes whose first sample has rung the doorbell.
+    /// The hashes of processes whose first sample has woken user space.
     pub known: [u64; KNOWN],
 }
 
@@ -122,11 +122,11 @@ pub struct Table {
 plain! {
     /// Who was running. Its kernel frames follow, then its user frames, innermost first.
     pub struct Stack {
-        /// Of all that tells two stacks apart. It is even.
+        /// A hash of everything that tells two stacks apart. It is even.
         pub hash: u64,
         /// The cgroup's id, or `Owner::IDLE`.
         pub cgroup: u64,
-        /// In the loader's PID namespace, as the next two are; 0 outside it.
+        /// In the collector's PID namespace, as the next two are; 0 outside it.
         pub process: u32,
         /// The thread.
         pub thread: u32,
@@ -148,7 +148,7 @@ plain! {
 plain! {
     /// The samples of one stack and one page of data.
     pub struct Sum {
-        /// Of the two. It is odd.
+        /// A hash of the stack and the page. It is odd.
         pub hash: u64,
         /// The place of its [`Stack`].
         pub stack: u64,
@@ -177,5 +177,5 @@ impl Sum {
     pub const HEAP: u64 = 1;
 }
 
-/// The words after a table's room, in which a sample is drafted even if the table is full.
+/// Extra words after a table's capacity, in which a sample can be assembled even if it is full.
 pub const SLACK: u64 = Stack::WORDS + 2 * FRAMES + Sum::WORDS;

@@ -1,5 +1,5 @@
-//! What the scheduler recorder's two sides share. A task goes by the address of its struct, which
-//! an `exec` does not change, and which never reaches a file.
+//! What the scheduler recorder's BPF programs and user space share. A task is identified by the
+//! address of its struct, which an `exec` does not change, and which never reaches a file.
 
 use crate::Offsets;
 
@@ -34,19 +34,19 @@ plain! {
         pub task: TaskOffsets,
         /// 1 if tasks are chosen by descent, 0 if by cgroup.
         pub follows: u64,
-        /// 1 if the loader's own children are followed.
+        /// 1 if the collector's own children are followed.
         pub follows_our_children: u64,
     }
 }
 
 plain! {
-    /// What both sides write while it runs.
+    /// The words that both the BPF programs and user space write during a recording.
     pub struct Shared {
         /// 1 while the hooks record.
         pub is_on: u64,
-        /// The loader's process, which is never recorded.
-        pub loader: u64,
-        /// Records that found the queue full, and tasks that found their map full.
+        /// The collector process, which is never recorded.
+        pub collector_pid: u64,
+        /// Records and tasks that were dropped because the queue or the map of tasks was full.
         pub lost: u64,
     }
 }
@@ -116,12 +116,12 @@ plain! {
     }
 }
 
-/// What the loader asks of the program that it runs on a CPU.
+/// What user space asks of the program that it runs on a CPU.
 #[repr(u64)]
 #[derive(Clone, Copy, Debug)]
-pub enum Order {
+pub enum VisitCommand {
     /// Record that the current task is on its CPU.
     Begin,
-    /// Record how far it has come.
+    /// Record the current task's final CPU time.
     End,
 }

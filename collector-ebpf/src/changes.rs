@@ -1,5 +1,5 @@
-//! The hooks that tell the loader how the hierarchy changes. A cgroup can be made, run and removed
-//! before the loader looks, so its name is taken here.
+//! The hooks that tell user space how the hierarchy changes. A cgroup can be made, run and removed
+//! before user space looks, so its name is taken here.
 
 use aya_ebpf::{
     helpers::{
@@ -46,7 +46,8 @@ fn renamed(ctx: RawTracePointContext) -> u32 {
 }
 
 /// A running task can change cgroup without a switch. This runs on the CPU of the thread that
-/// asked for the move, and settles it; the loader settles any other CPU that runs the process.
+/// asked for the move, and flushes that CPU. User space flushes any other CPU that runs the
+/// process.
 #[raw_tracepoint(tracepoint = "cgroup_attach_task")]
 fn moved(ctx: RawTracePointContext) -> u32 {
     if !Cgroup(ctx.arg(0)).is_in_our_hierarchy() {
@@ -90,7 +91,7 @@ fn describe(ctx: &RawTracePointContext, kind: u64) -> u32 {
     if cgroup.is_in_our_hierarchy() {
         let (id, parent) = (cgroup.id::<Probed>(), cgroup.parent().id::<Probed>());
         let record = CgroupRecord { kind, id, parent, at: 0 };
-        debug!(ctx, "note {}: cgroup {}, parent {}", kind, record.id, record.parent);
+        debug!(ctx, "cgroup event {}: cgroup {}, parent {}", kind, record.id, record.parent);
         send(record, (kind != CgroupRecord::REMOVED).then(|| cgroup.name()));
     }
     0

@@ -48,7 +48,7 @@ impl Cpu {
         self.state.counting = 1;
     }
 
-    /// Makes the owner that of `running`. What the last owner is due must have been charged.
+    /// Makes the owner that of `running`. The previous owner must have been charged already.
     #[inline(always)]
     pub fn follow(&mut self, running: Running) {
         self.state.process = running.process;
@@ -56,7 +56,7 @@ impl Cpu {
         self.state.owner = running.owner();
     }
 
-    /// Charges the owner, and follows the current task. For hooks that a settle may interrupt.
+    /// Charges the owner, and follows the current task. For hooks that a flush may interrupt.
     #[inline(always)]
     pub fn hand_over(&mut self) {
         self.state.busy = 1;
@@ -79,7 +79,7 @@ impl Cpu {
 
     /// As for the kernel's `cgroup-switches`, the idle task is in the root cgroup.
     #[inline(always)]
-    pub fn count_crossing(&mut self, next: Owner) {
+    pub fn count_cgroup_switch(&mut self, next: Owner) {
         if setting!(shape.crossings) != 0 {
             let within_root = |cgroup| cgroup == Owner::IDLE || cgroup == Owner::ROOT;
             if next != self.state.cgroup && !(within_root(self.state.cgroup) && within_root(next)) {
@@ -88,10 +88,10 @@ impl Cpu {
         }
     }
 
-    /// Adds to one of the owner's words about waiting, at its next charge. Such a word has no last
-    /// reading, so it waits in that place.
+    /// Adds to one of the owner's scheduler latency words, at its next charge. Such a word has no
+    /// last reading, so the amount is kept in that slot until then.
     #[inline(always)]
-    pub fn owe(&mut self, which: u64, amount: u64) {
+    pub fn add_pending(&mut self, which: u64, amount: u64) {
         self.last.add(shape().wait_word(which), amount);
     }
 

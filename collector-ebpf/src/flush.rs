@@ -1,4 +1,4 @@
-//! The program that the loader runs on a CPU, so that a task which never leaves it is charged too.
+//! The program that user space runs on a CPU, so that a task which never leaves it is charged too.
 
 use core::ffi::c_void;
 
@@ -42,6 +42,6 @@ fn flush(ctx: *mut c_void) -> u32 {
     }
     cpu.state.epoch = epoch as u32;
     cpu.state.flushed_at = now;
-    debug!(&ctx, "order {}: epoch {}, owner {}", command, epoch, cpu.state.owner.0);
+    debug!(&ctx, "flush command {}: epoch {}, owner {}", command, epoch, cpu.state.owner.0);
     if cpu.counters_ended() { COUNTERS_ENDED } else { 0 }
 }

@@ -1,4 +1,4 @@
-//! What the kernel objects share. Each `[[bin]]` of this package is one object, which
+//! What the BPF objects share. Each `[[bin]]` of this package is one object, which
 //! `cargo xtask build-ebpf` writes to `collector/src/kernel/NAME.o`.
 
 #![no_std]
@@ -11,7 +11,7 @@ use aya_ebpf::helpers::bpf_probe_read_kernel;
 #[macro_export]
 macro_rules! object {
     ($settings:ty) => {
-        /// The loader writes this before the kernel sees it.
+        /// User space fills this in before it loads the object.
         #[unsafe(no_mangle)]
         #[unsafe(link_section = ".rodata")]
         static SETTINGS: core::mem::MaybeUninit<$settings> = core::mem::MaybeUninit::zeroed();
@@ -50,8 +50,8 @@ macro_rules! setting {
 /// `word` must be an aligned word of a map.
 #[inline(always)]
 pub unsafe fn add_shared(word: *mut u64, value: u64) {
-    // SAFETY: the caller's promise. Rust has no atomic add for this target, and this form, which
-    // returns nothing, is the only one that kernels before 5.12 accept.
+    // SAFETY: guaranteed by the caller. Rust has no atomic add for this target, and this form,
+    // which returns nothing, is the only one that kernels before 5.12 accept.
     unsafe {
         #[cfg(target_arch = "bpf")]
         core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) word, in(reg) value);

@@ -1,8 +1,8 @@
-//! The kernel side of the counter. `switch.rs` is the place to start.
+//! The BPF programs of the counter. `switch.rs` is the place to start.
 //!
 //! No program that charges an owner runs in the middle of another on a CPU: the switch hook has
-//! interrupts off, settles come one at a time with preemption off, and a settle that interrupts any
-//! other is turned away. So a CPU's state and table need neither locks nor atomics.
+//! interrupts off, flushes come one at a time with preemption off, and a flush that interrupts a
+//! charge does nothing and is retried. So a CPU's state and table need neither locks nor atomics.
 //!
 //! The crate also compiles for the host, where it does nothing, so that the linters see it.
 

@@ -1,4 +1,4 @@
-//! The maps. The loader gives them their real sizes, which follow the events and the CPUs.
+//! The maps. User space sets their real sizes, which depend on the events and the CPUs.
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, bpf_perf_event_value},
@@ -16,7 +16,7 @@ pub static CPUS: Array<CpuState> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static ROWS: Array<Owner> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// The words of rows that were pushed out of a CPU's table in an even epoch.
+/// The words of rows that were evicted from a CPU's table in an even epoch.
 #[map]
 pub static SPILL_EVEN: HashMap<SpillKey, u64> = HashMap::with_max_entries(1, 0);
 
@@ -24,11 +24,11 @@ pub static SPILL_EVEN: HashMap<SpillKey, u64> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static SPILL_ODD: HashMap<SpillKey, u64> = HashMap::with_max_entries(1, 0);
 
-/// The cgroups whose counts nobody asked for. Only the loader writes it.
+/// The cgroups whose counts nobody asked for. Only user space writes it.
 #[map]
 pub static IGNORED: Array<[Owner; BUCKET_IDS]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// Changes to the hierarchy, for the loader.
+/// Changes to the hierarchy, for user space.
 #[map]
 pub static CGROUP_EVENTS: RingBuf = RingBuf::with_byte_size(1, 0);
 
@@ -43,15 +43,15 @@ static mut BACKLOG: Backlog = Backlog { horizon: u64::MAX, lost: 0, lost_waits: 
 
 #[inline(always)]
 pub fn horizon() -> u64 {
-    // SAFETY: an aligned word of a static; the loader may write it at any time, hence volatile.
+    // SAFETY: an aligned word of a static; user space may write it at any time, hence volatile.
     unsafe { (&raw const BACKLOG.horizon).read_volatile() }
 }
 
-/// Records that a note was lost, and that cgroups from `first_unknown` on may have no name.
+/// Records that a cgroup event was lost, and that cgroups from `first_unknown` on may have no name.
 #[inline(always)]
 pub fn count_lost_event(first_unknown: u64) {
-    // SAFETY: as above. The kernel holds one lock around all cgroup tracepoints, so there is one
-    // writer on this side.
+    // SAFETY: as above. The kernel holds one lock around all cgroup tracepoints, so only one BPF
+    // program writes at a time.
     unsafe {
         if first_unknown < horizon() {
             (&raw mut BACKLOG.horizon).write_volatile(first_unknown);
@@ -62,7 +62,7 @@ pub fn count_lost_event(first_unknown: u64) {
 }
 
 #[inline(always)]
-pub fn lose_wait() {
+pub fn count_lost_wait() {
     // SAFETY: as above. Two CPUs may add one between them, and it only matters that it rises.
     unsafe {
         let lost = &raw mut BACKLOG.lost_waits;
@@ -97,7 +97,7 @@ pub fn read_timed(counter: u64) -> Result<bpf_perf_event_value, i64> {
     }
 }
 
-/// Words in a map value whose length only the loader knows.
+/// Words in a map value whose length only user space knows.
 #[derive(Clone, Copy)]
 pub struct Words(*mut u64);
 

@@ -1,4 +1,4 @@
-//! Who was in whose way: who took a task's CPU, and who had it while the task waited.
+//! Contention between cgroups: which one took a task's CPU, and which had it while the task waited.
 //!
 //! A server seldom loses its CPU. It waits after each wake-up, behind whoever runs. So each CPU
 //! remembers its last turns, and a wait that ends there is divided among those that it spans.
@@ -10,11 +10,11 @@ use aya_ebpf::{
 };
 use collector_common::{Contention, Owner};
 
-use crate::maps::{Words, lose_wait};
+use crate::maps::{Words, count_lost_wait};
 
 const TURNS: u64 = 16;
-/// The binary places of a ratio.
-const PLACES: u32 = 10;
+/// The fractional bits of a fixed-point ratio.
+const FRACTION_BITS: u32 = 10;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl Turns {
 }
 
 #[inline(always)]
-pub fn name_last_turn(cgroup: Owner) {
+pub fn correct_last_turn(cgroup: Owner) {
     if let Some(turns) = turns() {
         turns.ring[(turns.count % TURNS) as usize].cgroup = cgroup;
     }
@@ -61,7 +61,7 @@ pub fn name_last_turn(cgroup: Owner) {
 
 /// From `now`, the CPU is this cgroup's.
 #[inline(always)]
-pub fn note_turn(cgroup: Owner, now: u64) {
+pub fn record_turn(cgroup: Owner, now: u64) {
     if let Some(turns) = turns().filter(|turns| turns.back(0).cgroup != cgroup) {
         turns.count = turns.count.wrapping_add(1);
         turns.ring[(turns.count % TURNS) as usize] = Turn { cgroup, since: now };
@@ -70,11 +70,11 @@ pub fn note_turn(cgroup: Owner, now: u64) {
 
 /// A wait that is longer than the turns that are remembered is divided in their proportions.
 #[inline(always)]
-pub fn note_wait(epoch: u32, waiter: Owner, waited: u64, now: u64) {
+pub fn record_wait(epoch: u32, waiter: Owner, waited: u64, now: u64) {
     let Some(turns) = turns() else { return };
     let (began, known) =
         (now.saturating_sub(waited), now.saturating_sub(turns.back(TURNS - 1).since));
-    let Some(stretch) = (waited.max(known) << PLACES).checked_div(known) else { return };
+    let Some(stretch) = (waited.max(known) << FRACTION_BITS).checked_div(known) else { return };
     let mut until = now;
     for steps in 0..TURNS {
         let Turn { cgroup, since } = turns.back(steps);
@@ -83,15 +83,15 @@ pub fn note_wait(epoch: u32, waiter: Owner, waited: u64, now: u64) {
         }
         let length = until.saturating_sub(since.max(began));
         if cgroup != waiter && cgroup != Owner::IDLE {
-            add(epoch, &[waiter, cgroup], 0, length.wrapping_mul(stretch) >> PLACES);
+            add(epoch, &[waiter, cgroup], 0, length.wrapping_mul(stretch) >> FRACTION_BITS);
         }
         until = since;
     }
 }
 
 #[inline(always)]
-pub fn count_contention(epoch: u32, loser: Owner, taker: Owner) {
-    add(epoch, &[loser, taker], 1, 0);
+pub fn count_contention(epoch: u32, preempted: Owner, preemptor: Owner) {
+    add(epoch, &[preempted, preemptor], 1, 0);
 }
 
 #[inline(never)]
@@ -107,6 +107,6 @@ fn add(epoch: u32, pair: &[Owner; 2], times: u64, waited_ns: u64) {
             sums.add_shared(0, times);
             sums.add_shared(1, waited_ns);
         }
-        None => lose_wait(),
+        None => count_lost_wait(),
     }
 }

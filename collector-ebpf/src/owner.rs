@@ -12,7 +12,7 @@ use crate::{
     settings::setting,
 };
 
-/// How far a cgroup that the loader has not heard of looks for an ancestor that it has.
+/// For a cgroup that user space does not know: how many levels are searched for one that it does.
 const ANCESTORS: u32 = 32;
 
 /// A task, as far as counting cares.

@@ -31,7 +31,7 @@ pub fn follow_the_switch(cpu: &mut Cpu, ctx: &BtfTracePointContext) {
     if next.cgroup == cpu.state.cgroup && !next.may_leave_unseen() {
         return;
     }
-    cpu.count_crossing(next.cgroup);
+    cpu.count_cgroup_switch(next.cgroup);
     cpu.state.cgroup = next.cgroup;
     let owner = next.owner();
     if owner != cpu.state.owner || next.may_leave_unseen() {

@@ -1,6 +1,6 @@
 //! A CPU's table of rows: a cache in front of the spill map that all CPUs share.
 //!
-//! A newcomer pushes an older row out, so the cgroups that are switching now never pay for the
+//! A new row evicts an older one, so the cgroups that are switching now never pay for the
 //! shared map, however many others ran before them in the epoch.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
@@ -26,7 +26,7 @@ impl Slot {
 
     #[inline(always)]
     fn owner(self) -> Owner {
-        // SAFETY: a map value, in the half that only this CPU uses until it is settled.
+        // SAFETY: a map value, in the half that only this CPU uses until it is flushed.
         unsafe { *self.0 }
     }
 

@@ -1,6 +1,6 @@
 //! Switches that the hook does not see.
 //!
-//! Some sandboxes' kernels fire no tracepoint while the machine's first process runs, and so none
+//! Some sandboxes' kernels fire no tracepoint while process 1 runs, and so none
 //! when it leaves a CPU. Left alone, the next task's whole time slice would go to the wrong owner.
 
 use core::hint::cold_path;
@@ -13,16 +13,14 @@ use collector_common::{CgroupRecord, Owner};
 
 use crate::{cpu::Cpu, maps::CGROUP_EVENTS, owner::Running};
 
-const FIRST_PROCESS: u32 = 1;
+const INIT_PID: u32 = 1;
 
 /// From Linux 6.16, this runs in the task that has arrived, and makes up for the switch exactly.
-/// It costs at every switch, so the loader attaches it only once a switch has been missed.
+/// It costs at every switch, so user space attaches it only once a switch has been missed.
 #[raw_tracepoint(tracepoint = "sched_exit_tp")]
 fn arrived(_: RawTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::this() else { return 0 };
-    if cpu.state.process == FIRST_PROCESS
-        && (bpf_get_current_pid_tgid() >> 32) as u32 != FIRST_PROCESS
-    {
+    if cpu.state.process == INIT_PID && (bpf_get_current_pid_tgid() >> 32) as u32 != INIT_PID {
         cold_path();
         cpu.hand_over();
     }
@@ -38,16 +36,16 @@ fn report_missed_switch() {
 }
 
 impl Running {
-    /// Reading the counters as such a task arrives keeps its own slice the only thing that cannot
-    /// be told from the next task's.
+    /// The counters are read when such a task arrives. Then only its own time slice can be mixed up
+    /// with the next task's.
     #[inline(always)]
     pub fn may_leave_unseen(self) -> bool {
-        self.process == FIRST_PROCESS
+        self.process == INIT_PID
     }
 }
 
 impl Cpu {
-    /// Called as the first process arrives.
+    /// Called when process 1 arrives.
     #[inline(always)]
     pub fn remember_the_displaced(&mut self) {
         cold_path();
@@ -55,16 +53,16 @@ impl Cpu {
         self.state.displaced_owner = self.state.owner;
     }
 
-    /// Without `arrived`: if the first process has gone, the time since it came goes to the task
+    /// Without `arrived`: if process 1 has gone, the time since it came goes to the task
     /// that is here.
     #[inline(always)]
     pub fn notice_unseen_switch(&mut self, here: impl FnOnce() -> Running) {
-        if self.state.process != FIRST_PROCESS {
+        if self.state.process != INIT_PID {
             return;
         }
         cold_path();
         let here = here();
-        if here.process != FIRST_PROCESS {
+        if here.process != INIT_PID {
             if self.state.missed_a_switch == 0 {
                 self.state.missed_a_switch = 1;
                 report_missed_switch();

@@ -1,4 +1,4 @@
-//! Who waits for a CPU. None of this is loaded unless its events are asked for.
+//! The scheduler latency events. None of this is loaded unless one of them is asked for.
 //!
 //! A wait is charged when it ends, as the kernel's own `schedstat` does.
 
@@ -12,8 +12,8 @@ use collector_common::{Owner, Shape};
 
 use crate::{
     cpu::Cpu,
-    maps::lose_wait,
-    neighbours::{count_contention, name_last_turn, note_turn, note_wait},
+    maps::count_lost_wait,
+    neighbours::{correct_last_turn, count_contention, record_turn, record_wait},
     owner::{Address, Direct, Probed, Read, Running},
     settings::setting,
     switch::follow_the_switch,
@@ -33,7 +33,7 @@ struct Wait {
 #[map]
 static WAITING: HashMap<u64, Wait> = HashMap::with_max_entries(1, 0);
 
-/// Stands in for `switch`. What concerns the task that leaves comes before the charge, and what
+/// Replaces `switch`. What concerns the task that leaves comes before the charge, and what
 /// concerns the one that arrives comes after it.
 #[btf_tracepoint(function = "sched_switch")]
 fn switch_waits(ctx: BtfTracePointContext) -> u32 {
@@ -45,10 +45,11 @@ fn switch_waits(ctx: BtfTracePointContext) -> u32 {
     // Waits are followed while nothing is counted too, or one would seem to last through a pause.
     let is_runnable =
         is_preempted || Direct::field::<u32>(leaving, setting!(waits.task_state)) == TASK_RUNNING;
-    let mut has_lost = false;
+    let mut lost_cpu_to_other = false;
     if before.cgroup != Owner::IDLE && is_runnable {
         let is_throttled = begin_waiting(leaving, now).is_throttled();
-        has_lost = !is_throttled && after.cgroup != before.cgroup && after.cgroup != Owner::IDLE;
+        lost_cpu_to_other =
+            !is_throttled && after.cgroup != before.cgroup && after.cgroup != Owner::IDLE;
     } else if before.cgroup != Owner::IDLE {
         // A task that is woken before it has left its CPU has an entry, and may be ending now.
         end_waiting(leaving, now);
@@ -58,26 +59,26 @@ fn switch_waits(ctx: BtfTracePointContext) -> u32 {
     let counting = Cpu::counting();
     if setting!(tracks_contention) != 0 {
         // A task that was moved, or came unseen, is another cgroup's than the last turn says.
-        name_last_turn(before.cgroup);
+        correct_last_turn(before.cgroup);
         if let Some(epoch) = counting.as_ref().map(|cpu| cpu.state.epoch) {
-            if has_lost {
+            if lost_cpu_to_other {
                 count_contention(epoch, before.cgroup, after.cgroup);
             }
             // A throttle comes first, and the wait behind others when it is over.
             if let Some((waited, throttled)) = waited {
-                note_wait(epoch, after.cgroup, waited - throttled, now);
+                record_wait(epoch, after.cgroup, waited - throttled, now);
             }
         }
-        note_turn(after.cgroup, now);
+        record_turn(after.cgroup, now);
     }
     let Some(mut cpu) = counting else { return 0 };
-    if has_lost {
-        cpu.owe(Shape::PREEMPTED, 1);
+    if lost_cpu_to_other {
+        cpu.add_pending(Shape::PREEMPTED, 1);
     }
     follow_the_switch(&mut cpu, &ctx);
     if let Some((waited, throttled)) = waited {
-        cpu.owe(Shape::WAITED, waited);
-        cpu.owe(Shape::THROTTLED, throttled);
+        cpu.add_pending(Shape::WAITED, waited);
+        cpu.add_pending(Shape::THROTTLED, throttled);
     }
     0
 }
@@ -95,7 +96,7 @@ fn begin_waiting(task: Address, since: u64) -> Queue {
     let queue = Queue::of(task);
     if WAITING.insert(task as u64, Wait { since, queue, throttled: queue.throttled() }, 0).is_err()
     {
-        lose_wait();
+        count_lost_wait();
     }
     queue
 }

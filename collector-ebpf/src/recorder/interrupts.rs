@@ -35,7 +35,7 @@ pub fn are_running() -> bool {
     CPU.get(0).is_some_and(|cpu| cpu.depth != 0)
 }
 
-/// No switch happens within an interrupt, so this mends an end that was missed.
+/// No switch happens within an interrupt, so this corrects for an exit tracepoint that was missed.
 #[inline(always)]
 pub fn forget() {
     with(|cpu| *cpu = Cpu { depth: 0, has_sent: 0 });

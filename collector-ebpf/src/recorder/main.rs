@@ -1,6 +1,6 @@
-//! The kernel side of `collector sched record`: switches, wake-ups and forks of the chosen tasks.
+//! The BPF programs of `collector sched record`: switches, wake-ups and forks of the chosen tasks.
 //!
-//! They go into one queue, whose order is the order of cause and effect. The loader looks at it on
+//! They go into one queue, whose order is the order of cause and effect. User space reads it on
 //! a timer, since waking it from here would be a wake-up of our own making.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
@@ -18,7 +18,7 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, RawTracePointContext},
 };
 
-use collector_common::sched::{Glimpse, Moment, Order};
+use collector_common::sched::{Glimpse, Moment, VisitCommand};
 use collector_ebpf::{Address, Direct, Probed, Read as _, setting};
 
 collector_ebpf::object!(collector_common::sched::Settings);
@@ -80,19 +80,20 @@ fn renamed(ctx: RawTracePointContext) -> u32 {
     0
 }
 
-/// Run by the loader, whose own number may be another in its PID namespace.
+/// Run once by the collector process, which may be in a PID namespace and so not know its real id.
 #[raw_tracepoint]
 fn greet(_: RawTracePointContext) -> u32 {
-    queue::set_loader(bpf_get_current_pid_tgid() >> 32);
+    queue::set_collector_pid(bpf_get_current_pid_tgid() >> 32);
     0
 }
 
 /// Run on each CPU at the start and the stop, for a task that never leaves it.
 #[raw_tracepoint]
 fn visit(ctx: RawTracePointContext) -> u32 {
-    let (order, none): (u64, _) = (ctx.arg(0), Glimpse { task: 0, runtime: 0, sleeps: 0 });
+    let (command, none): (u64, _) = (ctx.arg(0), Glimpse { task: 0, runtime: 0, sleeps: 0 });
     let here = tasks::glimpse::<Probed>(current());
-    let (first, second) = if order == Order::End as u64 { (here, none) } else { (none, here) };
+    let (first, second) =
+        if command == VisitCommand::End as u64 { (here, none) } else { (none, here) };
     if here.task != 0 {
         queue::moment(Moment::PREEMPTED, 0, first, second);
     }

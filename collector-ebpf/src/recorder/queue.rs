@@ -1,4 +1,4 @@
-//! The queue to the loader, and the words that both sides write.
+//! The queue to user space, and the words that are shared with it.
 
 use aya_ebpf::{
     bindings::BPF_RB_NO_WAKEUP,
@@ -13,24 +13,24 @@ static QUEUE: RingBuf = RingBuf::with_byte_size(1, 0);
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".data.shared")]
-static mut SHARED: Shared = Shared { is_on: 0, loader: u64::MAX, lost: 0 };
+static mut SHARED: Shared = Shared { is_on: 0, collector_pid: u64::MAX, lost: 0 };
 
 #[inline(always)]
 pub fn is_on() -> bool {
-    // SAFETY: an aligned word of a static; the loader may write it at any time, hence volatile.
+    // SAFETY: an aligned word of a static; user space may write it at any time, hence volatile.
     unsafe { (&raw const SHARED.is_on).read_volatile() != 0 }
 }
 
 #[inline(always)]
-pub fn loader() -> u64 {
+pub fn collector_pid() -> u64 {
     // SAFETY: as above.
-    unsafe { (&raw const SHARED.loader).read_volatile() }
+    unsafe { (&raw const SHARED.collector_pid).read_volatile() }
 }
 
 #[inline(always)]
-pub fn set_loader(process: u64) {
+pub fn set_collector_pid(process: u64) {
     // SAFETY: as above.
-    unsafe { (&raw mut SHARED.loader).write_volatile(process) }
+    unsafe { (&raw mut SHARED.collector_pid).write_volatile(process) }
 }
 
 #[inline(always)]
@@ -39,7 +39,7 @@ pub fn lose() {
     unsafe { collector_ebpf::add_shared(&raw mut SHARED.lost, 1) }
 }
 
-/// Returns whether there was room.
+/// Returns false if the queue was full.
 #[inline(always)]
 pub fn send<T>(record: &T) -> bool {
     QUEUE.output::<T>(record, BPF_RB_NO_WAKEUP.into()).inspect_err(|_| lose()).is_ok()

@@ -1,4 +1,4 @@
-//! Which tasks are chosen, and telling the loader who they are. Nobody has to list the tasks that
+//! Which tasks are chosen, and telling user space who they are. Nobody has to list the tasks that
 //! exist: each is introduced when it first does something.
 
 use aya_ebpf::{helpers::bpf_get_current_pid_tgid, macros::map, maps::HashMap};
@@ -7,17 +7,17 @@ use collector_ebpf::{Address, Probed, Read, setting};
 
 use crate::{cgroup::Cgroup, queue};
 
-/// In place of a cgroup's id: the loader has not been told of the task, or of its new name.
-const STRANGER: u64 = 0;
+/// In place of a cgroup's id: the task, or its new name, has not been sent to user space.
+const NOT_SENT: u64 = 0;
 const RENAMED: u64 = u64::MAX;
 /// Not an `Option`, whose unset half the compiler would read and the verifier refuse.
 const ABSENT: u64 = u64::MAX - 1;
 
-/// Each chosen task, with the cgroup that the loader knows it to be in.
+/// Each chosen task, with the cgroup that was last sent to user space for it.
 #[map]
 static TASKS: HashMap<u64, u64> = HashMap::with_max_entries(1, 0);
 
-/// Written by the loader: the processes that are followed, or else the cgroups that are not chosen.
+/// Written by user space: the processes that are followed, or else the cgroups that are not chosen.
 #[map]
 static LISTED: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
 
@@ -25,7 +25,7 @@ static LISTED: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
 pub fn glimpse<R: Read>(task: Address) -> Glimpse {
     let none = Glimpse { task: 0, runtime: 0, sleeps: 0 };
     let process = u64::from(R::field::<u32>(task, setting!(offsets.task_tgid)));
-    if process == 0 || process == queue::loader() || !queue::is_on() {
+    if process == 0 || process == queue::collector_pid() || !queue::is_on() {
         return none;
     }
     let cgroup = Cgroup::of::<R>(task).id::<R>();
@@ -34,12 +34,12 @@ pub fn glimpse<R: Read>(task: Address) -> Glimpse {
     let (runtime, sleeps) =
         (R::field(task, setting!(task.runtime)), R::field(task, setting!(task.sleeps)));
     // SAFETY: the word is copied at once.
-    let told = unsafe { TASKS.get(task as u64) }.map_or(ABSENT, |&told| told);
-    if told != cgroup {
+    let last_sent = unsafe { TASKS.get(task as u64) }.map_or(ABSENT, |&last_sent| last_sent);
+    if last_sent != cgroup {
         let follows = setting!(follows) != 0;
-        let is_chosen = told != ABSENT
+        let is_chosen = last_sent != ABSENT
             || LISTED.get_ptr(if follows { process } else { cgroup }).is_some() == follows;
-        if !is_chosen || !introduce(task, cgroup, told == ABSENT || told == STRANGER) {
+        if !is_chosen || !introduce(task, cgroup, last_sent == ABSENT || last_sent == NOT_SENT) {
             return none;
         }
     }
@@ -47,7 +47,7 @@ pub fn glimpse<R: Read>(task: Address) -> Glimpse {
     Glimpse { task: Probed::field((&raw const task).cast(), 0), runtime, sleeps }
 }
 
-/// Returns whether the loader has been told.
+/// Returns whether the introduction was sent.
 #[inline(never)]
 fn introduce(task: Address, cgroup: u64, is_new: bool) -> bool {
     let process = |task| Probed::field(task, setting!(offsets.task_tgid));
@@ -60,14 +60,14 @@ fn introduce(task: Address, cgroup: u64, is_new: bool) -> bool {
         parent: process(Probed::pointer(task, setting!(task.parent))),
         is_new: is_new.into(),
     };
-    remember(task, if is_new { STRANGER } else { RENAMED })
+    remember(task, if is_new { NOT_SENT } else { RENAMED })
         && queue::send(&introduction)
         && remember(task, cgroup)
 }
 
 #[inline(always)]
-fn remember(task: Address, told: u64) -> bool {
-    TASKS.insert(task as u64, told, 0).inspect_err(|_| queue::lose()).is_ok()
+fn remember(task: Address, last_sent: u64) -> bool {
+    TASKS.insert(task as u64, last_sent, 0).inspect_err(|_| queue::lose()).is_ok()
 }
 
 #[inline(always)]
@@ -79,10 +79,11 @@ pub fn if_known(task: Address) -> u64 {
 #[inline(always)]
 pub fn inherit(child: Address, parent_is_chosen: bool) {
     let is_ours = setting!(follows_our_children) != 0
-        && bpf_get_current_pid_tgid() >> 32 == queue::loader()
-        && u64::from(Probed::field::<u32>(child, setting!(offsets.task_tgid))) != queue::loader();
+        && bpf_get_current_pid_tgid() >> 32 == queue::collector_pid()
+        && u64::from(Probed::field::<u32>(child, setting!(offsets.task_tgid)))
+            != queue::collector_pid();
     if setting!(follows) != 0 && (parent_is_chosen || is_ours) {
-        remember(child, STRANGER);
+        remember(child, NOT_SENT);
     } else {
         let _ = TASKS.remove(child as u64);
     }
@@ -91,7 +92,7 @@ pub fn inherit(child: Address, parent_is_chosen: bool) {
 #[inline(always)]
 pub fn introduce_again(task: Address) {
     // SAFETY: the word is copied at once.
-    if unsafe { TASKS.get(task as u64) }.is_some_and(|&told| told != STRANGER) {
+    if unsafe { TASKS.get(task as u64) }.is_some_and(|&last_sent| last_sent != NOT_SENT) {
         remember(task, RENAMED);
     }
 }

@@ -1,6 +1,6 @@
-//! The kernel side of `collector profile`. `sample.rs` is the place to start.
+//! The BPF programs of `collector profile`. `sample.rs` is the place to start.
 //!
-//! It may run in an NMI, and so takes no lock and shares no state with the counter's object.
+//! They may run in an NMI, and so take no lock and share no state with the counter's object.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 

@@ -1,4 +1,4 @@
-//! One sample: draft its stack at the table's end, keep it if it is new, and add to its sum.
+//! One sample: write its stack at the table's end, keep it if it is new, and add to its sum.
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_F_USER_STACK, BPF_RB_FORCE_WAKEUP},
@@ -17,11 +17,11 @@ use crate::{cgroup::Cgroup, entries::Context, table::Table, task::Task};
 #[map]
 static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// By `Owner::scatter`: a cgroup whose samples the loader would throw away.
+/// By `Owner::scatter`: a cgroup whose samples user space would throw away.
 #[map]
 static IGNORED: Array<Owner> = Array::with_max_entries(UNCHOSEN as u32, BPF_F_MMAPABLE);
 
-/// Asks the loader to read the tables. What it carries means nothing.
+/// Wakes user space to read the tables. What it carries means nothing.
 #[map]
 static DOORBELL: RingBuf = RingBuf::with_byte_size(1, 0);
 
@@ -32,7 +32,7 @@ pub fn sample(context: Context, event: u64, period: u64, address: u64, every: u6
     let number = unsafe { bpf_get_smp_processor_id() };
     let Some(cpu) = CPUS.get_ptr_mut(number) else { return };
     let event = event as usize % EVENTS;
-    // SAFETY: this CPU's own map value. What the loader uses too is volatile.
+    // SAFETY: this CPU's own map value. What user space uses too is volatile.
     unsafe {
         let state = &raw mut (*cpu).state;
         if (&raw const (*state).sampling).read_volatile() == 0 {
@@ -90,10 +90,10 @@ impl Sample {
     fn add_to(&self, table: Table, known: &mut [u64; KNOWN]) -> Option<()> {
         let (task, before) = (Task::current(), table.used());
         let image = mix(mix(task.leader().0 as u64, task.leader().started()), task.execs());
-        let draft = table.at::<Stack>(before);
-        let words = self.draft(draft, image);
+        let candidate = table.at::<Stack>(before);
+        let words = self.write_stack(candidate, image);
         // SAFETY: the verifier checks that the slack holds a record at any place.
-        let hash = unsafe { (*draft).hash };
+        let hash = unsafe { (*candidate).hash };
         let stack = table.find(hash).or_else(|| table.keep(hash, words))?;
 
         let page = match self.address & setting!(page_mask) {
@@ -116,9 +116,9 @@ impl Sample {
 
         // A new process must be looked at while it lives, and a table emptied before it is full.
         let is_new = core::mem::replace(&mut known[(image >> 32) as usize % KNOWN], image) != image;
-        let mark = setting!(room) / 4;
+        let mark = setting!(capacity) / 4;
         if is_new || (before <= mark && table.used() > mark) {
-            // If the queue is full, the loader has been asked already.
+            // If the queue is full, user space has been woken already.
             let _ = DOORBELL.output::<u64>(&image, BPF_RB_FORCE_WAKEUP.into());
         }
         Some(())
@@ -126,11 +126,11 @@ impl Sample {
 
     /// Returns the record's length.
     #[inline(always)]
-    fn draft(&self, draft: *mut Stack, image: u64) -> u64 {
+    fn write_stack(&self, candidate: *mut Stack, image: u64) -> u64 {
         let task = Task::current();
-        let frames = draft.wrapping_add(1).cast::<u64>();
+        let frames = candidate.wrapping_add(1).cast::<u64>();
         // SAFETY: the verifier checks that the slack holds the longest record.
-        let stack = unsafe { &mut *draft };
+        let stack = unsafe { &mut *candidate };
         (stack.cgroup, stack.event) = (self.cgroup, self.event);
         stack.process = task.leader().number() as u32;
         stack.thread = task.number() as u32;
@@ -141,7 +141,7 @@ impl Sample {
         {
             let words = task.name();
             stack.hash = mix(mix(stack.hash, words[0]), words[1]);
-            // SAFETY: sixteen bytes that start at a word's edge.
+            // SAFETY: sixteen bytes that start at a word boundary.
             unsafe { name.as_mut_ptr().cast::<[u64; 2]>().write(words) };
         }
 

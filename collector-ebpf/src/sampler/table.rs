@@ -4,7 +4,7 @@ use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
 use collector_common::profile::{self, INDEX};
 use collector_ebpf::setting;
 
-/// By CPU and half: a `profile::Table`, its room, and the slack.
+/// By CPU and half: a `profile::Table`, its records, and the slack.
 #[map]
 static TABLES: Array<profile::Table> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
@@ -23,12 +23,12 @@ impl Table {
         unsafe { (&raw const (*self.0).used).read_volatile() }
     }
 
-    /// The record at a place. The slack leaves room for any record at any place. The mask
+    /// The record at a place. The slack leaves space for any record at any place. The mask
     /// changes nothing; a comparison would be lost on old verifiers once the place is spilled.
     #[inline(always)]
     pub fn at<T>(self, place: u64) -> *mut T {
         let records = self.0.wrapping_add(1).cast::<u64>();
-        records.wrapping_add((place & setting!(room)) as usize).cast()
+        records.wrapping_add((place & setting!(capacity)) as usize).cast()
     }
 
     #[inline(always)]
@@ -47,11 +47,11 @@ impl Table {
         }
     }
 
-    /// Keeps the record that has been drafted at the end, if there is room, and gives its place.
+    /// Keeps the record that has been written at the end, if it fits, and gives its place.
     #[inline(always)]
     pub fn keep(self, hash: u64, words: u64) -> Option<u64> {
         let place = self.used();
-        if place + words > setting!(room) {
+        if place + words > setting!(capacity) {
             return None;
         }
         // SAFETY: fields of a map value.

@@ -17,12 +17,12 @@ const NUMBER_BYTES: u64 = 16;
 #[map]
 static KIN: Array<[u8; PIDS_IN_A_ROW]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// The level of the loader's PID namespace, and its address.
+/// The level of the collector's PID namespace, and its address.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".data.home")]
 static mut HOME: [u64; 2] = [0; 2];
 
-/// The loader runs this once, before anything is attached.
+/// User space runs this once, before anything is attached.
 #[raw_tracepoint]
 fn introduce(_: RawTracePointContext) -> u32 {
     let pid = Probed::pointer(Task::current().0, setting!(task.pid));
@@ -38,7 +38,11 @@ fn introduce(_: RawTracePointContext) -> u32 {
 fn forked(ctx: RawTracePointContext) -> u32 {
     let (parent, child) = (Task(ctx.arg(0)), Task(ctx.arg(1)));
     if child.leader().0 == child.0 {
-        child.set_kin(if parent.leader().is_followed() { kin::FOLLOWED } else { kin::STRANGER });
+        child.set_follow_state(if parent.leader().is_followed() {
+            kin::FOLLOWED
+        } else {
+            kin::NOT_FOLLOWED
+        });
     }
     0
 }
@@ -88,7 +92,7 @@ impl Task {
         (start..Probed::field(memory, setting!(task.heap_end))).contains(&address)
     }
 
-    /// Its number in the loader's PID namespace; 0 if it has none there.
+    /// Its number in the collector's PID namespace; 0 if it has none there.
     #[inline(never)]
     pub fn number(self) -> u64 {
         // SAFETY: see `introduce`.
@@ -103,40 +107,40 @@ impl Task {
     }
 
     #[inline(always)]
-    fn kin(self) -> Option<*mut u8> {
+    fn follow_state(self) -> Option<*mut u8> {
         let number = self.number() as usize;
         let row = KIN.get_ptr_mut((number / PIDS_IN_A_ROW) as u32).filter(|_| number != 0)?;
         Some(row.cast::<u8>().wrapping_add(number % PIDS_IN_A_ROW))
     }
 
     #[inline(always)]
-    fn set_kin(self, value: u8) {
-        if let Some(kin) = self.kin() {
+    fn set_follow_state(self, value: u8) {
+        if let Some(state) = self.follow_state() {
             // SAFETY: a byte of a map value.
-            unsafe { kin.write_volatile(value) };
+            unsafe { state.write_volatile(value) };
         }
     }
 
     /// For a process's first thread. One that is older than the profile asks its ancestors, once.
     #[inline(always)]
     pub fn is_followed(self) -> bool {
-        let (mut task, mut found) = (self, kin::STRANGER);
+        let (mut task, mut found) = (self, kin::NOT_FOLLOWED);
         for generation in 0..ANCESTORS {
-            let Some(kin) = task.kin() else { break };
+            let Some(state) = task.follow_state() else { break };
             // SAFETY: a byte of a map value.
-            match unsafe { kin.read_volatile() } {
+            match unsafe { state.read_volatile() } {
                 0 => task = task.parent(),
                 kin::FROM_EXEC if task.execs() == task.parent().execs() => return false,
-                kin::STRANGER if generation == 0 => return false,
+                kin::NOT_FOLLOWED if generation == 0 => return false,
                 kin::FOLLOWED if generation == 0 => return true,
-                kin::STRANGER => break,
+                kin::NOT_FOLLOWED => break,
                 _ => {
                     found = kin::FOLLOWED;
                     break;
                 }
             }
         }
-        self.set_kin(found);
+        self.set_follow_state(found);
         found == kin::FOLLOWED
     }
 }

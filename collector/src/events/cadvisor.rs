@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::{Catalog, EventSet, generic::Generic, syntax::number};
+use super::{Catalog, EventSet, ParseError, generic::Generic, syntax::number};
 use crate::{
     error::{Failure, Result},
     host::text_file,
@@ -54,22 +54,24 @@ pub struct Events {
 }
 
 pub fn read(file: &Path, catalog: &Catalog) -> Result<Events> {
-    let events = text_file::read_text(file, MAX_MIB)
-        .and_then(|text| parse(&text, catalog).map_err(|why| Failure::new(escape_os(why))));
-    // Here a wrong name can still be laid to the file.
-    let events = events.and_then(|events| {
-        let tried = EventSet::default().add_list(catalog, &events.list);
-        tried.map(|_| events).map_err(|mistake| Failure::new(escape_os(mistake.message)))
-    });
-    events.map_err(|why| {
+    read_and_check(file, catalog).map_err(|cause| {
         Failure::event(format!("cannot read cAdvisor's events from {}", escape_os(file)))
-            .with_cause(why)
+            .with_cause(cause)
     })
 }
 
-fn parse(text: &str, catalog: &Catalog) -> Result<Events, String> {
-    let File { core, uncore } = serde_json::from_str(text)
-        .map_err(|error| format!("{error}; {}", text_file::hint_for_line(text, error.line())))?;
+fn read_and_check(file: &Path, catalog: &Catalog) -> Result<Events> {
+    let events = parse(&text_file::read_text(file, MAX_MIB)?, catalog)?;
+    // The names are checked here, where an error can still name the file.
+    EventSet::default().add_list(catalog, &events.list).map_err(ParseError::without_position)?;
+    Ok(events)
+}
+
+fn parse(text: &str, catalog: &Catalog) -> Result<Events> {
+    let File { core, uncore } = serde_json::from_str(text).map_err(|error| {
+        Failure::new(escape_os(error.to_string()))
+            .with_hint(text_file::hint_for_line(text, error.line()))
+    })?;
     let customs = core.custom_events.unwrap_or_default();
     let spec = |name: &String| match customs.iter().find(|custom| custom.name == *name) {
         Some(custom) => custom.spec(catalog),
@@ -78,12 +80,15 @@ fn parse(text: &str, catalog: &Catalog) -> Result<Events, String> {
     let item = |entry: &Entry| match entry {
         Entry::One(name) => spec(name),
         Entry::Group(names) => {
-            Ok(format!("{{{}}}", names.iter().map(spec).collect::<Result<Vec<_>, _>>()?.join(",")))
+            Ok(format!("{{{}}}", names.iter().map(spec).collect::<Result<Vec<_>>>()?.join(",")))
         }
     };
-    let items = core.events.iter().flatten().map(item).collect::<Result<Vec<_>, String>>()?;
+    let items = core.events.iter().flatten().map(item).collect::<Result<Vec<_>>>()?;
     if items.is_empty() {
-        return Err("it has no core event, and only those can be given to a cgroup; list some under core.events".into());
+        return Err(Failure::new(
+            "it has no core event, and only core events can be attributed to a cgroup",
+        )
+        .with_hint("list some under core.events"));
     }
     Ok(Events {
         list: items.join(","),
@@ -92,15 +97,19 @@ fn parse(text: &str, catalog: &Catalog) -> Result<Events, String> {
 }
 
 impl Custom {
-    fn spec(&self, catalog: &Catalog) -> Result<String, String> {
+    fn spec(&self, catalog: &Catalog) -> Result<String> {
         let Self { name, kind, config } = self;
+        let shown = escape_os(name);
         let configs: Option<Vec<_>> = config.iter().map(|text| number(text.trim())).collect();
         let configs =
             configs.filter(|configs| (1..=3).contains(&configs.len())).ok_or_else(|| {
-                format!("the config of {name} must be one to three numbers, such as [\"0x3c\"]")
+                Failure::new(format!(
+                    "the config of {shown} must be one to three numbers, such as [\"0x3c\"]"
+                ))
             })?;
         if name.contains('\'') {
-            return Err(format!("{name} has a ' in its name; rename it"));
+            return Err(Failure::new(format!("the name {shown} contains a single quote"))
+                .with_hint("rename the event"));
         }
         if let Some(generic) = (Generic { kind: *kind, config: configs[0] }).names().first() {
             return Ok(format!("{generic}/name='{name}'/"));
@@ -112,7 +121,9 @@ impl Custom {
             Some(pmu) => format!("{}/{terms}name='{name}'/", pmu.name),
             None if configs.len() == 1 => format!("{kind}:{:#x}/name='{name}'/", configs[0]),
             None => {
-                return Err(format!("this machine has no PMU of type {kind}, which {name} has"));
+                return Err(Failure::new(format!(
+                    "{shown} needs a PMU of type {kind}, and this machine has none"
+                )));
             }
         })
     }
@@ -123,9 +134,9 @@ mod tests {
     use super::*;
 
     fn events(text: &str) -> Result<EventSet, String> {
-        let (catalog, mut set) =
-            (Catalog::from_directories("".as_ref(), "".as_ref()), EventSet::default());
-        let list = parse(text, &catalog)?.list;
+        let catalog = Catalog::from_directories("".as_ref(), "".as_ref());
+        let mut set = EventSet::default();
+        let list = parse(text, &catalog).map_err(|error| error.to_string())?.list;
         set.add_events(&catalog, &list).map(|_| set).map_err(|error| error.to_string())
     }
 
@@ -173,13 +184,13 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_name_is_laid_to_the_file() {
+    fn the_error_for_an_unknown_event_names_the_file() {
         let error = read_bytes(br#"{"core": {"events": ["cylces"]}}"#).unwrap_err();
         assert!(error.contains("events from /") && error.ends_with("mean cycles?"), "{error}");
     }
 
     #[test]
-    fn a_mistake_is_named() {
+    fn an_error_says_what_is_wrong() {
         for (text, words) in [
             ("{\n\"events\": []}", "expected one of `Core`, `core`"),
             ("{\n“core”: {}}", "the character U+201C"),

@@ -7,7 +7,7 @@ use super::{
     tracefs::Tracefs,
 };
 
-/// The names that a machine has for events.
+/// The event names that a machine offers.
 #[derive(Debug)]
 pub struct Catalog {
     pub(crate) pmus: Vec<Pmu>,
@@ -15,12 +15,13 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// This machine's.
+    /// Reads the catalog of this machine.
     pub fn of_this_machine() -> Self {
         Self { pmus: Pmu::all(Path::new(pmu::DEVICES)), tracefs: OnceCell::new() }
     }
 
-    /// Another machine's, from copies of `/sys/bus/event_source/devices` and tracefs's `events`.
+    /// Reads the catalog of another machine, from copies of `/sys/bus/event_source/devices` and
+    /// tracefs's `events`.
     pub fn from_directories(devices: &Path, tracepoints: &Path) -> Self {
         Self { pmus: Pmu::all(devices), tracefs: Ok(Tracefs::at(tracepoints.into())).into() }
     }

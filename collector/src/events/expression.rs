@@ -1,9 +1,9 @@
 //! Arithmetic over events: `1000 * cache-misses / instructions`.
 //!
-//! Names hold dashes, so a minus needs a space before it. An event that holds anything but letters,
-//! digits and `_.:-` goes in quotes.
+//! Names contain dashes, so a minus needs a space before it. An event that contains anything but
+//! letters, digits and `_.:-` goes in quotes.
 
-use super::{Mistake, syntax::Span};
+use super::{ParseError, syntax::Span};
 
 /// Deeper than any formula, and shallow enough for the stack.
 const MAX_DEPTH: usize = 32;
@@ -25,16 +25,19 @@ impl Expression {
     /// `event` gives the index of the event that a name stands for.
     pub(super) fn parse(
         text: Span<'_>,
-        event: &mut dyn FnMut(Span<'_>) -> Result<usize, Mistake>,
-    ) -> Result<Self, Mistake> {
+        event: &mut dyn FnMut(Span<'_>) -> Result<usize, ParseError>,
+    ) -> Result<Self, ParseError> {
         let mut parser = Parser { rest: text, event, steps: Vec::new() };
         parser.sum(0)?;
         match parser.rest.text.chars().next() {
             None => Ok(Self(parser.steps)),
-            Some(')') => Err(parser.rest.mistake("this bracket closes nothing; remove it")),
-            Some(_) => {
-                Err(parser.rest.mistake("expected one of + - * /; a minus needs a space before it"))
+            Some(')') => {
+                Err(parser.rest.error("this bracket has no matching (").with_hint("remove it"))
             }
+            Some(_) => Err(parser
+                .rest
+                .error("expected one of + - * /")
+                .with_hint("a minus needs a space before it")),
         }
     }
 
@@ -56,7 +59,8 @@ impl Expression {
                 Step::Duration => duration_ns as f64,
                 Step::Operator(operator) => {
                     height -= 2;
-                    let (left, right) = (stack[height], stack[height + 1]);
+                    let left = stack[height];
+                    let right = stack[height + 1];
                     match operator {
                         '+' => left + right,
                         '-' => left - right,
@@ -74,7 +78,7 @@ impl Expression {
 
 struct Parser<'a, 'b> {
     rest: Span<'a>,
-    event: &'b mut dyn FnMut(Span<'_>) -> Result<usize, Mistake>,
+    event: &'b mut dyn FnMut(Span<'_>) -> Result<usize, ParseError>,
     steps: Vec<Step>,
 }
 
@@ -93,15 +97,15 @@ impl<'a> Parser<'a, '_> {
         Some(mark)
     }
 
-    fn sum(&mut self, depth: usize) -> Result<(), Mistake> {
+    fn sum(&mut self, depth: usize) -> Result<(), ParseError> {
         self.chain("+-", |parser| parser.chain("*/", |parser| parser.operand(depth)))
     }
 
     fn chain(
         &mut self,
         operators: &str,
-        side: impl Fn(&mut Self) -> Result<(), Mistake>,
-    ) -> Result<(), Mistake> {
+        side: impl Fn(&mut Self) -> Result<(), ParseError>,
+    ) -> Result<(), ParseError> {
         side(self)?;
         while let Some(operator) = self.eat(operators) {
             side(self)?;
@@ -110,14 +114,18 @@ impl<'a> Parser<'a, '_> {
         Ok(())
     }
 
-    fn operand(&mut self, depth: usize) -> Result<(), Mistake> {
+    fn operand(&mut self, depth: usize) -> Result<(), ParseError> {
         let mark = self.eat("('\"-");
-        let opened = Mistake::new(self.rest.at.saturating_sub(1), "this is never closed");
+        let opened = ParseError::new(
+            self.rest.at.saturating_sub(1),
+            "this bracket or quote is never closed",
+        );
         match mark {
             Some('(' | '-') if depth == MAX_DEPTH => {
                 return Err(self
                     .rest
-                    .mistake(format!("an expression may nest {MAX_DEPTH} deep; split it up")));
+                    .error(format!("an expression can be nested at most {MAX_DEPTH} levels deep"))
+                    .with_hint("split it up"));
             }
             Some('(') => {
                 self.sum(depth + 1)?;
@@ -139,7 +147,7 @@ impl<'a> Parser<'a, '_> {
                     self.take(self.rest.text.find(|c| !is_name(c)).unwrap_or(self.rest.text.len()));
                 let is_number = word.text.starts_with(|c: char| c.is_ascii_digit() || c == '.');
                 let step = match (word.text, word.text.parse()) {
-                    ("", _) => return Err(word.mistake("expected an event, a number or a bracket")),
+                    ("", _) => return Err(word.error("expected an event, a number or a bracket")),
                     ("duration_ns", _) => Step::Duration,
                     (_, Ok(number)) if is_number => Step::Number(number),
                     _ => Step::Event((self.event)(word)?),
@@ -158,12 +166,12 @@ mod tests {
     use super::*;
 
     /// `a` is 6, `b-c` is 3 and `none` has no value.
-    fn value_of(text: &str) -> Result<Option<f64>, Mistake> {
+    fn value_of(text: &str) -> Result<Option<f64>, ParseError> {
         let mut event = |name: Span<'_>| {
             ["a", "b-c", "none"]
                 .iter()
                 .position(|&known| known == name.text)
-                .ok_or(name.mistake("unknown"))
+                .ok_or(name.error("unknown"))
         };
         let expression = Expression::parse(Span { at: 0, text }, &mut event)?;
         Ok(expression.evaluate(1000, |index| [Some(6.0), Some(3.0), None][index]))
@@ -182,14 +190,14 @@ mod tests {
     }
 
     #[test]
-    fn a_missing_value_or_a_division_by_zero_gives_no_figure() {
+    fn a_missing_value_or_a_division_by_zero_gives_no_value() {
         for text in ["a/none", "a/0", "1/(1/0)", "0/0"] {
             assert_eq!(value_of(text), Ok(None), "{text}");
         }
     }
 
     #[test]
-    fn a_mistake_has_its_place() {
+    fn an_error_has_its_position() {
         for (text, at) in
             [("a + (a", 4), ("a a", 2), ("a *", 3), ("a)", 1), ("2*'a", 2), ("1+x", 2)]
         {
@@ -225,8 +233,8 @@ mod tests {
 
         #[test]
         fn any_text_gives_a_value_or_a_place_in_it(text in "[a1é()'+*/ -]{0,24}") {
-            if let Err(mistake) = value_of(&text) {
-                prop_assert!(text.is_char_boundary(mistake.at));
+            if let Err(error) = value_of(&text) {
+                prop_assert!(text.is_char_boundary(error.at));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! The names that need no PMU: the hardware, software and cache events of `perf_event_open`, and ours.
+//! The names that need no PMU: the hardware, software and cache events of `perf_event_open`, and
+//! the scheduler latency events.
 
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_SOFTWARE};
 
@@ -31,11 +32,12 @@ const SOFTWARE: &[&[&str]] = &[
     &["cgroup-switches"],
 ];
 
-/// Events of our own, which the hook computes. By `config`, which is also the order of their words.
+/// The scheduler latency events, which the hook computes. Their index is their `config`, and also
+/// their order in a row.
 pub const WAITS: [&str; 3] = ["runqueue-wait", "throttled-time", "preempted-by-others"];
-const OWN: &[&[&str]] = &[&[WAITS[0]], &[WAITS[1]], &[WAITS[2]]];
-/// Their type, which no PMU has.
-pub const TYPE_OWN: u32 = u32::MAX;
+const SCHEDULER_LATENCY: &[&[&str]] = &[&[WAITS[0]], &[WAITS[1]], &[WAITS[2]]];
+/// Their event type, which no PMU has.
+pub const TYPE_SCHEDULER_LATENCY: u32 = u32::MAX;
 
 /// By id: a cache's names, and the operations that it has.
 const CACHES: &[(&[&str], &[usize])] = &[
@@ -73,7 +75,7 @@ impl Generic {
         };
         within(PERF_TYPE_HARDWARE, HARDWARE)
             .or_else(|| within(PERF_TYPE_SOFTWARE, SOFTWARE))
-            .or_else(|| within(TYPE_OWN, OWN))
+            .or_else(|| within(TYPE_SCHEDULER_LATENCY, SCHEDULER_LATENCY))
             .or_else(|| cache_event(name))
     }
 
@@ -82,7 +84,7 @@ impl Generic {
         let table = match self.kind {
             PERF_TYPE_HARDWARE => HARDWARE,
             PERF_TYPE_SOFTWARE => SOFTWARE,
-            TYPE_OWN => OWN,
+            TYPE_SCHEDULER_LATENCY => SCHEDULER_LATENCY,
             _ => &[],
         };
         usize::try_from(self.config)
@@ -95,7 +97,8 @@ impl Generic {
 
 /// One name for each event that counts something.
 pub fn all_names() -> Vec<String> {
-    let plain = HARDWARE.iter().chain(SOFTWARE).chain(OWN).map(|names| names[0].to_owned());
+    let plain =
+        HARDWARE.iter().chain(SOFTWARE).chain(SCHEDULER_LATENCY).map(|names| names[0].to_owned());
     let caches = CACHES.iter().flat_map(|(cache, operations)| {
         operations.iter().map(|&operation| OPERATIONS[operation]).flat_map(|operation| {
             [

@@ -18,7 +18,7 @@ pub enum Origin {
     Pmu,
     Tracepoint,
     Vendor,
-    /// Spelt out by the user.
+    /// Written out by the user.
     Written,
 }
 
@@ -41,12 +41,13 @@ pub struct Listed {
     pub name: String,
     pub origin: Origin,
     pub meaning: String,
-    /// For a tracepoint, which the kernel's own list vouches for.
+    /// Set for a tracepoint. The kernel lists only those that exist, so it need not be tried.
     pub encoding: Option<Encoding>,
 }
 
 impl Catalog {
-    /// Whether they open is not tried here. `all` adds the tracepoints and the vendor's events.
+    /// Lists names without checking that they can be opened. `all` adds the tracepoints and the
+    /// vendor's events.
     pub(crate) fn listing(&self, all: bool) -> Vec<Listed> {
         let listed = |name, origin, meaning| Listed { name, origin, meaning, encoding: None };
         let vendor = read_field("/proc/cpuinfo", "vendor_id").unwrap_or_default();
@@ -57,7 +58,7 @@ impl Catalog {
         {
             let origin = match generic.kind {
                 PERF_TYPE_HARDWARE => Origin::Hardware,
-                PERF_TYPE_SOFTWARE | generic::TYPE_OWN => Origin::Software,
+                PERF_TYPE_SOFTWARE | generic::TYPE_SCHEDULER_LATENCY => Origin::Software,
                 _ => Origin::Cache,
             };
             let mut parts = vec![meaning(&name, &vendor).to_owned()];
@@ -113,10 +114,8 @@ fn meaning(name: &str, vendor: &str) -> &'static str {
         ("cache-misses", "GenuineIntel") => "misses of the last-level cache",
         ("cache-references", "AuthenticAMD" | "HygonGenuine") => "requests to the level 2 cache",
         ("cache-misses", "AuthenticAMD" | "HygonGenuine") => "misses of the level 2 cache",
-        ("cache-references" | "cache-misses", _) => {
-            "of a cache level that this CPU's driver chooses"
-        }
-        ("cycles", _) => "core clock cycles while not halted, at the frequency of the moment",
+        ("cache-references" | "cache-misses", _) => "the cache level depends on this CPU's driver",
+        ("cycles", _) => "core clock cycles while not halted, at the current frequency",
         ("ref-cycles", _) => "cycles while not halted, at a fixed frequency",
         ("bus-cycles", _) => "cycles of the bus clock",
         ("instructions", _) => "instructions retired",
@@ -125,14 +124,14 @@ fn meaning(name: &str, vendor: &str) -> &'static str {
         ("stalled-cycles-frontend", _) => "cycles with no instruction to issue",
         ("stalled-cycles-backend", _) => "cycles spent waiting for data or an execution unit",
         ("cpu-clock" | "task-clock", _) => {
-            "time on a CPU, interrupts and steal included; needs no counter"
+            "time on a CPU, including interrupts and steal time; needs no counter"
         }
         ("context-switches", _) => "times that a task left its CPU; needs no counter",
         ("cgroup-switches", _) => "switches to a task of another cgroup; needs no counter",
-        ("runqueue-wait", _) => "time that tasks were runnable and not running; for cgroups only",
+        ("runqueue-wait", _) => "time that runnable tasks waited for a CPU; for cgroups only",
         ("throttled-time", _) => "the part of runqueue-wait that is due to a CPU quota",
         ("preempted-by-others", _) => "times that a task lost its CPU to another cgroup",
-        ("cpu-migrations", _) => "times that a task went on running on another CPU",
+        ("cpu-migrations", _) => "times that a task moved to another CPU",
         ("page-faults", _) => "all page faults",
         ("minor-faults", _) => "page faults that needed no I/O",
         ("major-faults", _) => "page faults that needed I/O",

@@ -7,10 +7,10 @@ use perf_event_open_sys::bindings::{
 };
 
 use super::{
-    Catalog, Encoding, Mistake, Modifiers,
+    Catalog, Encoding, Modifiers, ParseError,
     generic::{self, Generic},
-    pfm::{self, Refusal},
-    pmu::{Encoded, NEUTRAL_TERMS, Pmu, package_wide, raw_config},
+    pfm::{self, EncodeError},
+    pmu::{Encoded, IGNORED_TERMS, Pmu, package_wide, raw_config},
     syntax::{Span, Term, number},
 };
 use crate::text::{nearest, suggest};
@@ -39,11 +39,14 @@ impl Catalog {
         &self,
         head: Span<'a>,
         terms: &[Term<'a>],
-    ) -> Result<(Vec<Meaning>, Option<Span<'a>>), Mistake> {
+    ) -> Result<(Vec<Meaning>, Option<Span<'a>>), ParseError> {
         let (first, rest) = head.split(':');
         if let Some(encoded) = self.generic(first.text).or_else(|| self.raw(first.text)) {
-            if let Some(term) = terms.iter().find(|term| !NEUTRAL_TERMS.contains(&term.name.text)) {
-                return Err(term.name.mistake(format!("{} takes no term but name=; name a PMU to use others, as in cpu/event=0x3c,cmask=1/", first.text)));
+            if let Some(term) = terms.iter().find(|term| !IGNORED_TERMS.contains(&term.name.text)) {
+                return Err(term
+                    .name
+                    .error(format!("{} accepts only the term name=", first.text))
+                    .with_hint("to use other terms, name a PMU, as in cpu/event=0x3c,cmask=1/"));
             }
             return Ok((vec![encoded.into()], rest));
         }
@@ -76,7 +79,7 @@ impl Catalog {
         };
         let encodings = match generic.kind {
             PERF_TYPE_SOFTWARE => vec![anywhere("software")],
-            generic::TYPE_OWN => vec![anywhere("collector")],
+            generic::TYPE_SCHEDULER_LATENCY => vec![anywhere("collector")],
             _ if self.is_hybrid() => self.cores().map(|pmu| pmu.generic(generic, true)).collect(),
             _ => vec![anywhere(self.cores().next().map_or("cpu", |pmu| &pmu.name))],
         };
@@ -88,37 +91,47 @@ impl Catalog {
 
     fn raw(&self, name: &str) -> Option<Vec<Encoded>> {
         let mut encoded = self.encode_generic(Generic { kind: PERF_TYPE_RAW, config: 0 });
-        let (config, kinds) = (raw_config(name)?, self.cores().map(|pmu| pmu.kind));
-        for (one, kind) in encoded.iter_mut().zip(kinds).filter(|_| self.is_hybrid()) {
-            one.encoding.kind = kind;
+        let config = raw_config(name)?;
+        for one in &mut encoded {
+            one.encoding.configs[0] = config;
         }
-        encoded.iter_mut().for_each(|one| one.encoding.configs[0] = config);
+        if self.is_hybrid() {
+            for (one, pmu) in encoded.iter_mut().zip(self.cores()) {
+                one.encoding.kind = pmu.kind;
+            }
+        }
         Some(encoded)
     }
 
     /// A sysfs alias without its PMU: on every core PMU, or else on the one other that has it.
-    fn alias(&self, name: Span<'_>, terms: &[Term<'_>]) -> Result<Option<Vec<Encoded>>, Mistake> {
-        let mut owners: Vec<_> =
+    fn alias(
+        &self,
+        name: Span<'_>,
+        terms: &[Term<'_>],
+    ) -> Result<Option<Vec<Encoded>>, ParseError> {
+        let mut pmus: Vec<_> =
             self.pmus.iter().filter(|pmu| pmu.alias(name.text).is_some()).collect();
-        if owners.iter().any(|pmu| pmu.is_core()) {
-            owners.retain(|pmu| pmu.is_core());
-            if owners.len() < self.cores().count() {
-                return Err(name.mistake(format!("not every core type has this event; write {}/{}/ to count it on those cores alone", owners[0].name, name.text)));
+        if pmus.iter().any(|pmu| pmu.is_core()) {
+            pmus.retain(|pmu| pmu.is_core());
+            if pmus.len() < self.cores().count() {
+                let hint = format!(
+                    "write {}/{}/ to count it only on the cores that have it",
+                    pmus[0].name, name.text
+                );
+                return Err(name.error("not every core type has this event").with_hint(hint));
             }
-        } else if owners.iter().any(|pmu| pmu.is_package_wide) {
-            return Err(name.mistake(package_wide(name.text)));
-        } else if let [first, second, ..] = owners[..] {
-            return Err(name.mistake(format!(
-                "{0} and {1} both have this event; write {0}/{2}/",
-                first.name, second.name, name.text
-            )));
+        } else if pmus.iter().any(|pmu| pmu.is_package_wide) {
+            return Err(package_wide(name, name.text));
+        } else if let [first, second, ..] = pmus[..] {
+            let message =
+                format!("the PMUs {} and {} both have this event", first.name, second.name);
+            let hint = format!("name the PMU, as in {}/{}/", first.name, name.text);
+            return Err(name.error(message).with_hint(hint));
         }
         let mut all = vec![Term { name, value: None }];
         all.extend(terms.iter().map(|term| Term { ..*term }));
-        let encoded: Vec<_> = owners
-            .iter()
-            .map(|pmu| pmu.encode(&all, self.is_hybrid()))
-            .collect::<Result<_, _>>()?;
+        let encoded: Vec<_> =
+            pmus.iter().map(|pmu| pmu.encode(&all, self.is_hybrid())).collect::<Result<_, _>>()?;
         Ok(Some(encoded).filter(|encoded| !encoded.is_empty()))
     }
 
@@ -127,13 +140,13 @@ impl Catalog {
         &self,
         kind: u32,
         configs: [u64; 4],
-        place: Span<'_>,
-    ) -> Result<Vec<Encoded>, Mistake> {
+        span: Span<'_>,
+    ) -> Result<Vec<Encoded>, ParseError> {
         if matches!(kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE | PERF_TYPE_SOFTWARE) {
             return Ok(self.encode_generic(Generic { kind, config: configs[0] }));
         }
         let encoding = match self.pmus.iter().find(|pmu| pmu.kind == kind) {
-            Some(pmu) if pmu.is_package_wide => return Err(place.mistake(package_wide(place.text))),
+            Some(pmu) if pmu.is_package_wide => return Err(package_wide(span, span.text)),
             Some(pmu) => pmu.blank(),
             None => Encoding {
                 pmu: self.cores().next().map_or("cpu", |pmu| &pmu.name).into(),
@@ -143,37 +156,39 @@ impl Catalog {
         Ok(vec![Encoded { encoding: Encoding { kind, configs, ..encoding }, ..Encoded::default() }])
     }
 
-    /// `None` if no system of tracepoints has that name, so that it may be a vendor's.
+    /// `None` if no tracepoint subsystem has that name. It may then be a vendor event.
     fn tracepoints(
         &self,
         system: Span<'_>,
         event: Span<'_>,
-    ) -> Result<Option<Vec<Meaning>>, Mistake> {
+    ) -> Result<Option<Vec<Meaning>>, ParseError> {
         let glob = |pattern: Span<'_>| {
             let glob = GlobBuilder::new(pattern.text).case_insensitive(true).build();
-            glob.map(|glob| glob.compile_matcher())
-                .map_err(|error| pattern.mistake(format!("this is not a glob: {}", error.kind())))
+            glob.map(|glob| glob.compile_matcher()).map_err(|error| {
+                pattern.error(format!("this is not a valid glob: {}", error.kind()))
+            })
         };
-        const LONGEST: usize = 256;
-        let (Ok(tracefs), true) = (self.tracefs(), system.text.len() + event.text.len() <= LONGEST)
-        else {
+        const MAX_NAME_BYTES: usize = 256;
+        let Ok(tracefs) = self.tracefs() else { return Ok(None) };
+        if system.text.len() + event.text.len() > MAX_NAME_BYTES {
             return Ok(None);
-        };
-        let (systems, is_glob) = (glob(system)?, |text: &str| text.contains(['*', '?', '[']));
+        }
+        let systems = glob(system)?;
+        let is_glob = |text: &str| text.contains(['*', '?', '[']);
         let found = tracefs.matching(&systems, &glob(event)?);
         if found.is_empty() {
             let Some(known) = tracefs.systems().into_iter().find(|name| systems.is_match(name))
             else {
                 return Ok(None);
             };
-            let close = nearest(event.text, tracefs.directories_in(&known))
+            let similar = nearest(event.text, tracefs.directories_in(&known))
                 .map(|name| format!("{known}:{name}"));
             let hint = suggest(
-                close,
+                similar,
                 &format!("`collector list '{}:*'` shows those that exist", system.text),
             );
-            return Err(event
-                .mistake(format!("no tracepoint matches {}:{}; {hint}", system.text, event.text)));
+            let message = format!("no tracepoint matches {}:{}", system.text, event.text);
+            return Err(event.error(message).with_hint(hint));
         }
         let meaning = |(name, id): (String, u64)| {
             let encoding = Encoding::tracepoint(id);
@@ -183,18 +198,20 @@ impl Catalog {
         Ok(Some(found.into_iter().map(meaning).collect()))
     }
 
-    /// A name for libpfm4. It has modifiers of its own, so perf's are tried second.
-    fn vendor<'a>(&self, head: Span<'a>) -> Result<(Meaning, Option<Span<'a>>), Mistake> {
+    /// Looks a name up in libpfm4. That library has modifiers of its own, which are tried before
+    /// perf's.
+    fn vendor<'a>(&self, head: Span<'a>) -> Result<(Meaning, Option<Span<'a>>), ParseError> {
         let (name, letters) = head.split_last(':');
         let letters = letters.filter(|letters| Modifiers::are_letters(letters.text));
         let (attr, letters) = match pfm::encode(head.text) {
             Ok(attr) => (attr, None),
-            Err(refusal) => match letters.map(|_| pfm::encode(name.text)) {
+            Err(cause) => match letters.map(|_| pfm::encode(name.text)) {
                 Some(Ok(attr)) => (attr, letters),
-                _ => return Err(self.unknown(if letters.is_some() { name } else { head }, refusal)),
+                _ => return Err(self.unknown(if letters.is_some() { name } else { head }, cause)),
             },
         };
-        let (exclude_user, exclude_kernel) = (attr.exclude_user() != 0, attr.exclude_kernel() != 0);
+        let exclude_user = attr.exclude_user() != 0;
+        let exclude_kernel = attr.exclude_kernel() != 0;
         let modifiers = Modifiers {
             exclude_user,
             exclude_kernel,
@@ -208,33 +225,39 @@ impl Catalog {
         ))
     }
 
-    fn unknown(&self, name: Span<'_>, refusal: Refusal) -> Mistake {
+    fn unknown(&self, name: Span<'_>, cause: EncodeError) -> ParseError {
         if matches!(name.text, "duration_time" | "user_time" | "system_time") {
-            return name.mistake("this is perf's own bookkeeping, not an event; reports give their duration, and cpu-clock gives CPU time");
+            return name
+                .error("this is a time that perf measures itself, not an event")
+                .with_hint("every report includes its duration, and cpu-clock gives CPU time");
         }
         let (first, second) = name.split(':');
-        let close = match (second, self.tracefs.get()) {
+        let similar = match (second, self.tracefs.get()) {
             (Some(second), Some(Ok(tracefs))) => nearest(first.text, tracefs.systems())
                 .map(|system| format!("{system}:{}", second.text)),
             _ => None,
         };
         let aliases = self.pmus.iter().filter(|pmu| !pmu.is_package_wide).flat_map(Pmu::aliases);
-        let close =
-            close.or_else(|| nearest(first.text, generic::all_names().into_iter().chain(aliases)));
-        let mut otherwise = match refusal {
-            Refusal::Malformed(why) => {
-                return name.mistake(format!("libpfm4 refuses {}: {why}", name.text));
+        let similar = similar
+            .or_else(|| nearest(first.text, generic::all_names().into_iter().chain(aliases)));
+        let mut otherwise = match cause {
+            EncodeError::Malformed(why) => {
+                return name.error(format!("libpfm4 refuses {}: {why}", name.text));
             }
-            Refusal::NotInstalled => format!(
-                "a vendor's name needs libpfm4, which is not installed (apt install libpfm4); {SEE_LIST}"
+            EncodeError::NotInstalled => format!(
+                "vendor event names need libpfm4, which is not installed (apt install libpfm4); \
+                 {SEE_LIST}"
             ),
-            Refusal::Unknown => format!("libpfm4 does not have it for this CPU either; {SEE_LIST}"),
+            EncodeError::Unknown => {
+                format!("libpfm4 does not know it for this CPU either; {SEE_LIST}")
+            }
         };
         if let (Some(_), Some(Err(error))) = (second, self.tracefs.get()) {
             otherwise = format!(
-                "a tracepoint needs tracefs, which cannot be opened ({error}): run as root, or mount it readable; {otherwise}"
+                "tracepoints need tracefs, which cannot be opened ({error}): run as root, or \
+                 mount it so that this user can read it; {otherwise}"
             );
         }
-        name.mistake(format!("unknown event {}; {}", name.text, suggest(close, &otherwise)))
+        name.error(format!("unknown event {}", name.text)).with_hint(suggest(similar, &otherwise))
     }
 }

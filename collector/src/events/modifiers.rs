@@ -1,6 +1,6 @@
 //! The letters after an event: `:u`, `:kD`, `:pp`.
 
-use super::{Mistake, syntax::Span};
+use super::{ParseError, syntax::Span};
 
 const LETTERS: &str = "ukhIGHpPDeWSb";
 
@@ -45,43 +45,53 @@ impl Modifiers {
         ]
     }
 
-    /// Adds `letters`. The first level that is named shuts out the others, and each further one
-    /// lets itself in, so a group's levels add to those of its events.
-    pub(super) fn apply(&mut self, letters: Span<'_>) -> Result<(), Mistake> {
+    /// Applies `letters` on top of any earlier ones, so a group's modifiers add to its events'.
+    pub(super) fn apply(&mut self, letters: Span<'_>) -> Result<(), ParseError> {
         if letters.text.is_empty() {
-            return Err(letters.mistake("expected modifiers after the colon, such as :u"));
+            return Err(letters.error("expected modifiers after the colon, such as :u"));
         }
         let has = |letter: char| letters.text.contains(letter);
         for (index, letter) in letters.text.char_indices() {
-            let mistake = |message: String| Err(Mistake::new(letters.at + index, message));
-            match letter {
-                'p' if self.precise == 3 => return mistake("the most precise level is ppp".into()),
-                'p' => self.precise += 1,
-                _ if LETTERS.contains(letter) => {}
-                _ => {
-                    return mistake(format!(
-                        "{letter} is not a modifier; use letters from {LETTERS}"
-                    ));
+            let at = letters.at + index;
+            if !LETTERS.contains(letter) {
+                return Err(ParseError::new(at, format!("{letter} is not a modifier"))
+                    .with_hint(format!("use letters from {LETTERS}")));
+            }
+            if letter == 'p' {
+                if self.precise == 3 {
+                    return Err(ParseError::new(at, "the highest precision level is ppp"));
                 }
+                self.precise += 1;
             }
         }
-        let admit = |named: &[char], mut excluded: Vec<&mut bool>| {
-            let first = excluded.iter().all(|flag| !**flag);
-            if named.iter().copied().any(has) {
-                for (&letter, flag) in named.iter().zip(&mut excluded) {
-                    **flag = (first || **flag) && !has(letter);
-                }
-            }
-        };
-        admit(
-            &['u', 'k', 'h'],
-            vec![&mut self.exclude_user, &mut self.exclude_kernel, &mut self.exclude_hv],
+        include_levels(
+            letters.text,
+            [
+                ('u', &mut self.exclude_user),
+                ('k', &mut self.exclude_kernel),
+                ('h', &mut self.exclude_hv),
+            ],
         );
-        admit(&['G', 'H'], vec![&mut self.exclude_guest, &mut self.exclude_host]);
+        include_levels(
+            letters.text,
+            [('G', &mut self.exclude_guest), ('H', &mut self.exclude_host)],
+        );
         self.exclude_idle |= has('I');
         self.pinned |= has('D');
         self.exclusive |= has('e');
         self.weak |= has('W');
         Ok(())
+    }
+}
+
+/// `levels` pairs each letter with its `exclude_*` flag. The first letters that name a level
+/// exclude all the other levels. Later ones only include more.
+fn include_levels<const N: usize>(letters: &str, levels: [(char, &mut bool); N]) {
+    if !levels.iter().any(|(letter, _)| letters.contains(*letter)) {
+        return;
+    }
+    let is_first_choice = levels.iter().all(|(_, is_excluded)| !**is_excluded);
+    for (letter, is_excluded) in levels {
+        *is_excluded = (is_first_choice || *is_excluded) && !letters.contains(letter);
     }
 }

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
+
 use super::{
-    Encoding, Mistake,
+    Encoding, ParseError,
     generic::Generic,
     syntax::{Span, Term, number, parse_terms},
 };
@@ -17,7 +19,7 @@ pub const DEVICES: &str = "/sys/bus/event_source/devices";
 const CONFIGS: [&str; 4] = ["config", "config1", "config2", "config3"];
 
 /// Terms that say nothing about what is counted: the name, and how perf would sample.
-pub(super) const NEUTRAL_TERMS: [&str; 3] = ["name", "period", "freq"];
+pub(super) const IGNORED_TERMS: [&str; 3] = ["name", "period", "freq"];
 
 #[derive(Clone, Debug)]
 pub struct Pmu {
@@ -25,7 +27,7 @@ pub struct Pmu {
     pub kind: u32,
     /// The CPUs of its core type, if it names them.
     pub cpus: Option<CpuSet>,
-    /// It counts for a package, a die or a device, and has one CPU stand for that.
+    /// It counts for a whole package, die or device, and is opened on one CPU of each.
     pub is_package_wide: bool,
     directory: PathBuf,
 }
@@ -96,23 +98,24 @@ impl Pmu {
     }
 
     /// Encodes `terms`. Aliases go first, so that the user's own terms replace theirs.
-    pub(super) fn encode(&self, terms: &[Term<'_>], hybrid: bool) -> Result<Encoded, Mistake> {
+    pub(super) fn encode(&self, terms: &[Term<'_>], hybrid: bool) -> Result<Encoded, ParseError> {
         let mut encoded = Encoded { encoding: self.blank(), ..Encoded::default() };
         let formats = names_in(self.directory.join("format"));
         let is_field =
             |name: &str| formats.iter().any(|known| known == name) || CONFIGS.contains(&name);
-        let terms = terms.iter().filter(|term| !NEUTRAL_TERMS.contains(&term.name.text));
+        let terms = terms.iter().filter(|term| !IGNORED_TERMS.contains(&term.name.text));
         let (fields, names): (Vec<_>, Vec<_>) = terms.partition(|term| is_field(term.name.text));
         if let Some(second) =
             names.get(1).filter(|_| names.iter().all(|term| self.alias(term.name.text).is_some()))
         {
             return Err(second
                 .name
-                .mistake("this is a second event between one pair of slashes; give each its own"));
+                .error("this is a second event between one pair of slashes")
+                .with_hint("write each event separately, as PMU/EVENT/"));
         }
         for Term { name, value } in names {
             let generic = Generic::named(name.text)
-                .filter(|generic| self.is_core() && generic.kind != super::PERF_TYPE_SOFTWARE);
+                .filter(|generic| self.is_core() && generic.kind != PERF_TYPE_SOFTWARE);
             match (value, self.alias(name.text), generic, raw_config(name.text)) {
                 (None, Some(alias), ..) => self.expand(&alias, *name, &fields, &mut encoded)?,
                 (None, _, Some(generic), _) => encoded.encoding = self.generic(generic, hybrid),
@@ -120,21 +123,19 @@ impl Pmu {
                 _ => {
                     let known = formats.iter().cloned().chain(self.aliases());
                     let terms = format!(
-                        "its terms are {}",
+                        "the terms of this PMU are {}",
                         [&formats[..], &["config".into(), "name".into()]].concat().join(", ")
                     );
                     let hint = suggest(nearest(name.text, known), &terms);
-                    return Err(name.mistake(format!(
-                        "{} has no term or event {}; {hint}",
-                        self.name, name.text
-                    )));
+                    let message = format!("{} has no term or event {}", self.name, name.text);
+                    return Err(name.error(message).with_hint(hint));
                 }
             }
             // With further terms, or on only one of the core types, it is another event.
             encoded.generic = generic.filter(|_| fields.is_empty() && !hybrid);
         }
         for term in fields {
-            self.place(term, &mut encoded.encoding.configs)?;
+            self.set_field(term, &mut encoded.encoding.configs)?;
         }
         Ok(encoded)
     }
@@ -142,29 +143,31 @@ impl Pmu {
     fn expand(
         &self,
         alias: &str,
-        place: Span<'_>,
+        span: Span<'_>,
         given: &[&Term<'_>],
         encoded: &mut Encoded,
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), ParseError> {
         let file = |ending: &str| self.definition(&format!("{alias}{ending}"));
         if file(".per-pkg").is_some() || file(".snapshot").is_some() {
-            return Err(place.mistake(package_wide(alias)));
+            return Err(package_wide(span, alias));
         }
         let definition = file("").unwrap_or_default();
-        let in_sysfs = |mistake: Mistake| {
-            place.mistake(format!("sysfs defines {alias} as {definition}: {}", mistake.message))
+        let in_sysfs = |inner: ParseError| ParseError {
+            at: span.at,
+            message: format!("sysfs defines {alias} as {definition}: {}", inner.message),
+            ..inner
         };
         for term in parse_terms(&definition).map_err(in_sysfs)? {
             let name = term.name.text;
-            if NEUTRAL_TERMS.contains(&name) || given.iter().any(|own| own.name.text == name) {
+            if IGNORED_TERMS.contains(&name) || given.iter().any(|own| own.name.text == name) {
                 continue;
             }
             if term.value.is_some_and(|value| value.text == "?") {
-                return Err(
-                    place.mistake(format!("{alias} needs a value for {name}; add ,{name}=N"))
-                );
+                return Err(span
+                    .error(format!("{alias} needs a value for {name}"))
+                    .with_hint(format!("add the term {name}=N")));
             }
-            self.place(&term, &mut encoded.encoding.configs).map_err(in_sysfs)?;
+            self.set_field(&term, &mut encoded.encoding.configs).map_err(in_sysfs)?;
         }
         encoded.unit = file(".unit");
         encoded.scale = file(".scale").and_then(|scale| scale.parse().ok());
@@ -172,26 +175,26 @@ impl Pmu {
     }
 
     /// Puts a term's value into the bits that its format file names, such as `config:0-7,32-35`.
-    fn place(&self, term: &Term<'_>, configs: &mut [u64; 4]) -> Result<(), Mistake> {
-        let (name, place) = (term.name.text, term.value.unwrap_or(term.name));
+    fn set_field(&self, term: &Term<'_>, configs: &mut [u64; 4]) -> Result<(), ParseError> {
+        let name = term.name.text;
+        let span = term.value.unwrap_or(term.name);
         let value = term.value.map_or(Some(1), |value| number(value.text));
         let mut value = value.ok_or_else(|| {
-            place.mistake(format!("{name} needs a number of at most 64 bits, such as 50 or 0xa8"))
+            span.error(format!("{name} needs a number of at most 64 bits, such as 50 or 0xa8"))
         })?;
         let format = read_line(self.directory.join("format").join(name))
             .unwrap_or_else(|| format!("{name}:0-63"));
         let (config, bits) = bits_of(&format)
-            .ok_or_else(|| place.mistake(format!("cannot read the format of {name}: {format}")))?;
+            .ok_or_else(|| span.error(format!("cannot read the format of {name}: {format}")))?;
         for &bit in &bits {
             configs[config] = configs[config] & !(1 << bit) | (value & 1) << bit;
             value >>= 1;
         }
         if value != 0 {
-            let (width, most) = (bits.len(), (1u64 << bits.len()) - 1);
-            return Err(place.mistake(format!(
-                "{} is too large for {name}'s {width} bits; the most is {most:#x}",
-                place.text
-            )));
+            let width = bits.len();
+            let message = format!("{} is too large for {name}'s {width} bits", span.text);
+            let maximum = (1u64 << width) - 1;
+            return Err(span.error(message).with_hint(format!("the maximum is {maximum:#x}")));
         }
         Ok(())
     }
@@ -215,8 +218,10 @@ pub(super) fn raw_config(name: &str) -> Option<u64> {
         .then(|| u64::from_str_radix(digits, 16).ok())?
 }
 
-pub(super) fn package_wide(name: &str) -> String {
-    format!(
-        "{name} counts a whole package or device, so its counts cannot be given to a cgroup; use Linux's own perf for it"
-    )
+pub(super) fn package_wide(span: Span<'_>, name: &str) -> ParseError {
+    let message = format!(
+        "{name} counts for a whole CPU package or device, so its counts cannot be attributed to a \
+         cgroup"
+    );
+    span.error(message).with_hint("use Linux's own perf for it")
 }

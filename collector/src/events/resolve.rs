@@ -3,10 +3,10 @@
 use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 
 use super::{
-    Catalog, Event, Mistake, Modifiers,
+    Catalog, Event, Modifiers, ParseError,
     generic::Generic,
     lookup::Meaning,
-    pmu::{Encoded, NEUTRAL_TERMS, Pmu, package_wide},
+    pmu::{Encoded, IGNORED_TERMS, Pmu, package_wide},
     syntax::{Span, Spec},
 };
 use crate::text::{escape_cell, nearest, suggest};
@@ -17,7 +17,7 @@ impl Catalog {
         &self,
         spec: &Spec<'_>,
         outer: Option<Span<'_>>,
-    ) -> Result<Vec<Event>, Mistake> {
+    ) -> Result<Vec<Event>, ParseError> {
         let terms = spec.terms.as_deref().unwrap_or_default();
         let (meanings, letters) = match self.pmu_named(spec)? {
             Some(pmu) => (vec![vec![pmu.encode(terms, self.is_hybrid())?].into()], None),
@@ -26,12 +26,15 @@ impl Catalog {
         let given = terms.iter().rfind(|term| term.name.text == "name");
         let given = given
             .map(|term| {
-                term.value.ok_or_else(|| term.name.mistake("name needs a value: name=NAME"))
+                term.value.ok_or_else(|| {
+                    term.name.error("the term name needs a value").with_hint("write name=NAME")
+                })
             })
             .transpose()?;
         if let (Some(given), [_, _, ..]) = (given, &meanings[..]) {
-            return Err(given
-                .mistake("one name cannot stand for all the tracepoints that the glob matches"));
+            return Err(
+                given.error("name= cannot be used with a glob that matches several tracepoints")
+            );
         }
         let event = |Meaning { matched, encoded, mut modifiers }: Meaning| {
             for letters in [letters, spec.modifiers, outer].into_iter().flatten() {
@@ -50,10 +53,12 @@ impl Catalog {
     }
 
     /// The PMU in `pmu/terms/`; `None` if the head is an event's name, as in `cycles/name=c/`.
-    fn pmu_named(&self, spec: &Spec<'_>) -> Result<Option<&Pmu>, Mistake> {
+    fn pmu_named(&self, spec: &Spec<'_>) -> Result<Option<&Pmu>, ParseError> {
         let name = spec.head.text;
         if name.starts_with("mem:") {
-            return Err(spec.head.mistake("breakpoints are not supported, since an address means nothing across processes; use Linux's own perf"));
+            let message =
+                "breakpoints are not supported, because an address is valid in only one process";
+            return Err(spec.head.error(message).with_hint("use Linux's own perf"));
         }
         let Some(terms) = &spec.terms else { return Ok(None) };
         // perf takes `uncore_imc` and `imc` for `uncore_imc_0`, `uncore_imc_1` and so on.
@@ -63,9 +68,9 @@ impl Catalog {
         };
         let exact = self.pmus.iter().find(|pmu| pmu.name.eq_ignore_ascii_case(name));
         match exact.or_else(|| self.pmus.iter().find(is_family)) {
-            Some(pmu) if pmu.is_package_wide => Err(spec.head.mistake(package_wide(name))),
+            Some(pmu) if pmu.is_package_wide => Err(package_wide(spec.head, name)),
             Some(pmu) => Ok(Some(pmu)),
-            None if terms.iter().all(|term| NEUTRAL_TERMS.contains(&term.name.text)) => Ok(None),
+            None if terms.iter().all(|term| IGNORED_TERMS.contains(&term.name.text)) => Ok(None),
             None if Generic::named(name).is_some()
                 || self.pmus.iter().any(|pmu| pmu.alias(name).is_some()) =>
             {
@@ -73,8 +78,12 @@ impl Catalog {
             }
             None => {
                 let names: Vec<_> = self.pmus.iter().map(|pmu| pmu.name.as_str()).collect();
-                let hint = suggest(nearest(name, &names), &format!("it has {}", names.join(", ")));
-                Err(spec.head.mistake(format!("this machine has no PMU named {name}; {hint}")))
+                let hint =
+                    suggest(nearest(name, &names), &format!("its PMUs are {}", names.join(", ")));
+                Err(spec
+                    .head
+                    .error(format!("this machine has no PMU named {name}"))
+                    .with_hint(hint))
             }
         }
     }

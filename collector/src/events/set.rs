@@ -1,9 +1,9 @@
 //! The events and metrics of one run.
 
 use super::{
-    Catalog, Event, Mistake, Modifiers,
+    Catalog, Event, Modifiers, ParseError,
     expression::Expression,
-    metrics::{KNOWN, Known, Metric, position},
+    metrics::{BUILTIN_METRICS, BuiltinMetric, Metric, position},
     syntax::{self, Span},
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 pub const MAX_EVENTS: usize = 128;
 const MAX_METRICS: usize = 128;
 
-/// The events of a run, in the order of their rows, and the figures derived from them.
+/// The events of a run, in the order of their rows, and the metrics derived from them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EventSet {
     events: Vec<Event>,
@@ -44,15 +44,15 @@ impl EventSet {
         &self.metrics
     }
 
-    /// The metrics that were asked for, then every known one whose events are counted anyway.
+    /// The metrics that were asked for, then every built-in one whose events are counted anyway.
     pub(crate) fn figures(&self) -> Vec<Metric> {
-        let mut figures = self.metrics.clone();
-        for known in KNOWN.iter().filter_map(|known| known.among(&self.events)) {
-            if !figures.iter().any(|figure| figure.heading == known.heading) {
-                figures.push(known);
+        let mut metrics = self.metrics.clone();
+        for builtin in BUILTIN_METRICS.iter().filter_map(|builtin| builtin.among(&self.events)) {
+            if !metrics.iter().any(|metric| metric.heading == builtin.heading) {
+                metrics.push(builtin);
             }
         }
-        figures
+        metrics
     }
 
     /// Adds the events of a list in perf's syntax, such as `{cycles,instructions}:u,page-faults`.
@@ -62,14 +62,14 @@ impl EventSet {
     }
 
     pub(crate) fn parse_events(&mut self, catalog: &Catalog, list: &str) -> Result<Vec<usize>> {
-        self.add_list(catalog, list).map_err(|mistake| mistake.within(list))
+        self.add_list(catalog, list).map_err(|error| error.within(list))
     }
 
     pub(super) fn add_list(
         &mut self,
         catalog: &Catalog,
         list: &str,
-    ) -> Result<Vec<usize>, Mistake> {
+    ) -> Result<Vec<usize>, ParseError> {
         let mut indices = Vec::new();
         for item in syntax::parse(list)? {
             self.groups += 1;
@@ -79,60 +79,49 @@ impl EventSet {
                 let matches = events.len();
                 for mut event in events {
                     event.group = group;
-                    indices.push(
-                        self.add(event, item.modifiers, matches)
-                            .map_err(|why| spec.whole.mistake(why))?,
-                    );
+                    indices.push(self.add(event, spec.whole, item.modifiers, matches)?);
                 }
             }
         }
         Ok(indices)
     }
 
+    /// `outer` is the modifiers of the event's group. `matches` is how many events `written` names.
     fn add(
         &mut self,
         mut event: Event,
+        written: Span<'_>,
         outer: Option<Span<'_>>,
         matches: usize,
-    ) -> Result<usize, String> {
+    ) -> Result<usize, ParseError> {
         let same = |a: &Event, b: &Event| a.encodings == b.encodings && a.modifiers == b.modifiers;
-        let namesake =
+        let same_name =
             |event: &Event| self.events.iter().position(|other| other.name == event.name);
         // In `{cycles}:u,{cycles}:k` only the groups' modifiers tell the two apart.
-        if let (Some(index), Some(outer)) = (namesake(&event), outer)
+        if let (Some(index), Some(outer)) = (same_name(&event), outer)
             && !same(&self.events[index], &event)
         {
             event.name = format!("{}:{}", event.name, outer.text);
         }
-        match namesake(&event) {
+        match same_name(&event) {
             Some(index) if same(&self.events[index], &event) => {
-                // It is counted once, so the groups that it is in become one.
-                let earlier = self.events[index].group;
-                for (at, other) in
-                    self.events.iter_mut().enumerate().filter(|_| event.group.is_some())
-                {
-                    if at == index || (earlier.is_some() && other.group == earlier) {
-                        other.group = event.group;
-                    }
+                if let Some(group) = event.group {
+                    self.merge_groups(index, group);
                 }
                 Ok(index)
             }
-            None if self.metrics.iter().any(|metric| metric.name == event.name) => {
-                Err("a metric already has this event's name; rename the metric".into())
-            }
-            Some(_) => Err(format!(
-                "another event is already reported as {}; give each a name= of its own",
-                event.name
-            )),
+            None if self.metrics.iter().any(|metric| metric.name == event.name) => Err(written
+                .error("a metric already has this event's name")
+                .with_hint("rename the metric")),
+            Some(_) => Err(written
+                .error(format!("another event is already reported as {}", event.name))
+                .with_hint("give each a different name with the term name=")),
             None if self.events.len() == MAX_EVENTS => {
-                let glob = if matches > 1 {
-                    format!(", and this glob matches {matches}")
-                } else {
-                    String::new()
-                };
-                Err(format!(
-                    "a run counts at most {MAX_EVENTS} events{glob}; choose fewer, or start a second collector"
-                ))
+                let mut message = format!("a run counts at most {MAX_EVENTS} events");
+                if matches > 1 {
+                    message += &format!(", and this glob matches {matches}");
+                }
+                Err(written.error(message).with_hint("choose fewer, or start a second collector"))
             }
             None => {
                 self.events.push(event);
@@ -141,14 +130,25 @@ impl EventSet {
         }
     }
 
-    /// Adds metrics, and the events that they need. `list` holds known names and definitions:
+    /// An event is counted once, so if it is named in a second group, its first group joins that.
+    fn merge_groups(&mut self, index: usize, group: usize) {
+        let earlier = self.events[index].group;
+        for (at, other) in self.events.iter_mut().enumerate() {
+            if at == index || (earlier.is_some() && other.group == earlier) {
+                other.group = Some(group);
+            }
+        }
+    }
+
+    /// Adds metrics, and the events that they need. `list` holds built-in names and definitions:
     /// `ipc,faults-per-s=page-faults*1e9/duration_ns`.
     pub fn add_metrics(&mut self, catalog: &Catalog, list: &str) -> Result<(), Error> {
         Ok(self.parse_metrics(catalog, list)?)
     }
 
     pub(crate) fn parse_metrics(&mut self, catalog: &Catalog, list: &str) -> Result<()> {
-        let (mut quote, mut at) = (None, 0);
+        let mut quote = None;
+        let mut at = 0;
         let is_separator = |mark: char| {
             quote = match (quote, mark) {
                 (None, '\'' | '"') => Some(mark),
@@ -158,36 +158,35 @@ impl EventSet {
             mark == ',' && quote.is_none()
         };
         for text in list.split(is_separator) {
-            self.add_metric(catalog, Span { at, text }).map_err(|mistake| mistake.within(list))?;
+            self.add_metric(catalog, Span { at, text }).map_err(|error| error.within(list))?;
             at += text.len() + 1;
         }
         Ok(())
     }
 
-    fn add_metric(&mut self, catalog: &Catalog, text: Span<'_>) -> Result<(), Mistake> {
+    fn add_metric(&mut self, catalog: &Catalog, text: Span<'_>) -> Result<(), ParseError> {
         let (written, formula) = text.split('=');
         let name = escape_cell(written.text.trim().as_bytes());
         let mut event = |name: Span<'_>| self.operand(catalog, name);
-        let metric = match (formula, Known::named(written.text.trim())) {
-            _ if name.is_empty() => return Err(written.mistake("expected the name of a metric")),
+        let metric = match (formula, BuiltinMetric::named(written.text.trim())) {
+            _ if name.is_empty() => return Err(written.error("expected the name of a metric")),
             (Some(formula), _) => Metric {
                 heading: name.clone(),
                 name,
                 unit: "",
                 expression: Expression::parse(formula, &mut event)?,
             },
-            (None, Some(known)) => known
+            (None, Some(builtin)) => builtin
                 .metric(name, &mut event)
-                .map_err(|mistake| written.mistake(mistake.message))?,
+                .map_err(|inner| ParseError { at: written.at, ..inner })?,
             (None, None) => {
-                let names = KNOWN.map(|known| known.name);
+                let names = BUILTIN_METRICS.map(|builtin| builtin.name);
                 let hint = suggest(
                     nearest(&name, names),
-                    &format!("use {}, or name=expression", names.join(", ")),
+                    &format!("use one of {}, or define one as NAME=EXPRESSION", names.join(", ")),
                 );
-                return Err(
-                    written.mistake(format!("unknown metric {}; {hint}", written.text.trim()))
-                );
+                let message = format!("unknown metric {}", written.text.trim());
+                return Err(written.error(message).with_hint(hint));
             }
         };
         if self.metrics.contains(&metric) {
@@ -199,21 +198,21 @@ impl EventSet {
             .map(|event| &event.name)
             .chain(self.metrics.iter().map(|other| &other.name));
         if names.into_iter().any(|other| *other == metric.name) {
-            return Err(
-                written.mistake("an event or a metric already has this name; choose another")
-            );
+            return Err(written
+                .error("an event or a metric already has this name")
+                .with_hint("choose another"));
         }
         if self.metrics.len() == MAX_METRICS {
-            return Err(
-                written.mistake(format!("a run has at most {MAX_METRICS} metrics; choose fewer"))
-            );
+            return Err(written
+                .error(format!("a run has at most {MAX_METRICS} metrics"))
+                .with_hint("choose fewer"));
         }
         self.metrics.push(metric);
         Ok(())
     }
 
     /// The event that a name in a formula stands for, which is added if it is not there.
-    fn operand(&mut self, catalog: &Catalog, name: Span<'_>) -> Result<usize, Mistake> {
+    fn operand(&mut self, catalog: &Catalog, name: Span<'_>) -> Result<usize, ParseError> {
         let escaped = escape_cell(name.text.as_bytes());
         let named = self.events.iter().position(|event| event.name == escaped);
         if let Some(index) =
@@ -221,12 +220,12 @@ impl EventSet {
         {
             return Ok(index);
         }
-        match self
+        let indices = self
             .add_list(catalog, name.text)
-            .map_err(|inner| Mistake::new(name.at + inner.at, inner.message))?[..]
-        {
+            .map_err(|inner| ParseError { at: name.at + inner.at, ..inner })?;
+        match indices[..] {
             [index] => Ok(index),
-            _ => Err(name.mistake("this stands for several events; name one")),
+            _ => Err(name.error("this matches several events").with_hint("name only one")),
         }
     }
 
@@ -237,7 +236,9 @@ impl EventSet {
         let mut has_changed = false;
         for Event { name, modifiers, .. } in &mut self.events {
             if !(modifiers.exclude_user || modifiers.exclude_kernel || modifiers.exclude_hv) {
-                (modifiers.exclude_kernel, modifiers.exclude_hv, has_changed) = (true, true, true);
+                modifiers.exclude_kernel = true;
+                modifiers.exclude_hv = true;
+                has_changed = true;
                 let has_letters = name.ends_with('/')
                     || name
                         .rsplit_once(':')
@@ -252,14 +253,17 @@ impl EventSet {
     #[cfg(feature = "cli")]
     pub(crate) fn confine_all(&mut self, to_kernel: bool) {
         for event in &mut self.events {
-            (event.modifiers.exclude_user, event.modifiers.exclude_kernel) =
-                (to_kernel, !to_kernel);
+            event.modifiers.exclude_user = to_kernel;
+            event.modifiers.exclude_kernel = !to_kernel;
         }
     }
 
     pub(crate) fn require_events(self) -> Result<Self> {
         if self.events.is_empty() {
-            return Err(Failure::event("the metrics name no event; add one with -e"));
+            return Err(Failure::event(
+                "there is nothing to count, because the metrics use no event",
+            )
+            .with_hint("add an event with -e"));
         }
         Ok(self)
     }

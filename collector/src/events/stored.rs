@@ -8,8 +8,8 @@ use crate::{
     text::{escape_cell, nearest, suggest, unescape},
 };
 
-/// It knows the names that mean the same on every machine.
-fn no_machine() -> Catalog {
+/// A catalog of only the names that mean the same on every machine.
+fn portable_catalog() -> Catalog {
     Catalog::from_directories(Path::new(""), Path::new(""))
 }
 
@@ -18,25 +18,34 @@ impl Event {
     pub(crate) fn from_stored(name: &str, unit: &str, scale: Option<f64>) -> Self {
         let written = String::from_utf8_lossy(&unescape(name.as_bytes())).into_owned();
         let plain = written.strip_prefix("cpu/").map(|rest| rest.replacen('/', ":", 1));
-        let set =
-            EventSet::of(&no_machine(), plain.as_deref().unwrap_or(&written).trim_end_matches(':'));
+        let set = EventSet::of(
+            &portable_catalog(),
+            plain.as_deref().unwrap_or(&written).trim_end_matches(':'),
+        );
         let (generic, modifiers) = match set.as_ref().map(EventSet::events) {
             Ok([known]) => (known.generic, known.modifiers),
             _ => (None, Modifiers::default()),
         };
-        let (name, unit, encodings) = (name.into(), unit.into(), Vec::new());
-        Self { name, unit, scale, encodings, modifiers, generic, group: None }
+        Self {
+            name: name.into(),
+            unit: unit.into(),
+            scale,
+            encodings: Vec::new(),
+            modifiers,
+            generic,
+            group: None,
+        }
     }
 }
 
 impl EventSet {
-    /// Adds a known figure, if its events are there. Returns whether they are.
+    /// Adds a built-in metric, if its events are there. Returns whether they are.
     pub(crate) fn stored_metric(&mut self, name: &str) -> bool {
-        let mut with = self.clone();
-        let is_there = with.parse_metrics(&no_machine(), name).is_ok()
-            && with.events().len() == self.events().len();
+        let mut extended = self.clone();
+        let is_there = extended.parse_metrics(&portable_catalog(), name).is_ok()
+            && extended.events().len() == self.events().len();
         if is_there {
-            *self = with;
+            *self = extended;
         }
         is_there
     }
@@ -45,16 +54,15 @@ impl EventSet {
     pub(crate) fn narrowed(&self, events: &[String], metrics: &[String]) -> Result<Self> {
         let mut chosen = Vec::new();
         for list in events {
-            for item in syntax::parse(list).map_err(|mistake| mistake.within(list))? {
-                let names = item.specs.iter().map(|spec| escape_cell(spec.whole.text.as_bytes()));
-                names
-                    .map(|name| self.named(&name))
-                    .try_for_each(|event| event.map(|event| chosen.push(event)))?;
+            for item in syntax::parse(list).map_err(|error| error.within(list))? {
+                for spec in &item.specs {
+                    chosen.push(self.named(&escape_cell(spec.whole.text.as_bytes()))?);
+                }
             }
         }
         let with_metrics = |mut set: Self| {
             for list in metrics {
-                set.parse_metrics(&no_machine(), list)?;
+                set.parse_metrics(&portable_catalog(), list)?;
             }
             Ok::<_, Failure>(set)
         };
@@ -62,14 +70,16 @@ impl EventSet {
         for index in all.metrics().iter().flat_map(|metric| metric.expression.events()) {
             chosen.push(self.named(&all.events()[index].name)?);
         }
-        let mut once = Vec::new();
+        let mut distinct = Vec::new();
         for event in chosen {
-            once.extend((!once.contains(event)).then(|| event.clone()));
+            if !distinct.contains(event) {
+                distinct.push(event.clone());
+            }
         }
-        with_metrics(Self::from_stored(once))?.require_events()
+        with_metrics(Self::from_stored(distinct))?.require_events()
     }
 
-    /// Under this spelling or another.
+    /// Finds an event by its name, or by another spelling of it.
     fn named(&self, name: &str) -> Result<&Event> {
         let wanted = Event::from_stored(name, "", None);
         let is_same = |event: &&Event| {
@@ -77,14 +87,13 @@ impl EventSet {
                 && (event.generic, event.modifiers.levels())
                     == (wanted.generic, wanted.modifiers.levels())
         };
-        let events = self.events().iter();
-        events.clone().find(|event| event.name == name).or(events.clone().find(is_same)).ok_or_else(
-            || {
-                let names: Vec<_> = events.map(|event| event.name.as_str()).collect();
-                let hint =
-                    suggest(nearest(name, &names), &format!("they have {}", names.join(", ")));
-                Failure::event(format!("the stored rows have no event {name}; {hint}"))
-            },
-        )
+        let events = self.events();
+        let exact = events.iter().find(|event| event.name == name);
+        if let Some(event) = exact.or_else(|| events.iter().find(is_same)) {
+            return Ok(event);
+        }
+        let names: Vec<_> = events.iter().map(|event| event.name.as_str()).collect();
+        let hint = suggest(nearest(name, &names), &format!("they have {}", names.join(", ")));
+        Err(Failure::event(format!("the stored rows have no event {name}")).with_hint(hint))
     }
 }

@@ -7,7 +7,7 @@
 //! term  = word ["=" (word | "'" text "'")]
 //! ```
 
-use super::Mistake;
+use super::ParseError;
 
 /// A piece of the list, and where it starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,8 +17,8 @@ pub struct Span<'a> {
 }
 
 impl Span<'_> {
-    pub fn mistake(self, message: impl Into<String>) -> Mistake {
-        Mistake::new(self.at, message)
+    pub fn error(self, message: impl Into<String>) -> ParseError {
+        ParseError::new(self.at, message)
     }
 
     /// The parts before and after the first `separator`.
@@ -62,7 +62,7 @@ pub struct Item<'a> {
     pub modifiers: Option<Span<'a>>,
 }
 
-pub fn parse(list: &str) -> Result<Vec<Item<'_>>, Mistake> {
+pub fn parse(list: &str) -> Result<Vec<Item<'_>>, ParseError> {
     let mut parser = Parser { list, at: 0 };
     let mut items = vec![parser.item()?];
     while parser.eat(',') {
@@ -70,13 +70,15 @@ pub fn parse(list: &str) -> Result<Vec<Item<'_>>, Mistake> {
     }
     match parser.rest().chars().next() {
         None => Ok(items),
-        Some('}') => Err(Mistake::new(parser.at, "this brace closes nothing; remove it")),
-        Some(_) => Err(Mistake::new(parser.at, "expected a comma between events")),
+        Some('}') => {
+            Err(ParseError::new(parser.at, "this brace has no matching {").with_hint("remove it"))
+        }
+        Some(_) => Err(ParseError::new(parser.at, "expected a comma between events")),
     }
 }
 
 /// The terms of a sysfs alias, such as `event=0xcd,umask=0x1`.
-pub fn parse_terms(terms: &str) -> Result<Vec<Term<'_>>, Mistake> {
+pub fn parse_terms(terms: &str) -> Result<Vec<Term<'_>>, ParseError> {
     Parser { list: terms, at: 0 }.terms()
 }
 
@@ -113,7 +115,7 @@ impl<'a> Parser<'a> {
         found
     }
 
-    /// Everything up to a space, a mark of the grammar, or one of `also`.
+    /// Everything up to a space, punctuation of the grammar, or one of `also`.
     fn word(&mut self, also: &str) -> Span<'a> {
         let ends = |c: char| c.is_whitespace() || ",{}/".contains(c) || also.contains(c);
         let rest = self.rest();
@@ -122,7 +124,7 @@ impl<'a> Parser<'a> {
         word
     }
 
-    fn item(&mut self) -> Result<Item<'a>, Mistake> {
+    fn item(&mut self) -> Result<Item<'a>, ParseError> {
         self.skip_spaces();
         let start = self.at;
         // perf lets a group have a name, which means nothing to a count.
@@ -137,30 +139,33 @@ impl<'a> Parser<'a> {
             specs.push(self.spec()?);
         }
         if !self.eat('}') {
-            return Err(Mistake::new(brace, "this brace is never closed; end the group with }"));
+            return Err(ParseError::new(brace, "this brace is never closed")
+                .with_hint("end the group with }"));
         }
         let modifiers = self.eat_here(':').then(|| self.word(""));
         Ok(Item { specs, braced: true, modifiers })
     }
 
-    fn spec(&mut self) -> Result<Spec<'a>, Mistake> {
+    fn spec(&mut self) -> Result<Spec<'a>, ParseError> {
         self.skip_spaces();
         let head = self.word("");
         if self.rest().starts_with('{') {
-            return Err(Mistake::new(self.at, "a group cannot hold a group; remove these braces"));
+            return Err(ParseError::new(self.at, "groups cannot be nested")
+                .with_hint("remove these braces"));
         }
         if head.text.is_empty() {
-            return Err(head.mistake("expected the name of an event; `collector list` shows them"));
+            return Err(head
+                .error("expected the name of an event")
+                .with_hint("`collector list` shows this machine's events"));
         }
-        let (mut terms, mut modifiers) = (None, None);
+        let mut terms = None;
+        let mut modifiers = None;
         let slash = self.at;
         if self.eat_here('/') {
             terms = Some(self.terms()?);
             if !self.eat('/') {
-                return Err(Mistake::new(
-                    slash,
-                    "this slash is never closed; end the terms with /",
-                ));
+                return Err(ParseError::new(slash, "this slash is never closed")
+                    .with_hint("end the terms with /"));
             }
             let colon = self.eat_here(':');
             modifiers = Some(self.word("")).filter(|word| colon || !word.text.is_empty());
@@ -169,7 +174,7 @@ impl<'a> Parser<'a> {
         Ok(Spec { whole, head, terms, modifiers })
     }
 
-    fn terms(&mut self) -> Result<Vec<Term<'a>>, Mistake> {
+    fn terms(&mut self) -> Result<Vec<Term<'a>>, ParseError> {
         let mut terms = Vec::new();
         self.skip_spaces();
         if self.rest().starts_with('/') {
@@ -179,7 +184,7 @@ impl<'a> Parser<'a> {
             self.skip_spaces();
             let name = self.word("=");
             if name.text.is_empty() {
-                return Err(name.mistake("expected a term, such as event=0xc0"));
+                return Err(name.error("expected a term, such as event=0xc0"));
             }
             let value = if self.eat('=') { Some(self.value()?) } else { None };
             terms.push(Term { name, value });
@@ -189,23 +194,19 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn value(&mut self) -> Result<Span<'a>, Mistake> {
+    fn value(&mut self) -> Result<Span<'a>, ParseError> {
         self.skip_spaces();
         let start = self.at;
         let value = match ['\'', '"'].into_iter().find(|&quote| self.eat_here(quote)) {
             None => self.word(""),
             Some(quote) => {
                 let Some((text, _)) = self.rest().split_once(quote) else {
-                    return Err(Mistake::new(start, "this quote is never closed"));
+                    return Err(ParseError::new(start, "this quote is never closed"));
                 };
                 self.at += text.len() + 1;
                 Span { at: start + 1, text }
             }
         };
-        if value.text.is_empty() {
-            Err(value.mistake("expected a value after ="))
-        } else {
-            Ok(value)
-        }
+        if value.text.is_empty() { Err(value.error("expected a value after =")) } else { Ok(value) }
     }
 }

@@ -36,10 +36,9 @@ impl Machine {
                 ("events/bytes.unit", "MiB"),
                 ("events/bytes.scale", "6.103515625e-5"),
             ];
-            files
-                .into_iter()
-                .chain(cpus.map(|cpus| ("cpus", cpus)))
-                .for_each(|(file, text)| write(&format!("pmus/{name}/{file}"), text));
+            for (file, text) in files.into_iter().chain(cpus.map(|cpus| ("cpus", cpus))) {
+                write(&format!("pmus/{name}/{file}"), text);
+            }
         }
         for (path, text) in [
             ("pmus/software/type", "1"),
@@ -181,13 +180,13 @@ fn an_alias_brings_its_unit_and_scale() {
 }
 
 #[test]
-fn a_mistake_is_named_and_pointed_at() {
+fn an_error_says_what_is_wrong_and_points_at_it() {
     let machine = Machine::plain();
     for (spec, place, words) in [
         ("cs,cylces", "cylces", "did you mean cycles?"),
-        ("uncore_imc_0/cas_count_read/", "uncore", "cannot be given to a cgroup"),
-        ("imc/cas_count_read/", "imc", "cannot be given to a cgroup"),
-        ("cas_count_read", "cas", "cannot be given to a cgroup"),
+        ("uncore_imc_0/cas_count_read/", "uncore", "cannot be attributed to a cgroup"),
+        ("imc/cas_count_read/", "imc", "cannot be attributed to a cgroup"),
+        ("cas_count_read", "cas", "cannot be attributed to a cgroup"),
         ("cpu/event=0x1ff,umask=0x100/", "0x100", "too large for umask's 8 bits"),
         ("cs,{cycles,instructions", "{", "never closed"),
         ("cpu/event=1", "/", "never closed"),
@@ -208,6 +207,15 @@ fn a_mistake_is_named_and_pointed_at() {
             "{error}"
         );
     }
+}
+
+#[test]
+fn a_hint_stays_a_field_on_its_way_out_of_a_formula() {
+    let catalog = &Machine::plain().catalog;
+    let failure = EventSet::default().parse_metrics(catalog, "x=1+cylces").unwrap_err();
+    assert_eq!(failure.summary(), "unknown event cylces");
+    assert_eq!(failure.hint(), Some("did you mean cycles?"));
+    assert!(failure.to_string().ends_with("cycles?\n    x=1+cylces\n        ^"), "{failure}");
 }
 
 #[test]
@@ -255,8 +263,8 @@ fn metrics_choose_their_events_and_reuse_those_given() {
             "cpu/event=1,umask=2/"
         ]
     );
-    let figures: Vec<_> = set.figures().into_iter().map(|figure| figure.heading).collect();
-    assert_eq!(figures, ["IPC", "cache-miss%", "mine", "MPKI"]);
+    let headings: Vec<_> = set.figures().into_iter().map(|metric| metric.heading).collect();
+    assert_eq!(headings, ["IPC", "cache-miss%", "mine", "MPKI"]);
     for (list, words) in [
         ("icp", "did you mean ipc?"),
         ("x=cylces/2", "did you mean cycles?"),
@@ -270,8 +278,8 @@ fn metrics_choose_their_events_and_reuse_those_given() {
 
 #[test]
 fn a_ratio_is_derived_only_from_events_of_the_same_privilege_levels() {
-    let figures = |events| Machine::plain().set(events).unwrap().figures().len();
-    assert_eq!([figures("cycles:u,instructions:u"), figures("cycles,instructions:u")], [1, 0]);
+    let metrics = |events| Machine::plain().set(events).unwrap().figures().len();
+    assert_eq!([metrics("cycles:u,instructions:u"), metrics("cycles,instructions:u")], [1, 0]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A file that takes another's place in one step, so that at every moment one of the two is whole.
+//! Replaces a file in one step, so that a reader sees either all of the old one or all of the new.
 
 use std::{
     fs::File,
@@ -22,20 +22,22 @@ use super::place::Place;
 
 const DESCRIPTORS: &str = "/proc/self/fd";
 
-/// Where the file system allows, it has no name until it is whole, so that a kill leaves nothing.
+/// Where the file system allows, it has no name until it is complete, so that a killed process
+/// leaves no temporary file.
 pub struct AtomicFile<'a> {
     pub file: File,
     place: &'a Place,
     name: String,
     is_named: bool,
-    /// Nobody could tell it from the old file, but by its content.
-    can_stand_in: bool,
+    /// It has the old file's owner, permissions and attributes, and that file has no other hard
+    /// link.
+    can_rename: bool,
 }
 
 impl<'a> AtomicFile<'a> {
     pub fn new(place: &'a Place, old: &File) -> io::Result<Self> {
-        let facts = old.metadata()?;
-        let name = format!(".collector-{}.new", facts.ino());
+        let metadata = old.metadata()?;
+        let name = format!(".collector-{}.new", metadata.ino());
         let _ = unlinkat(&place.directory, &name, AtFlags::empty());
         let open = |name: &str, flags| {
             let flags = flags | OFlags::RDWR | OFlags::CLOEXEC;
@@ -45,19 +47,19 @@ impl<'a> AtomicFile<'a> {
         let is_named = unnamed.is_none();
         let file =
             File::from(unnamed.map_or_else(|| open(&name, OFlags::CREATE | OFlags::EXCL), Ok)?);
-        let can_stand_in = facts.nlink() == 1
+        let can_rename = metadata.nlink() == 1
             && copy_attributes(old, &file).is_ok()
-            && file.set_permissions(facts.permissions()).is_ok()
-            && fchown(&file, Some(facts.uid()), Some(facts.gid())).is_ok();
-        Ok(Self { file, place, name, is_named, can_stand_in })
+            && file.set_permissions(metadata.permissions()).is_ok()
+            && fchown(&file, Some(metadata.uid()), Some(metadata.gid())).is_ok();
+        Ok(Self { file, place, name, is_named, can_rename })
     }
 
-    /// A file that is a mount, as in a container, or that has other names or an owner whom we cannot
-    /// give it, is written over instead.
+    /// Renames it over the old file. That file is overwritten in place instead if it is a mount
+    /// point, as in a container, has other hard links, or has an owner that we cannot copy.
     pub fn publish(&self) -> io::Result<()> {
         self.file.sync_all()?;
-        if !self.can_stand_in || self.rename().is_err() {
-            return self.write_over();
+        if !self.can_rename || self.rename().is_err() {
+            return self.overwrite();
         }
         // A directory that we may not list cannot be synced.
         let listed =
@@ -74,10 +76,11 @@ impl<'a> AtomicFile<'a> {
         renameat(directory, &self.name, directory, &self.place.name)
     }
 
-    fn write_over(&self) -> io::Result<()> {
-        let (mut from, mut to) = (&self.file, self.place.open(OFlags::WRONLY | OFlags::CREATE)?);
+    fn overwrite(&self) -> io::Result<()> {
+        let mut from = &self.file;
+        let mut to = self.place.open(OFlags::WRONLY | OFlags::CREATE)?;
         let length = from.metadata()?.len();
-        // While the old content is still whole.
+        // Reserve the space first, so that a full disk leaves the old content intact.
         if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
             fallocate(&to, FallocateFlags::KEEP_SIZE, 0, length)
         {
@@ -89,20 +92,23 @@ impl<'a> AtomicFile<'a> {
     }
 }
 
-/// The extended ones, among which is the access control list.
+/// Copies the extended attributes, which include the access control list.
 fn copy_attributes(from: &File, to: &File) -> rustix::io::Result<()> {
-    // The kernel's limit, for the list and for a value.
-    let [mut names, mut value] = [(); 2].map(|()| vec![0; 64 << 10]);
+    /// The kernel's limit, both for the list of names and for one value.
+    const MAX_BYTES: usize = 64 << 10;
+    let mut names = vec![0; MAX_BYTES];
+    let mut value = vec![0; MAX_BYTES];
     let length = match flistxattr(from, &mut names[..]) {
         Err(Errno::OPNOTSUPP) => return Ok(()),
         length => length?,
     };
-    // One that the directory has handed down.
+    // The new file may have inherited an ACL from its directory.
     let _ = fremovexattr(to, "system.posix_acl_access");
-    names[..length].split(|&byte| byte == 0).filter(|name| !name.is_empty()).try_for_each(|name| {
+    for name in names[..length].split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
         let length = fgetxattr(from, name, &mut value[..])?;
-        fsetxattr(to, name, &value[..length], XattrFlags::empty())
-    })
+        fsetxattr(to, name, &value[..length], XattrFlags::empty())?;
+    }
+    Ok(())
 }
 
 impl Drop for AtomicFile<'_> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use crate::error::{Error, Failure, Result};
 
-/// Above any kernel's limit; it keeps a slip such as `0-4000000000` from filling memory.
+/// Above any kernel's limit; it keeps a typo such as `0-4000000000` from filling memory.
 const CPU_LIMIT: u32 = 65_536;
 
 /// A CPU's number.
@@ -24,7 +24,7 @@ impl fmt::Display for Cpu {
 pub struct CpuSet(BTreeSet<Cpu>);
 
 impl CpuSet {
-    /// The CPUs, in rising order.
+    /// The CPUs, in ascending order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Cpu> + '_ {
         self.0.iter().copied()
     }
@@ -74,9 +74,9 @@ impl CpuSet {
     fn listed(state: &str) -> Result<Self> {
         let path = format!("/sys/devices/system/cpu/{state}");
         let text = super::read_mounted(&path, "mount sysfs with `mount -t sysfs sysfs /sys`")?;
-        String::from_utf8_lossy(&text)
-            .parse()
-            .map_err(|error| Failure::unsupported(format!("cannot read {path}: {error}")))
+        String::from_utf8_lossy(&text).parse().map_err(|error: Error| {
+            Failure::unsupported(format!("cannot read {path}")).with_cause(Failure::from(error))
+        })
     }
 }
 
@@ -98,20 +98,24 @@ impl FromStr for CpuSet {
                     ranges.insert((first, last));
                 }
                 _ => {
-                    return Err(Error::Setting(format!(
-                        "{part:?} is not a CPU or a rising range of CPUs below {CPU_LIMIT}; write a list such as 0-3,8"
-                    )));
+                    let what = format!(
+                        "{part:?} is not a CPU number below {CPU_LIMIT}, or an ascending range of \
+                         them"
+                    );
+                    return Err(Failure::usage(what)
+                        .with_hint("write a list such as 0-3,8")
+                        .into());
                 }
             }
         }
-        // Each CPU once, however many ranges have it.
-        let mut next = 0u32;
-        let new = |(first, last): (u32, u32)| {
-            let before = next;
-            next = before.max(last + 1);
-            first.max(before)..=last
-        };
-        Ok(ranges.into_iter().flat_map(new).map(Cpu).collect())
+        // Each CPU is visited once, so that a list of many overlapping ranges stays cheap.
+        let mut cpus = BTreeSet::new();
+        let mut next = 0;
+        for (first, last) in ranges {
+            cpus.extend((first.max(next)..=last).map(Cpu));
+            next = next.max(last + 1);
+        }
+        Ok(Self(cpus))
     }
 }
 

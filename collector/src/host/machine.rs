@@ -1,11 +1,11 @@
-//! What decides whether two hosts' counts can be compared.
+//! Facts about this machine, such as those that decide whether two hosts' counts are comparable.
 
 use super::{read_field, read_line};
 use crate::text::{escape_cell, escape_os};
 
 const CPUINFO: &str = "/proc/cpuinfo";
 
-/// All of it is safe to print.
+/// Every field is safe to print.
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub cpu_model: String,
@@ -17,21 +17,28 @@ pub struct Machine {
 impl Machine {
     pub fn this() -> Self {
         let field = |key| read_field(CPUINFO, key);
-        // arm64 gives no name, but the numbers of the maker and the part.
+        // arm64 gives no name, only the implementer and part numbers.
         let numbers =
             || Some(format!("arm64 {} {}", field("CPU implementer")?, field("CPU part")?));
         let model = field("model name").or_else(numbers).unwrap_or("unknown".into());
         let is_guest =
             field("flags").map(|flags| flags.split(' ').any(|flag| flag == "hypervisor"));
         let is_active = read_line("/sys/devices/system/cpu/smt/active").map(|active| active == "1");
-        let say = |fact: Option<bool>, words: [&str; 2]| {
-            fact.map_or("unknown", |is| words[usize::from(is)]).into()
+        let smt = match is_active {
+            Some(true) => "on",
+            Some(false) => "off",
+            None => "unknown",
+        };
+        let virtualization = match is_guest {
+            Some(true) => "vm",
+            Some(false) => "none",
+            None => "unknown",
         };
         Self {
             cpu_model: escape_cell(model.as_bytes()),
             kernel: escape_os(&*rustix::system::uname().release().to_string_lossy()),
-            smt: say(is_active, ["off", "on"]),
-            virtualization: say(is_guest, ["none", "vm"]),
+            smt: smt.into(),
+            virtualization: virtualization.into(),
         }
     }
 
@@ -44,4 +51,14 @@ impl Machine {
             ("kernel", kernel),
         ]
     }
+}
+
+/// Whether the kernel's NMI watchdog is on. On most machines it holds a counter.
+pub fn has_nmi_watchdog() -> bool {
+    read_line("/proc/sys/kernel/nmi_watchdog").is_some_and(|state| state != "0")
+}
+
+/// The host name, safe to print.
+pub fn name() -> String {
+    escape_cell(rustix::system::uname().nodename().to_bytes())
 }

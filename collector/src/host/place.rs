@@ -1,8 +1,8 @@
 //! Paths that root writes to.
 //!
-//! Another user could plant a link there, to have root write elsewhere. So a path is walked a name
-//! at a time, through descriptors, which leaves no moment between a check and its use. A link is
-//! followed only if it is root's, ours, or that of the user behind sudo.
+//! Another user could plant a symbolic link there, to make root write elsewhere. So a path is
+//! resolved one component at a time, through descriptors, which leaves no gap between a check and
+//! its use. A link is followed only if it belongs to root, to us, or to the user who ran sudo.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -24,17 +24,18 @@ use rustix::{
     process::geteuid,
 };
 
-use crate::text::escape_os;
+use crate::{error::Failure, text::escape_os};
 
 /// As many as the kernel follows.
 const MAX_LINKS: u32 = 40;
-const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-/// A name in an open directory. Nothing need have that name.
+/// A name in an open directory. The file need not exist.
 pub struct Place {
     pub directory: OwnedFd,
     pub name: OsString,
-    /// It is a link of `/proc`, such as `/dev/stdout` leads to, which only the kernel can follow.
+    /// It is one of `/proc`'s magic links, such as the target of `/dev/stdout`, which only the
+    /// kernel can follow.
     pub is_descriptor: bool,
 }
 
@@ -45,8 +46,8 @@ fn is_trusted(user: u32) -> bool {
     [0, root, geteuid().as_raw(), sudoer.unwrap_or(0)].contains(&user)
 }
 
-/// The names on a path, the last first. The root is `/`, which `openat` takes as any other.
-fn names(path: &[u8]) -> impl Iterator<Item = OsString> {
+/// The components of a path, last first. The root is `/`, which `openat` accepts like any name.
+fn components(path: &[u8]) -> impl Iterator<Item = OsString> {
     let name = |name: &[u8]| OsString::from_vec(if name.is_empty() { b"." } else { name }.into());
     path.rsplit(|&byte| byte == b'/').map(name).chain(path.starts_with(b"/").then(|| "/".into()))
 }
@@ -63,44 +64,50 @@ impl Place {
     }
 
     fn walk(path: &Path, make: Option<Mode>) -> io::Result<Self> {
-        let look = |directory: &OwnedFd, name: &OsStr, flags| {
-            openat(directory, name, LOOK | flags, Mode::empty())
+        let open_path = |directory: &OwnedFd, name: &OsStr, flags| {
+            openat(directory, name, PATH_ONLY | flags, Mode::empty())
         };
         let start = if path.is_absolute() { "/" } else { "." };
-        let mut directory = openat(CWD, start, LOOK, Mode::empty())?;
-        let (mut left, mut links) = (Vec::from_iter(names(path.as_os_str().as_bytes())), 0);
-        while let Some(name) = left.pop() {
-            // Only a look for a directory sets an automount off.
-            let found = look(&directory, &name, OFlags::NOFOLLOW | OFlags::DIRECTORY)
-                .or_else(|_| look(&directory, &name, OFlags::NOFOLLOW));
+        let mut directory = openat(CWD, start, PATH_ONLY, Mode::empty())?;
+        let mut remaining = Vec::from_iter(components(path.as_os_str().as_bytes()));
+        let mut links = 0;
+        while let Some(name) = remaining.pop() {
+            // Only an open with `O_DIRECTORY` triggers an automount.
+            let found = open_path(&directory, &name, OFlags::NOFOLLOW | OFlags::DIRECTORY)
+                .or_else(|_| open_path(&directory, &name, OFlags::NOFOLLOW));
             let found = match (found, make) {
-                (Err(Errno::NOENT), _) if left.is_empty() => {
+                (Err(Errno::NOENT), _) if remaining.is_empty() => {
                     return Ok(Self { directory, name, is_descriptor: false });
                 }
                 (Err(Errno::NOENT), Some(mode)) => match mkdirat(&directory, &name, mode) {
-                    Ok(()) | Err(Errno::EXIST) => look(&directory, &name, OFlags::NOFOLLOW)?,
+                    Ok(()) | Err(Errno::EXIST) => open_path(&directory, &name, OFlags::NOFOLLOW)?,
                     Err(error) => return Err(error.into()),
                 },
                 (found, _) => found?,
             };
-            let facts = fstat(&found)?;
-            let is_link = FileType::from_raw_mode(facts.st_mode) == FileType::Symlink;
+            let status = fstat(&found)?;
+            let is_link = FileType::from_raw_mode(status.st_mode) == FileType::Symlink;
             links += u32::from(is_link);
             if links > MAX_LINKS {
                 return Err(Errno::LOOP.into());
             }
-            if is_link && !is_trusted(facts.st_uid) {
-                let (name, owner) = (escape_os(name), facts.st_uid);
-                return Err(io::Error::other(format!(
-                    "{name} is a link that user {owner} has made; name its target instead"
-                )));
+            if is_link && !is_trusted(status.st_uid) {
+                let what = format!(
+                    "{} is a link that user {} has made, so following it is not safe",
+                    escape_os(name),
+                    status.st_uid
+                );
+                return Err(Failure::new(what)
+                    .with_hint("give the path of its target instead")
+                    .into());
             }
             if is_link && fstatfs(&directory)?.f_type != PROC_SUPER_MAGIC {
-                left.extend(names(readlinkat(&found, "", [])?.as_bytes()));
-            } else if left.is_empty() {
+                remaining.extend(components(readlinkat(&found, "", [])?.as_bytes()));
+            } else if remaining.is_empty() {
                 return Ok(Self { directory, name, is_descriptor: is_link });
             } else {
-                directory = if is_link { look(&directory, &name, OFlags::empty())? } else { found };
+                directory =
+                    if is_link { open_path(&directory, &name, OFlags::empty())? } else { found };
             }
         }
         Err(Errno::NOENT.into())
@@ -115,16 +122,16 @@ impl Place {
         let flags = flags | follow | OFlags::CLOEXEC;
         let file = openat(&self.directory, &self.name, flags, Mode::from_raw_mode(mode))?;
         // Without fs.protected_hardlinks, anyone may give a second name to any file.
-        let (facts, directory) = (fstat(&file)?, fstat(&self.directory)?);
+        let status = fstat(&file)?;
+        let directory = fstat(&self.directory)?;
         let is_shared = !is_trusted(directory.st_uid) || directory.st_mode & 0o022 != 0;
         if geteuid().is_root()
             && is_shared
-            && facts.st_nlink > 1
-            && FileType::from_raw_mode(facts.st_mode).is_file()
+            && status.st_nlink > 1
+            && FileType::from_raw_mode(status.st_mode).is_file()
         {
-            return Err(io::Error::other(
-                "it is a hard link, in a directory where another user may have made it; name a new file",
-            ));
+            let what = "it is a hard link, in a directory where another user may have made it";
+            return Err(Failure::new(what).with_hint("name a new file").into());
         }
         Ok(file.into())
     }
@@ -145,7 +152,7 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let at = |path: &str| top.path().join(path);
         Place::make_directory(&at("a/b"), 0o700).unwrap();
-        for (target, link) in [("a/b", "down"), ("../f", "a/b/up"), ("ring", "ring")] {
+        for (target, link) in [("a/b", "down"), ("../f", "a/b/up"), ("loop", "loop")] {
             symlink(target, at(link)).unwrap();
         }
         symlink(at("down/up"), at("whole")).unwrap();
@@ -155,7 +162,7 @@ mod tests {
             open(path).unwrap().write_all(b"x").unwrap();
         }
         assert_eq!(fs::read(at("a/f")).unwrap(), b"xxxxx");
-        for path in ["ring", "none/f", "a/f/g", "a/f/", "a"] {
+        for path in ["loop", "none/f", "a/f/g", "a/f/", "a"] {
             let kernels = File::options().append(true).create(true).open(at(path)).unwrap_err();
             let ours = open(path).unwrap_err();
             assert!(ours.kind() == kernels.kind() || path.ends_with('/'), "{path}: {ours}");

@@ -10,7 +10,7 @@ use crate::error::Failure;
 pub const GRANT: &str = "run it with sudo, or grant CAP_BPF and CAP_PERFMON \
     (setcap cap_bpf,cap_perfmon+ep, or a container's --cap-add)";
 
-/// Everything that can stand between this process and the counters.
+/// The settings that decide whether this process may use BPF and perf events.
 #[derive(Clone, Debug)]
 pub struct Privilege {
     pub capabilities: CapabilitySet,
@@ -25,11 +25,11 @@ pub struct Privilege {
 impl Privilege {
     pub fn of_this_process() -> Self {
         let lockdown = read_line("/sys/kernel/security/lockdown");
-        let whole = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+        let is_identity_map = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
         Self {
             capabilities: capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective),
             in_user_namespace: fs::read_to_string("/proc/self/uid_map")
-                .is_ok_and(|map| !whole(map)),
+                .is_ok_and(|map| !is_identity_map(map)),
             paranoid: read_line("/proc/sys/kernel/perf_event_paranoid")
                 .and_then(|level| level.parse().ok()),
             lockdown: lockdown
@@ -38,12 +38,12 @@ impl Privilege {
         }
     }
 
-    /// Fails, with the mend, if something certainly stops this process from counting.
+    /// Fails if something certainly stops this process from counting.
     pub fn require() -> Result<(), Failure> {
-        let refuse = |obstacle| {
-            Err(Failure::permission(format!("no permission to count or trace: {obstacle}")))
-        };
-        Self::of_this_process().obstacle().map_or(Ok(()), refuse)
+        match Self::of_this_process().blocker() {
+            Some(blocker) => Err(blocker.within("no permission to count or trace")),
+            None => Ok(()),
+        }
     }
 
     pub fn is_admin(&self) -> bool {
@@ -84,19 +84,29 @@ impl Privilege {
         self.blocker().map(|blocker| blocker.to_string())
     }
 
-    /// The likeliest reason for an `EPERM` or `EACCES`, with its mend.
-    fn reason(&self, cause: &io::Error) -> String {
+    /// The likeliest reason for an `EPERM` or `EACCES`, with the fix as its hint.
+    fn reason(&self, cause: &io::Error) -> Failure {
+        if let Some(blocker) = self.blocker() {
+            return blocker;
+        }
         let level = self.paranoid.unwrap_or(0);
-        if let Some(obstacle) = self.obstacle() {
-            obstacle
-        } else if level > 2 && !self.is_admin() && cause.raw_os_error() == Some(libc::EACCES) {
-            format!(
-                "kernel.perf_event_paranoid is {level}, which on this kernel needs CAP_SYS_ADMIN; grant that, or run `sysctl kernel.perf_event_paranoid=2`"
-            )
+        if level > 2 && !self.is_admin() && cause.raw_os_error() == Some(libc::EACCES) {
+            let what = format!(
+                "kernel.perf_event_paranoid is {level}, so this kernel requires CAP_SYS_ADMIN"
+            );
+            Failure::permission(what)
+                .with_hint("grant that capability, or run `sysctl kernel.perf_event_paranoid=2`")
         } else if self.seccomp {
-            "a seccomp filter is in force; allow the system calls bpf and perf_event_open in the container's or the unit's profile".into()
+            Failure::permission("a seccomp filter is active").with_hint(
+                "allow the system calls bpf and perf_event_open in the container's or the unit's \
+                 profile",
+            )
         } else {
-            "the capabilities are there, so look for a security module's denial in the audit log, and on kernels before 5.11 raise `ulimit -l`".into()
+            Failure::permission("the kernel refused, although this process has the capabilities")
+                .with_hint(
+                    "look in the audit log for a denial by a security module, and on kernels \
+                     before 5.11 raise `ulimit -l`",
+                )
         }
     }
 }
@@ -105,18 +115,18 @@ pub fn is_refusal(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS))
 }
 
-/// The error for a failed `bpf` or `perf_event_open` call, which names the privilege if one lacks.
+/// The error for a failed `bpf` or `perf_event_open` call. It names any missing privilege.
 pub fn explain(action: impl std::fmt::Display, cause: io::Error) -> Failure {
     if !is_refusal(&cause) {
         return Failure::system(action, cause);
     }
     let privilege = Privilege::of_this_process();
     if cause.raw_os_error() == Some(libc::ENOSYS) && !privilege.seccomp {
-        return Failure::unsupported(format!(
-            "cannot {action}: the kernel lacks the system call; use one built with CONFIG_BPF_SYSCALL and CONFIG_PERF_EVENTS"
-        ));
+        return Failure::unsupported(format!("cannot {action}"))
+            .with_cause("the kernel lacks the system call")
+            .with_hint("use a kernel built with CONFIG_BPF_SYSCALL and CONFIG_PERF_EVENTS");
     }
-    Failure::permission(format!("no permission to {action}: {}", privilege.reason(&cause)))
+    privilege.reason(&cause).within(format_args!("no permission to {action}"))
 }
 
 #[cfg(test)]
@@ -145,7 +155,8 @@ mod tests {
         ];
         for (privilege, expected) in cases {
             let reason = privilege.reason(&io::Error::from_raw_os_error(libc::EACCES));
-            assert!(reason.contains(expected), "{reason}");
+            assert!(reason.to_string().contains(expected), "{reason}");
+            assert!(reason.hint().is_some() && !reason.summary().contains(';'), "{reason}");
         }
     }
 }

@@ -5,6 +5,8 @@ use std::fs;
 use rustc_hash::FxHashMap;
 use rustix::process::{Pid, getpid};
 
+use crate::error::{Failure, Result};
+
 /// A `/proc` from another PID namespace gives numbers that mean other processes here.
 pub fn proc_is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|link| link == getpid().to_string())
@@ -32,7 +34,7 @@ pub fn descendants(ancestor: Pid, except: &[Pid]) -> Vec<Pid> {
     found
 }
 
-/// Without a look at any other process, where the kernel lists them.
+/// Uses `/proc/PID/task/TID/children` if the kernel has it, which avoids scanning every process.
 pub fn children(process: Pid) -> Vec<Pid> {
     if !std::path::Path::new("/proc/thread-self/children").exists() {
         let is_child = |pid: &Pid| Stat::of(*pid).is_some_and(|stat| stat.parent == Some(process));
@@ -75,41 +77,43 @@ impl Stat {
     }
 }
 
-/// The processes or threads whose end is the end of a run.
+/// The processes or threads that a run waits for. It stops when all have ended.
 #[derive(Clone, Debug)]
-pub struct Targets(Vec<Life>);
+pub struct Targets(Vec<Task>);
 
 impl Targets {
-    pub fn of(pids: &[Pid], are_threads: bool) -> Result<Self, String> {
-        pids.iter().map(|&pid| Life::of(pid, are_threads)).collect::<Result<_, _>>().map(Self)
+    pub fn of(pids: &[Pid], are_threads: bool) -> Result<Self> {
+        pids.iter().map(|&pid| Task::of(pid, are_threads)).collect::<Result<_, _>>().map(Self)
     }
 
-    /// `None` if there is none that could end.
+    /// `None` if there are no targets.
     pub fn have_ended(&self) -> Option<bool> {
-        (!self.0.is_empty()).then(|| self.0.iter().all(Life::has_ended))
+        (!self.0.is_empty()).then(|| self.0.iter().all(Task::has_ended))
     }
 }
 
-/// One process or thread, which a later one with the same number is not taken for.
+/// One process or thread. Its start time tells it from a later one that reuses the PID.
 #[derive(Clone, Copy, Debug)]
-struct Life {
+struct Task {
     pid: Pid,
     is_thread: bool,
     started: u64,
 }
 
-impl Life {
-    fn of(pid: Pid, is_thread: bool) -> Result<Self, String> {
+impl Task {
+    fn of(pid: Pid, is_thread: bool) -> Result<Self> {
         let kind = if is_thread { "thread" } else { "process" };
-        let life = Stat::of(pid).map(|stat| Self { pid, is_thread, started: stat.started });
-        let life = life
-            .filter(|life| !life.has_ended())
-            .ok_or_else(|| format!("there is no {kind} {pid}; `ps -eLf` shows those that run"))?;
+        let task = Stat::of(pid).map(|stat| Self { pid, is_thread, started: stat.started });
+        let task = task.filter(|task| !task.has_ended()).ok_or_else(|| {
+            Failure::usage(format!("there is no {kind} {pid}"))
+                .with_hint("`ps -eLf` lists the running processes and threads")
+        })?;
         match super::read_field(&format!("/proc/{pid}/status"), "Tgid") {
-            Some(process) if !is_thread && process != pid.to_string() => Err(format!(
-                "{pid} is a thread of process {process}; name the process, or count the thread with `collector stat -t`"
-            )),
-            _ => Ok(life),
+            Some(process) if !is_thread && process != pid.to_string() => {
+                Err(Failure::usage(format!("{pid} is a thread of process {process}"))
+                    .with_hint("name the process, or count the thread with `collector stat -t`"))
+            }
+            _ => Ok(task),
         }
     }
 

@@ -63,7 +63,7 @@ struct Texts {
 }
 
 /// The library's calls that describe events. What they return is owned.
-struct Describer<'a> {
+struct InfoFunctions<'a> {
     pmu_info: Symbol<'a, unsafe extern "C" fn(c_int, *mut PmuInfo) -> c_int>,
     next_event: Symbol<'a, unsafe extern "C" fn(c_int) -> c_int>,
     event_info: Symbol<'a, unsafe extern "C" fn(c_int, c_int, *mut EventInfo) -> c_int>,
@@ -84,7 +84,7 @@ impl Texts {
     }
 }
 
-impl<'a> Describer<'a> {
+impl<'a> InfoFunctions<'a> {
     fn of(Pfm { library, .. }: &'a Pfm) -> Option<Self> {
         // SAFETY: the signatures and structs are those of <perfmon/pfmlib.h>.
         unsafe {
@@ -128,12 +128,12 @@ impl<'a> Describer<'a> {
 /// Each event, or each of its unit masks.
 pub fn events() -> Vec<Described> {
     let pfm = PFM.lock().unwrap_or_else(PoisonError::into_inner);
-    let Some(describer) = pfm.as_ref().and_then(Describer::of) else { return Vec::new() };
+    let Some(functions) = pfm.as_ref().and_then(InfoFunctions::of) else { return Vec::new() };
     let mut events = Vec::new();
-    for index in (0..PMU_NUMBERS).flat_map(|number| describer.events_of(number)) {
-        let Some(((name, description), attributes)) = describer.event(index) else { continue };
+    for index in (0..PMU_NUMBERS).flat_map(|number| functions.events_of(number)) {
+        let Some(((name, description), attributes)) = functions.event(index) else { continue };
         let before = events.len();
-        let masks = (0..attributes).filter_map(|attribute| describer.unit_mask(index, attribute));
+        let masks = (0..attributes).filter_map(|attribute| functions.unit_mask(index, attribute));
         events.extend(masks.map(|(mask, description)| (format!("{name}:{mask}"), description)));
         if events.len() == before {
             events.push((name, description));

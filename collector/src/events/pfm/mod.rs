@@ -1,4 +1,4 @@
-//! Vendors' event names, through libpfm4, which is loaded when a name needs it.
+//! Vendor-specific event names, resolved by libpfm4, which is loaded when a name needs it.
 
 #[cfg(feature = "cli")]
 mod listing;
@@ -33,7 +33,7 @@ struct Request {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum EncodeError {
     NotInstalled,
     Unknown,
     /// The library knows the event, and says what is wrong with the rest.
@@ -66,10 +66,10 @@ fn load() -> Option<Pfm> {
     }
 }
 
-pub fn encode(name: &str) -> Result<perf_event_attr, Refusal> {
+pub fn encode(name: &str) -> Result<perf_event_attr, EncodeError> {
     let pfm = PFM.lock().unwrap_or_else(PoisonError::into_inner);
-    let pfm = pfm.as_ref().ok_or(Refusal::NotInstalled)?;
-    let name = CString::new(name).map_err(|_| Refusal::Unknown)?;
+    let pfm = pfm.as_ref().ok_or(EncodeError::NotInstalled)?;
+    let name = CString::new(name).map_err(|_| EncodeError::Unknown)?;
     let mut attr =
         perf_event_attr { size: size_of::<perf_event_attr>() as u32, ..Default::default() };
     let mut request = Request {
@@ -84,11 +84,11 @@ pub fn encode(name: &str) -> Result<perf_event_attr, Refusal> {
     // SAFETY: the pointers are valid for the call, and both structs carry their sizes.
     match unsafe { (pfm.encode)(name.as_ptr(), ALL_LEVELS, FOR_PERF, (&raw mut request).cast()) } {
         0 => Ok(attr),
-        NOT_FOUND => Err(Refusal::Unknown),
+        NOT_FOUND => Err(EncodeError::Unknown),
         code => {
             // SAFETY: `pfm_strerror` returns a static string for any code.
             let message = unsafe { CStr::from_ptr((pfm.describe)(code)) };
-            Err(Refusal::Malformed(message.to_string_lossy().into_owned()))
+            Err(EncodeError::Malformed(message.to_string_lossy().into_owned()))
         }
     }
 }

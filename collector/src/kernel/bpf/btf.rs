@@ -75,11 +75,11 @@ impl Btf {
                 }
             };
         Self::index(bytes)
-            .ok_or_else(|| io::Error::other("it is empty, damaged, or of a later format"))
+            .ok_or_else(|| io::Error::other("it is empty, damaged, or in a newer format"))
     }
 
-    fn index(held: Box<dyn AsRef<[u8]>>) -> Option<Self> {
-        let bytes = (*held).as_ref();
+    fn index(data: Box<dyn AsRef<[u8]>>) -> Option<Self> {
+        let bytes = (*data).as_ref();
         if u16::from_ne_bytes(*bytes.first_chunk()?) != 0xeb9f {
             return None;
         }
@@ -88,7 +88,8 @@ impl Btf {
             Some(start..start + word(bytes, at + 4)? as usize)
                 .filter(|range| range.end <= bytes.len())
         };
-        let (mut types, strings) = (section(8)?, section(16)?);
+        let mut types = section(8)?;
+        let strings = section(16)?;
         let mut starts = Vec::new();
         while !types.is_empty() {
             starts.push(types.start as u32);
@@ -96,7 +97,7 @@ impl Btf {
             let Some(size) = Type::at(bytes, types.start)?.size() else { break };
             types.start += size;
         }
-        Some(Self { bytes: held, strings, starts })
+        Some(Self { bytes: data, strings, starts })
     }
 
     fn bytes(&self) -> &[u8] {
@@ -104,7 +105,7 @@ impl Btf {
     }
 
     /// Whether the string whose offset is at `at` is `name`.
-    fn says(&self, at: usize, name: &str) -> bool {
+    fn string_equals(&self, at: usize, name: &str) -> bool {
         let text = word(self.bytes(), at)
             .and_then(|offset| self.bytes()[self.strings.clone()].get(offset as usize..));
         text.and_then(|text| text.strip_prefix(name.as_bytes()))
@@ -116,7 +117,7 @@ impl Btf {
         let types = (1..)
             .zip(&self.starts)
             .filter_map(|(id, &start)| Some((id, Type::at(bytes, start as usize)?)));
-        types.filter(move |(_, found)| found.kind == kind && self.says(found.start, name))
+        types.filter(move |(_, found)| found.kind == kind && self.string_equals(found.start, name))
     }
 
     /// The id with which a program attaches to a tracepoint with typed arguments.
@@ -127,7 +128,7 @@ impl Btf {
     pub fn enum_value(&self, name: &str, enumerator: &str) -> Option<u32> {
         self.named(ENUM, name).find_map(|(_, found)| {
             let mut places = (0..found.members).map(|index| found.start + 12 + 8 * index);
-            word(self.bytes(), places.find(|&at| self.says(at, enumerator))? + 4)
+            word(self.bytes(), places.find(|&at| self.string_equals(at, enumerator))? + 4)
         })
     }
 
@@ -138,7 +139,8 @@ impl Btf {
             .map(|bits| bits / 8)
     }
 
-    /// It was a `long` before Linux 5.14, whose low half comes first on both architectures.
+    /// The offset of a task's state. It was a `long` before Linux 5.14, whose low half comes first
+    /// on both architectures.
     pub fn task_state(&self) -> Option<u64> {
         self.offset("task_struct", "__state").or(self.offset("task_struct", "state"))
     }
@@ -154,9 +156,11 @@ impl Btf {
         (0..members).map(|index| outer.start + 12 + 12 * index).find_map(|at| {
             let offset = word(self.bytes(), at + 8)?
                 & if outer.has_bitfields { 0xff_ffff } else { u32::MAX };
-            let within = match self.says(at, "") {
-                true => self.bit_offset(word(self.bytes(), at + 4)?, member, depth + 1)?,
-                false => self.says(at, member).then_some(0)?,
+            let is_anonymous = self.string_equals(at, "");
+            let within = if is_anonymous {
+                self.bit_offset(word(self.bytes(), at + 4)?, member, depth + 1)?
+            } else {
+                self.string_equals(at, member).then_some(0)?
             };
             Some(u64::from(offset) + within)
         })
@@ -200,7 +204,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_cut_file_is_refused_and_a_damaged_one_invents_no_member(at in 0..sample().len(), byte: u8) {
+        fn a_truncated_file_is_refused_and_a_damaged_one_invents_no_member(at in 0..sample().len(), byte: u8) {
             let mut bytes = sample();
             prop_assert!(Btf::index(Box::new(bytes[..at].to_vec())).is_none());
             bytes[at] = byte;

@@ -1,9 +1,9 @@
-//! The limits of this process that counters and maps come up against.
+//! The resource limits that counters and maps count against.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Makes room for the descriptors of many CPUs, and for maps on kernels before 5.11. Where a limit
-/// cannot go far enough, the call that needs it fails, and says so.
+/// Raises the limit on open files, for machines with many CPUs, and on locked memory, for maps on
+/// kernels before 5.11. If a limit stays too low, the call that hits it reports the error.
 pub fn raise_limits() {
     for resource in [Resource::Nofile, Resource::Memlock] {
         let maximum = getrlimit(resource).maximum;

@@ -13,7 +13,7 @@ use aya_obj::{EbpfSectionKind, Object};
 use super::{Map, MapShape, Pinning, Program, ProgramKind, fact};
 use crate::{
     error::{During as _, Failure, Result},
-    host::privilege::{explain, is_refusal},
+    host::privilege::{Privilege, explain, is_refusal},
     text::until_nul,
 };
 
@@ -28,18 +28,38 @@ pub struct Linked {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Failure {
-    Failure::unsupported(format!(
-        "the kernel object in this build is damaged ({cause}); run `cargo xtask build-ebpf` and build again"
-    ))
+    Failure::unsupported("the BPF object in this build is damaged")
+        .with_cause(cause.to_string())
+        .with_hint("run `cargo xtask build-ebpf` and build again")
 }
 
 pub fn not_attached(program: &str, cause: io::Error) -> Failure {
     explain(format_args!("attach the BPF program {program}"), cause)
 }
 
+fn load_failure(program: &str, cause: io::Error, verifier_log: &str) -> Failure {
+    const LOG_LINES: usize = 12;
+    let lacks_privilege = is_refusal(&cause) && Privilege::of_this_process().blocker().is_some();
+    let lacks_resources = matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENOMEM));
+    if verifier_log.is_empty() || lacks_privilege || lacks_resources {
+        return explain(format_args!("load the BPF program {program}"), cause);
+    }
+    let lines = verifier_log.lines();
+    let skipped = lines.clone().count().saturating_sub(LOG_LINES);
+    // As text, because the verifier's errno does not mean what it usually does: ENOSPC is no disk.
+    Failure::unsupported(format!("the kernel refuses the BPF program {program}"))
+        .with_cause(cause.to_string())
+        .with_hint(
+            "use Linux 5.10 or later, and if you already do, report this as a bug with the \
+             verifier's log below",
+        )
+        .with_detail(lines.skip(skipped))
+}
+
 impl Linked {
     /// `constants` are written over the globals of those names. `resize` may change each map.
-    /// With `pinning`, the maps that programs write are pinned, or are those that were.
+    /// With `pinning`, the maps that programs write are pinned, or reopened if they were pinned
+    /// already.
     pub fn new(
         elf: &[u8],
         constants: &[(&str, &[u8])],
@@ -104,19 +124,10 @@ impl Linked {
             Program::load(&format!("coll_{name}"), kind, code, &program.license, log)
         };
         load(&mut []).map_err(|cause| {
+            // The verifier's log slows loading down, so it is asked for only after a failure.
             let mut log = vec![0; 16 << 20];
             let _ = load(&mut log);
-            let log = String::from_utf8_lossy(until_nul(&log));
-            let lacks_privilege = is_refusal(&cause) && crate::host::privilege::Privilege::of_this_process().obstacle().is_some();
-            let lacks_room = matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENOMEM));
-            if log.is_empty() || lacks_privilege || lacks_room {
-                return explain(format_args!("load the BPF program {name}"), cause);
-            }
-            let lines: Vec<_> = log.lines().collect();
-            let end = lines[lines.len().saturating_sub(12)..].join("\n    ");
-            Failure::unsupported(format!(
-                "the kernel refuses the BPF program {name} ({cause}); it needs Linux 5.10 or later, and otherwise this is a fault to report:\n    {end}"
-            ))
+            load_failure(name, cause, &String::from_utf8_lossy(until_nul(&log)))
         })
     }
 
@@ -132,12 +143,13 @@ impl Linked {
         Ok((program, link))
     }
 
-    /// What the maps that have not been handed over take, as the kernel reckons it.
+    /// The kernel memory of the maps that have not been taken, as the kernel reports it.
     pub fn map_bytes(&self) -> u64 {
         self.maps.values().filter_map(|map| fact(map, "memlock")).sum()
     }
 
-    /// Hands a map over. Programs that are loaded later still find it while the caller keeps it.
+    /// Takes a map out of the object. Programs that are loaded later still find it while the caller
+    /// keeps it.
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
         self.maps.remove(name).ok_or_else(|| damaged(name))
     }
@@ -151,10 +163,26 @@ impl Linked {
     }
 }
 
-/// aya's own message names the call, and not what the system answered.
+/// aya's own message names the call, but not the errno.
 pub fn system_error(error: aya::maps::MapError) -> io::Error {
     match error {
         aya::maps::MapError::SyscallError(call) => call.io_error,
         error => io::Error::other(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rejected_program_has_a_hint_and_the_end_of_the_verifiers_log() {
+        let log = Vec::from_iter((1..=20).map(|line| line.to_string())).join("\n");
+        let failure = load_failure("switch", io::Error::from_raw_os_error(libc::ENOSPC), &log);
+        assert!(failure.summary().starts_with("the kernel refuses the BPF program switch: "));
+        assert!(!failure.summary().contains('\n'));
+        assert!(failure.hint().unwrap().contains("Linux 5.10"));
+        let text = failure.to_string();
+        assert!(text.lines().skip(1).eq((9..=20).map(|line| format!("    {line}"))), "{text}");
     }
 }

@@ -1,4 +1,4 @@
-//! Where the running kernel keeps what the kernel side reads.
+//! The offsets, in the running kernel, of the struct members that the BPF programs read.
 
 use collector_common::{RecordOffsets, WaitOffsets};
 
@@ -9,7 +9,7 @@ use crate::{
     events::tracefs::Tracefs,
 };
 
-/// How the kernel side finds a task's cgroup, and hears of new ones.
+/// How the BPF programs find a task's cgroup, and detect new cgroups.
 #[derive(Clone, Debug)]
 pub enum Offsets {
     WithBtf {
@@ -17,13 +17,14 @@ pub enum Offsets {
         switch_type: u32,
         /// The kernel has a tracepoint at the end of a switch.
         has_arrivals: bool,
-        /// If they were asked for, and this kernel's scheduler is one that we know.
+        /// Set if scheduler latency events were asked for, and we know this scheduler's structs.
         waits: Option<WaitOffsets>,
     },
     WithoutBtf {
         /// What is wrong with the kernel's BTF.
         reason: String,
-        /// The record's layout and the ids of `cgroup_mkdir` and `cgroup_rmdir`, given tracefs.
+        /// The record's layout and the ids of `cgroup_mkdir` and `cgroup_rmdir`, if tracefs is
+        /// available.
         events: Option<(RecordOffsets, [u64; 2])>,
     },
 }
@@ -36,9 +37,9 @@ impl Offsets {
             Err(reason) if hierarchy.is_v2() => {
                 Ok(Self::WithoutBtf { reason, events: Self::trace_events() })
             }
-            Err(reason) => Err(Failure::unsupported(format!(
-                "counting cgroup v1 needs the kernel's BTF, and {reason}; use a kernel built with CONFIG_DEBUG_INFO_BTF, or count cgroup v2"
-            ))),
+            Err(reason) => Err(Failure::unsupported("counting cgroup v1 needs the kernel's BTF")
+                .with_cause(reason)
+                .with_hint("use a kernel built with CONFIG_DEBUG_INFO_BTF, or count cgroup v2")),
         }
     }
 
@@ -95,7 +96,7 @@ impl Offsets {
         ))
     }
 
-    /// Whether the loader is told of cgroups as they are made and removed.
+    /// Whether user space gets an event when a cgroup is created or removed.
     pub fn announces(&self) -> bool {
         !matches!(self, Self::WithoutBtf { events: None, .. })
     }

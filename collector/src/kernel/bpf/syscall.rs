@@ -20,7 +20,7 @@ use aya_obj::generated::{
 
 use crate::host::cpus::Cpu;
 
-fn blank() -> bpf_attr {
+fn zeroed_attr() -> bpf_attr {
     // SAFETY: a union of integers, for which zero is valid, and which the kernel wants zeroed.
     unsafe { std::mem::zeroed() }
 }
@@ -31,7 +31,7 @@ fn blank() -> bpf_attr {
 unsafe fn call(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<i32> {
     // The verifier gives up with EAGAIN when a signal arrives.
     for _ in 0..100 {
-        // SAFETY: the caller's promise.
+        // SAFETY: guaranteed by the caller.
         let result = unsafe {
             libc::syscall(libc::SYS_bpf, command as u32, &raw mut *attr, size_of::<bpf_attr>())
         };
@@ -50,19 +50,22 @@ unsafe fn call(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<i32> {
 ///
 /// As for [`call`], and `command` must return a new descriptor.
 unsafe fn create(command: bpf_cmd, attr: &mut bpf_attr) -> io::Result<OwnedFd> {
-    // SAFETY: the caller's promise.
+    // SAFETY: guaranteed by the caller.
     unsafe { call(command, attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
 fn kernel_name(name: &str) -> [c_char; 16] {
     let mut bytes = [0; 16];
-    bytes[..15].iter_mut().zip(name.bytes()).for_each(|(to, from)| *to = from as c_char);
+    for (to, from) in bytes[..15].iter_mut().zip(name.bytes()) {
+        *to = from as c_char;
+    }
     bytes
 }
 
 /// Keeps a map, a program or a link alive under a name on bpffs.
 pub fn pin(object: impl AsFd, path: &Path) -> io::Result<()> {
-    let (path, mut attr) = (CString::new(path.as_os_str().as_bytes())?, blank());
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let mut attr = zeroed_attr();
     attr.__bindgen_anon_4.pathname = path.as_ptr() as u64;
     attr.__bindgen_anon_4.bpf_fd = object.as_fd().as_raw_fd() as u32;
     // SAFETY: the path ends in NUL.
@@ -70,13 +73,14 @@ pub fn pin(object: impl AsFd, path: &Path) -> io::Result<()> {
 }
 
 pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
-    let (path, mut attr) = (CString::new(path.as_os_str().as_bytes())?, blank());
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let mut attr = zeroed_attr();
     attr.__bindgen_anon_4.pathname = path.as_ptr() as u64;
     // SAFETY: the path ends in NUL.
     unsafe { create(bpf_cmd::BPF_OBJ_GET, &mut attr) }
 }
 
-/// A number that the kernel tells of a map or a program, such as `memlock` or `run_time_ns`.
+/// A number from the fdinfo of a map or a program, such as `memlock` or `run_time_ns`.
 pub fn fact(object: impl AsFd, key: &str) -> Option<u64> {
     let file = format!("/proc/self/fdinfo/{}", object.as_fd().as_raw_fd());
     crate::host::read_field(&file, key)?.parse().ok()
@@ -111,7 +115,7 @@ impl From<Map> for OwnedFd {
 
 impl Map {
     pub fn create(name: &str, shape: MapShape) -> io::Result<Self> {
-        let mut attr = blank();
+        let mut attr = zeroed_attr();
         attr.__bindgen_anon_1.map_type = shape.kind;
         attr.__bindgen_anon_1.key_size = shape.key_size;
         attr.__bindgen_anon_1.value_size = shape.value_size;
@@ -124,13 +128,14 @@ impl Map {
 
     /// `None` unless it has this shape, which the calls below rely on.
     pub fn adopt(fd: OwnedFd, shape: MapShape) -> Option<Self> {
-        let facts = ["map_type", "key_size", "value_size", "max_entries"].map(|key| fact(&fd, key));
+        let actual =
+            ["map_type", "key_size", "value_size", "max_entries"].map(|key| fact(&fd, key));
         let expected = [shape.kind, shape.key_size, shape.value_size, shape.entries];
-        (facts == expected.map(|number| Some(number.into()))).then_some(Self { fd, shape })
+        (actual == expected.map(|number| Some(number.into()))).then_some(Self { fd, shape })
     }
 
     fn attr(&self) -> bpf_attr {
-        let mut attr = blank();
+        let mut attr = zeroed_attr();
         attr.__bindgen_anon_2.map_fd = self.fd.as_raw_fd() as u32;
         attr
     }
@@ -167,25 +172,25 @@ impl Map {
         unsafe { call(bpf_cmd::BPF_MAP_FREEZE, &mut self.attr()) }.map(drop)
     }
 
-    /// Reads a hash map whose keys and values are words, many elements to a system call.
+    /// Reads a hash map whose keys and values are words, in batches.
     pub fn read_all(
         &self,
-        and_empty: bool,
+        and_delete: bool,
         mut visit: impl FnMut(&[u64], &[u64]),
     ) -> io::Result<()> {
         const BATCH: usize = 1024;
-        let [key_words, value_words] =
-            [self.shape.key_size, self.shape.value_size].map(|size| size.div_ceil(8) as usize);
-        let (mut keys, mut values) =
-            (vec![0u64; BATCH * key_words], vec![0u64; BATCH * value_words]);
-        let command = if and_empty {
+        let key_words = self.shape.key_size.div_ceil(8) as usize;
+        let value_words = self.shape.value_size.div_ceil(8) as usize;
+        let mut keys = vec![0u64; BATCH * key_words];
+        let mut values = vec![0u64; BATCH * value_words];
+        let command = if and_delete {
             bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH
         } else {
             bpf_cmd::BPF_MAP_LOOKUP_BATCH
         };
         let mut bucket = 0u64;
         loop {
-            let mut attr = blank();
+            let mut attr = zeroed_attr();
             attr.batch.map_fd = self.fd.as_raw_fd() as u32;
             attr.batch.in_batch = &raw mut bucket as u64;
             attr.batch.out_batch = &raw mut bucket as u64;
@@ -200,10 +205,9 @@ impl Map {
             };
             // SAFETY: the member that was written above.
             let count = unsafe { attr.batch.count } as usize;
-            keys.chunks(key_words)
-                .zip(values.chunks(value_words))
-                .take(count)
-                .for_each(|(key, value)| visit(key, value));
+            for (key, value) in keys.chunks(key_words).zip(values.chunks(value_words)).take(count) {
+                visit(key, value);
+            }
             if is_last {
                 return Ok(());
             }
@@ -246,7 +250,7 @@ impl Program {
         license: &CStr,
         log: &mut [u8],
     ) -> io::Result<Self> {
-        let mut attr = blank();
+        let mut attr = zeroed_attr();
         attr.__bindgen_anon_3.prog_type = match kind {
             ProgramKind::RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
             ProgramKind::TraceEvent => bpf_prog_type::BPF_PROG_TYPE_TRACEPOINT,
@@ -274,7 +278,7 @@ impl Program {
 
     /// Attaches until the descriptor is closed. A typed program knows its tracepoint already.
     pub fn attach(&self, tracepoint: Option<&CStr>) -> io::Result<OwnedFd> {
-        let mut attr = blank();
+        let mut attr = zeroed_attr();
         attr.raw_tracepoint.prog_fd = self.0.as_raw_fd() as u32;
         attr.raw_tracepoint.name = tracepoint.map_or(0, |name| name.as_ptr() as u64);
         // SAFETY: the name is null or ends in NUL.
@@ -283,7 +287,7 @@ impl Program {
 
     /// Runs a raw tracepoint program once on `cpu`. `None` if that CPU is offline.
     pub fn run_on(&self, cpu: Cpu, arguments: &[u64]) -> io::Result<Option<u32>> {
-        let mut attr = blank();
+        let mut attr = zeroed_attr();
         attr.test.prog_fd = self.0.as_raw_fd() as u32;
         attr.test.ctx_in = arguments.as_ptr() as u64;
         attr.test.ctx_size_in = size_of_val(arguments) as u32;
@@ -298,7 +302,7 @@ impl Program {
 
     /// Runs a raw tracepoint program once, with the caller as its current task.
     pub fn run_here(&self) -> io::Result<()> {
-        let mut attr = blank();
+        let mut attr = zeroed_attr();
         attr.test.prog_fd = self.0.as_raw_fd() as u32;
         // SAFETY: no pointers.
         unsafe { call(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr) }.map(drop)

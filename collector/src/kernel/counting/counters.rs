@@ -35,7 +35,7 @@ impl Counters {
             let index = u64::from(cpu.0) * shape.counters() + place;
             map.set(index as u32, &counter.as_fd().as_raw_fd().to_ne_bytes())
         };
-        // First, so that a CPU which goes offline at any later moment takes it along.
+        // The canary is opened first, so that it shows if the CPU goes offline at any later moment.
         let mut pinned = Attr::software(PERF_COUNT_SW_DUMMY);
         pinned.modifiers.pinned = true;
         let canary = Counter::on_cpu(&pinned, cpu, None)?;
@@ -48,11 +48,9 @@ impl Counters {
             }
             let counters =
                 Counter::group(group.members.iter().map(|member| member.attr), Some(cpu))?;
-            group
-                .members
-                .iter()
-                .zip(&counters)
-                .try_for_each(|(member, counter)| store(member.place, counter))?;
+            for (member, counter) in group.members.iter().zip(&counters) {
+                store(member.place, counter)?;
+            }
             Ok(counters.into_iter().next())
         };
         Ok(Self {
@@ -62,20 +60,25 @@ impl Counters {
         })
     }
 
-    /// Those that another process has left in the map. They count, but cannot be asked or stopped.
+    /// The counters that an earlier process left in the map. They keep counting, but this process
+    /// cannot read or stop them.
     pub fn inherited() -> Self {
         Self { leaders: Vec::new(), is_pinned: Vec::new(), missed: Vec::new() }
     }
 
-    /// Runs `command`, which begins or ends the charging. Counters count only within that, so that no
-    /// count is left over. But a pinned one cannot be read while it is disabled, and so encloses it.
+    /// Enables or disables the counters, around `command`, which begins or ends the charging.
+    /// Ordinary counters run only while charging is on, so that no count is left over. A pinned
+    /// counter cannot be read while it is disabled, so it is enabled first and disabled last.
     pub fn switch<T>(&self, enabled: bool, command: impl FnOnce() -> Result<T>) -> Result<T> {
-        let switch = |pinned: bool| {
-            let leaders = self.leaders.iter().zip(&self.is_pinned).filter(|(_, is)| **is == pinned);
-            let mut leaders = leaders.filter_map(|(leader, _)| leader.as_ref());
-            leaders
-                .try_for_each(|leader| leader.set_enabled(enabled))
-                .during("start or stop the counters")
+        let switch = |pinned: bool| -> Result<()> {
+            for (leader, &is_pinned) in self.leaders.iter().zip(&self.is_pinned) {
+                if let Some(leader) = leader
+                    && is_pinned == pinned
+                {
+                    leader.set_enabled(enabled).during("start or stop the counters")?;
+                }
+            }
+            Ok(())
         };
         switch(enabled)?;
         let outcome = command()?;

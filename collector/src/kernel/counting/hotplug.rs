@@ -1,4 +1,4 @@
-//! Hearing at once that a CPU has come or gone.
+//! Notifications that a CPU has come online or gone offline.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -7,10 +7,10 @@ use rustix::{
     net::{AddressFamily, RecvFlags, SocketFlags, SocketType, bind, netlink, recv, socket_with},
 };
 
-/// The multicast group of the kernel's own device events, as against udev's.
+/// The multicast group of the kernel's own uevents, as opposed to udev's.
 const KERNEL_EVENTS: u32 = 1;
 
-/// The kernel's device events. Without them, a change is noticed at the next drain.
+/// A socket for the kernel's uevents. Without it, a change is noticed at the next drain.
 #[derive(Debug)]
 pub struct Hotplug(OwnedFd);
 
@@ -31,15 +31,16 @@ impl Hotplug {
     /// Takes the waiting events, and says whether one may have been about a CPU.
     pub fn has_news(&self) -> bool {
         const ABOUT_A_CPU: &[u8] = b"@/devices/system/cpu/";
-        let (mut start, mut news) = ([0; 64], false);
+        let mut start = [0; 64];
+        let mut cpus_changed = false;
         loop {
             match recv(&self.0, &mut start, RecvFlags::empty()) {
                 Ok((length, _)) => {
-                    news |=
+                    cpus_changed |=
                         start[..length].windows(ABOUT_A_CPU.len()).any(|text| text == ABOUT_A_CPU)
                 }
-                Err(Errno::NOBUFS) => news = true,
-                Err(_) => return news,
+                Err(Errno::NOBUFS) => cpus_changed = true,
+                Err(_) => return cpus_changed,
             }
         }
     }

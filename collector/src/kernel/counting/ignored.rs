@@ -6,8 +6,8 @@ use collector_common::Owner;
 
 use crate::{cgroups::CgroupId, kernel::bpf::shared::Shared};
 
-/// A cgroup that is missing from it, because its bucket is full or is being changed, is merely
-/// counted for nothing.
+/// A cgroup that is missing from it, because its bucket is full or is being changed, is counted
+/// unnecessarily, which costs only time.
 #[derive(Debug)]
 pub struct Ignored {
     pub(super) buckets: Shared,

@@ -13,12 +13,12 @@ use crate::{
     kernel::perf::{
         Attr, Counter, Delta,
         grouping::pack_by_pmu,
-        trial::{Wanted, try_event},
+        trial::{Countable, try_event},
     },
     warning::Warning,
 };
 
-/// What the running kernel offers the kernel side.
+/// The features of the running kernel that the BPF programs can use.
 #[derive(Clone, Copy, Debug)]
 pub struct Abilities {
     /// `bpf_perf_event_read_value`, which gives a counter's times.
@@ -60,7 +60,7 @@ pub type Column = Vec<Part>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Member {
     pub attr: Attr,
-    /// Its place among a CPU's counters.
+    /// Its index among a CPU's counters.
     pub place: u64,
     /// `None` for a clock of our own.
     pub event: Option<usize>,
@@ -91,15 +91,18 @@ impl Plan {
     /// Tries the events on `cpus`, which must be online.
     pub fn new(set: &EventSet, cpus: &CpuSet, abilities: Abilities) -> Result<Self> {
         let events = set.events();
-        let (mut wanted, mut trials, mut warnings, mut computed) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut countable = Vec::new();
+        let mut trials = Vec::new();
+        let mut warnings = Vec::new();
+        let mut computed = Vec::new();
         for (index, event) in events.iter().enumerate() {
             let outcome = match event.computed() {
-                Some(Computed::Crossings) if !abilities.sees_next_task => {
+                Some(Computed::CgroupSwitches) if !abilities.sees_next_task => {
                     Err("it needs a kernel with BTF".into())
                 }
                 Some(Computed::Wait(_)) if !abilities.sees_waits => {
-                    Err("it needs a kernel with BTF, and a scheduler that this version knows"
+                    Err("it needs a kernel with BTF, and scheduler structs that this version of \
+                         collector knows"
                         .into())
                 }
                 Some(kind) => {
@@ -107,21 +110,19 @@ impl Plan {
                     Ok(())
                 }
                 None => {
-                    try_event(index, event, cpus, &mut trials)?.map(|parts| wanted.extend(parts))
+                    try_event(index, event, cpus, &mut trials)?.map(|parts| countable.extend(parts))
                 }
             };
-            warnings.extend(
-                outcome
-                    .err()
-                    .map(|reason| Warning::NotSupported { event: event.name.clone(), reason }),
-            );
+            if let Err(reason) = outcome {
+                warnings.push(Warning::NotSupported { event: event.name.clone(), reason });
+            }
         }
-        if wanted.is_empty() && computed.is_empty() {
+        if countable.is_empty() && computed.is_empty() {
             return Err(Warning::nothing_to_count(&warnings));
         }
 
         let (software, hardware): (Vec<_>, Vec<_>) =
-            wanted.into_iter().partition(|one| one.encoding.is_software());
+            countable.into_iter().partition(|one| one.encoding.is_software());
         let groups = pack_by_pmu(set, hardware, !abilities.reads_times, &mut warnings);
         Ok(Self {
             warnings,
@@ -142,17 +143,17 @@ impl Plan {
 
     fn lay_out(
         events: usize,
-        software: &[Wanted<'_>],
-        hardware: &[Vec<Wanted<'_>>],
+        software: &[Countable<'_>],
+        hardware: &[Vec<Countable<'_>>],
         computed: &[(usize, Computed)],
         abilities: Abilities,
     ) -> Self {
         let has = |kind| u64::from(computed.iter().any(|&(_, own)| own == kind));
-        let members = |group: &[Wanted<'_>]| group.len() as u64;
+        let members = |group: &[Countable<'_>]| group.len() as u64;
         // Without the helper, a clock in the group gives its running time, and on a hybrid CPU a
         // second one, outside it, gives its enabled time.
-        let clocks = |group: &[Wanted<'_>]| 1 + u64::from(group[0].encoding.cpus.is_some());
-        let plain = |group: &Vec<Wanted<'_>>| {
+        let clocks = |group: &[Countable<'_>]| 1 + u64::from(group[0].encoding.cpus.is_some());
+        let plain = |group: &Vec<Countable<'_>>| {
             if abilities.reads_times { members(group) - 1 } else { members(group) + clocks(group) }
         };
         let shape = Shape {
@@ -160,7 +161,7 @@ impl Plan {
             timed: if abilities.reads_times { hardware.len() as u64 } else { 0 },
             clock_is_counter: (abilities.reads_times && !software.is_empty()).into(),
             switches: has(Computed::Switches),
-            crossings: has(Computed::Crossings),
+            crossings: has(Computed::CgroupSwitches),
             waits: Shape::WAITS
                 * (0..Shape::WAITS).map(|which| has(Computed::Wait(which))).max().unwrap_or(0),
         };
@@ -185,22 +186,31 @@ impl Plan {
         let mut group = Group { members: Vec::new(), cpus: None, clocked: None };
         for one in software {
             let mut attr = one.attr;
-            // Nothing can take a software counter away, and the others need not share these.
-            (attr.modifiers.pinned, attr.modifiers.exclusive) = (false, false);
+            // A software counter is never multiplexed, and these would apply to its whole group.
+            attr.modifiers.pinned = false;
+            attr.modifiers.exclusive = false;
             let place = place();
             group.members.push(Member { attr, place, event: Some(one.event) });
             plan.columns[one.event].push(Part { count: word(place), enabled: time, running: time });
         }
-        plan.groups.extend((!software.is_empty()).then_some(group));
+        if !software.is_empty() {
+            plan.groups.push(group);
+        }
 
-        for (index, wanted) in (0..).zip(hardware) {
-            let mut group =
-                Group { members: Vec::new(), cpus: wanted[0].encoding.cpus.clone(), clocked: None };
+        for (index, countable) in (0..).zip(hardware) {
+            let mut group = Group {
+                members: Vec::new(),
+                cpus: countable[0].encoding.cpus.clone(),
+                clocked: None,
+            };
             let leader = shape.timed_word(index) as usize;
-            let (mut enabled, mut running, mut inner_clock) = (leader + 1, leader + 2, None);
+            let mut enabled = leader + 1;
+            let mut running = leader + 2;
+            let mut inner_clock = None;
             if !abilities.reads_times {
                 let inner = inner_clock.insert(clock(place()));
-                (enabled, running) = (time, word(inner.place));
+                enabled = time;
+                running = word(inner.place);
                 if group.cpus.is_some() {
                     let outer = clock(place());
                     enabled = word(outer.place);
@@ -208,7 +218,7 @@ impl Plan {
                 }
                 group.clocked = Some((enabled, running));
             }
-            for one in wanted {
+            for one in countable {
                 let is_timed = abilities.reads_times && group.members.is_empty();
                 let place = if is_timed { shape.plain + index } else { place() };
                 group.members.push(Member { attr: one.attr, place, event: Some(one.event) });
@@ -226,7 +236,7 @@ impl Plan {
             let count = match kind {
                 Computed::Time => Shape::TIME,
                 Computed::Switches => shape.switches_word(),
-                Computed::Crossings => shape.crossings_word(),
+                Computed::CgroupSwitches => shape.crossings_word(),
                 Computed::Wait(which) => shape.wait_word(which),
             };
             plan.columns[event].push(Part { count: count as usize, enabled: time, running: time });
@@ -244,12 +254,12 @@ mod tests {
     fn hybrid(reads_times: bool) -> Plan {
         let on = |cpus: &str| Encoding { cpus: cpus.parse().ok(), ..Encoding::default() };
         let (big, little, anywhere) = (on("0-1"), on("2-3"), on(""));
-        let wanted =
-            |event, encoding| Wanted { event, encoding, attr: Attr::default(), trial_cpu: None };
-        let hardware = [&big, &little].map(|pmu| vec![wanted(0, pmu), wanted(1, pmu)]);
+        let countable =
+            |event, encoding| Countable { event, encoding, attr: Attr::default(), trial_cpu: None };
+        let hardware = [&big, &little].map(|pmu| vec![countable(0, pmu), countable(1, pmu)]);
         Plan::lay_out(
             4,
-            &[wanted(2, &anywhere)],
+            &[countable(2, &anywhere)],
             &hardware,
             &[(3, Computed::Time)],
             Abilities { reads_times, sees_next_task: true, sees_waits: true },

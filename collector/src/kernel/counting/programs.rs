@@ -36,8 +36,9 @@ pub(super) fn link(
 ) -> Result<Linked> {
     match *offsets {
         Offsets::WithBtf { offsets, waits, .. } => {
-            (settings.has_offsets, settings.offsets, settings.waits) =
-                (1, offsets, waits.unwrap_or_default())
+            settings.has_offsets = 1;
+            settings.offsets = offsets;
+            settings.waits = waits.unwrap_or_default();
         }
         Offsets::WithoutBtf { events, .. } => settings.record = events.unwrap_or_default().0,
     }
@@ -45,7 +46,7 @@ pub(super) fn link(
     let constants = [("SETTINGS", bytemuck::bytes_of(&settings)), (aya_log::LEVEL, &[level])];
     let resize = |name: &str, map: &mut MapShape| {
         sizes.apply(name, map);
-        // Or the counters would leave the map with the descriptor through which they came.
+        // Otherwise the kernel removes the counters from the map when we close its descriptor.
         if name == "COUNTERS" && pinning.is_some() {
             map.flags |= BPF_F_PRESERVE_ELEMS;
         }
@@ -73,7 +74,8 @@ impl Programs {
         cpu: Cpu,
         pinning: Option<&Pinning>,
     ) -> Result<Self> {
-        let (mut links, mut trace_events) = (Vec::new(), Vec::new());
+        let mut links = Vec::new();
+        let mut trace_events = Vec::new();
         let mut hook = |name: &str, kind, tracepoint: Option<&CStr>| -> Result<Program> {
             let attach = || object.hook(name, kind, tracepoint);
             let (program, link) = pinning.map_or_else(attach, |pinning| {
@@ -88,12 +90,12 @@ impl Programs {
                 let name = if waits.is_some() { "switch_waits" } else { "switch" };
                 switch = hook(name, ProgramKind::TypedTracepoint(switch_type), None)?;
                 // After the switch hook, which ends the waits that these begin.
-                for tracepoint in waits.iter().flat_map(|_| [c"sched_wakeup", c"sched_wakeup_new"])
-                {
-                    hook("woken", ProgramKind::RawTracepoint, Some(tracepoint))?;
+                if waits.is_some() {
+                    hook("woken", ProgramKind::RawTracepoint, Some(c"sched_wakeup"))?;
+                    hook("woken", ProgramKind::RawTracepoint, Some(c"sched_wakeup_new"))?;
                 }
                 hook("moved", ProgramKind::RawTracepoint, Some(c"cgroup_attach_task"))?;
-                // Removals first: a cgroup that was heard of is then sure to be forgotten.
+                // Removals first, so that every cgroup whose creation is seen has its removal seen.
                 hook("removed", ProgramKind::RawTracepoint, Some(c"cgroup_rmdir"))?;
                 hook("made", ProgramKind::RawTracepoint, Some(c"cgroup_mkdir"))?;
                 if is_v1 {
@@ -130,12 +132,14 @@ impl Programs {
         })
     }
 
-    /// For a kernel that has been found not to trace every switch. If the attachment fails, the
-    /// hook goes on making up for them less exactly.
+    /// Attaches the program that detects missed switches, once this kernel has been seen to miss
+    /// one. If that fails, the switch hook keeps correcting for them, less exactly.
     pub fn watch_arrivals(&mut self, pinning: Option<&Pinning>) {
         let attach = |program: Program| program.attach(Some(c"sched_exit_tp")).ok();
         let Some(link) = self.arrived.take().and_then(attach) else { return };
-        let _ = pinning.map(|pinning| pinning.pins.pin(ARRIVALS, &link));
+        if let Some(pinning) = pinning {
+            let _ = pinning.pins.pin(ARRIVALS, &link);
+        }
         self.links.push(link);
     }
 }

@@ -17,8 +17,8 @@ const EVENT_BYTES: u64 = 100;
 const MIN_QUEUE: u64 = 8 << 10;
 /// With rows by CPU, the spill maps hold every cgroup on this many CPUs.
 const SPILL_CPUS: u64 = 8;
-/// For each of the most cgroups: tasks that wait for a CPU at one moment, and pairs of cgroups
-/// that change a CPU between two drains.
+/// Entries for each of `--max-cgroups`, in two maps: the tasks that wait for a CPU at one moment,
+/// and the pairs of cgroups that compete for a CPU between two drains.
 const WAITS: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ impl Sizes {
             shape,
             cpus,
             slots: 1 << affordable.min(max_cgroups).clamp(MIN_SLOTS, MAX_SLOTS).ilog2(),
-            // Half as many again, for cgroups that come and go within one drain.
+            // 50% extra, for cgroups that come and go within one drain.
             spill_rows: (max_cgroups + max_cgroups / 2)
                 * if per_cpu { cpus.min(SPILL_CPUS) } else { 1 },
             ignore_buckets: if ignores { max_cgroups.div_ceil(2).next_power_of_two() } else { 0 },
@@ -51,7 +51,7 @@ impl Sizes {
         }
     }
 
-    /// Gives a map of the kernel object its size.
+    /// Sets the size of one of the BPF object's maps.
     pub(super) fn apply(&self, name: &str, map: &mut MapShape) {
         let words = self.shape.words() * 8;
         let (entries, value_size) = match name {

@@ -1,4 +1,4 @@
-//! User space's side of the CPUs' states and tables.
+//! Reading and clearing the CPUs' states and tables from user space.
 
 use std::{
     io,
@@ -38,9 +38,10 @@ impl Tables {
             states: share("CPUS")?,
             rows: share("ROWS")?,
             spills: [object.take_map("SPILL_EVEN")?, object.take_map("SPILL_ODD")?],
-            contention: match sizes.tracks_contention {
-                true => Some([object.take_map("TAKEN_EVEN")?, object.take_map("TAKEN_ODD")?]),
-                false => None,
+            contention: if sizes.tracks_contention {
+                Some([object.take_map("TAKEN_EVEN")?, object.take_map("TAKEN_ODD")?])
+            } else {
+                None
             },
             slots: sizes.slots,
             words: shape.words() as usize,
@@ -51,16 +52,16 @@ impl Tables {
         self.states.header::<_, STATE_WORDS>(cpu.0 as usize)
     }
 
-    /// Keeps the hook off a CPU that cannot be told so, because it is offline.
+    /// Stops the hook on an offline CPU, where the flush program cannot run.
     pub fn stop_counting(&self, cpu: Cpu) {
         self.states.element(cpu.0 as usize)[offset_of!(CpuState, counting) / 8].store(0, Relaxed);
     }
 
-    /// Makes the last readings those of new counters. The CPU must not be counting.
+    /// Zeroes the last readings, to match newly opened counters. The CPU must not be counting.
     pub fn forget_readings(&self, cpu: Cpu) {
-        self.states.element(cpu.0 as usize)[STATE_WORDS..]
-            .iter()
-            .for_each(|word| word.store(0, Relaxed));
+        for word in &self.states.element(cpu.0 as usize)[STATE_WORDS..] {
+            word.store(0, Relaxed);
+        }
     }
 
     /// Adds the rows of `epoch`, which every CPU must have left, to `sample`.
@@ -90,8 +91,13 @@ impl Tables {
                 if owner != Owner::NONE {
                     let row = &row[..=self.words];
                     sample.push(owner, cpu, row[1..].iter().map(|word| word.load(Relaxed)));
-                    // The owner last, so that a daemon that is killed leaves no words in a free row.
-                    row.iter().rev().filter(|_| and_clear).for_each(|word| word.store(0, Release));
+                    if and_clear {
+                        // The owner is cleared last, so that a daemon that is killed leaves no
+                        // counts in a free row.
+                        for word in row.iter().rev() {
+                            word.store(0, Release);
+                        }
+                    }
                 }
             }
         }

@@ -88,7 +88,7 @@ pub struct Place {
 #[cfg(feature = "cli")]
 #[derive(Clone, Copy, Debug)]
 pub struct Inheritance {
-    /// Into the threads and children that it makes.
+    /// Also count the threads and child processes that it starts.
     pub inherit: bool,
     pub enable_on_exec: bool,
 }
@@ -151,7 +151,8 @@ impl Counter {
         leader: Option<&Self>,
     ) -> io::Result<Self> {
         let leader = leader.map_or(-1, |leader| leader.fd.as_raw_fd());
-        // SAFETY: `raw` carries its own size, and a result that is not negative is a new descriptor.
+        // SAFETY: `raw` carries its own size, and a result that is not negative is a new
+        // descriptor.
         unsafe {
             match perf_event_open(&raw mut raw, thread, cpu, leader, PERF_FLAG_FD_CLOEXEC.into()) {
                 ..0 => Err(io::Error::last_os_error()),
@@ -192,7 +193,7 @@ impl Counter {
         checked(unsafe { ioctls::SET_OUTPUT(self.fd.as_raw_fd(), to.fd.as_raw_fd()) })
     }
 
-    /// Reads a leader's group. A pinned group that has lost the PMU reads as nothing.
+    /// Reads a leader's group. `None` for a pinned group that has lost the PMU.
     pub fn read(&self) -> io::Result<Option<Reading>> {
         let mut words = [0u64; 8 + crate::events::MAX_EVENTS];
         let length = rustix::io::retry_on_intr(|| {
@@ -217,17 +218,17 @@ fn checked(result: i32) -> io::Result<()> {
 /// Whether a group gets on the PMU. One that opens may still not: the kernel does not check it
 /// against the counters that the NMI watchdog or a pinned user holds.
 pub fn gets_scheduled(attrs: &[Attr], cpu: Option<Cpu>) -> bool {
-    // Other users' groups take turns with ours at each tick, which is at most 10 ms.
-    const PATIENCE_MS: u32 = 25;
+    // Other users' groups are rotated with ours at each tick, which is at most 10 ms.
+    const TIMEOUT_MS: u32 = 25;
     let Ok(group) = Counter::group(attrs.iter().copied(), cpu) else { return false };
     let Some(leader) = group.first().filter(|leader| leader.set_enabled(true).is_ok()) else {
         return false;
     };
-    (0..PATIENCE_MS).any(|_| {
-        let ran = matches!(leader.read(), Ok(Some(reading)) if reading.running > 0);
-        if !ran {
-            thread::sleep(Duration::from_millis(1));
+    for _ in 0..TIMEOUT_MS {
+        if matches!(leader.read(), Ok(Some(reading)) if reading.running > 0) {
+            return true;
         }
-        ran
-    })
+        thread::sleep(Duration::from_millis(1));
+    }
+    false
 }

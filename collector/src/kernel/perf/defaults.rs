@@ -10,8 +10,9 @@ use crate::{
     host::cpus::CpuSet,
 };
 
-/// The clock, what fits the PMU without multiplexing, and what costs next to nothing. `cpus` are
-/// those to try the PMU on; without them, it is enough that an event opens for this thread.
+/// CPU time, the hardware events that fit the PMU without multiplexing, and two cheap software
+/// events. The PMU is tried on `cpus`. Without them, it is enough that an event opens for this
+/// thread.
 pub fn default_events(catalog: &Catalog, cpus: Option<&CpuSet>) -> Result<EventSet> {
     let set_of = |names: &[&str]| EventSet::of(catalog, &names.join(","));
     let mut hardware: Vec<&str> = Vec::new();
@@ -32,7 +33,9 @@ pub fn default_events(catalog: &Catalog, cpus: Option<&CpuSet>) -> Result<EventS
             Some(cpus) => (0..set.events()[0].encodings.len()).all(|index| fits(index, cpus)),
             None => opens_for_this_thread(&set.events()[hardware.len()]).unwrap_or(false),
         };
-        hardware.extend(is_fit.then_some(name));
+        if is_fit {
+            hardware.push(name);
+        }
     }
     set_of(&[&["cpu-clock"], &hardware[..], &["context-switches", "page-faults"]].concat())
 }

@@ -1,5 +1,5 @@
-//! Counters that need no hook: on threads, where the kernel passes them on to new threads and
-//! children and keeps what ended ones counted, or on whole CPUs.
+//! Counters that are read directly, without BPF, on threads or on whole CPUs. The kernel passes a
+//! thread's counters on to its new threads and children, and keeps their counts when they exit.
 
 use std::io;
 
@@ -50,7 +50,7 @@ pub struct Direct {
 
 impl Direct {
     /// `None` if the thread has ended or the CPU is offline. An event that cannot be counted gets a
-    /// warning, and its index in `unsupported`; those that are there already are not tried.
+    /// warning, and is marked in `unsupported`. Events that are marked already are not tried.
     pub fn open(
         events: &[Event],
         groups: &[Vec<(usize, String)>],
@@ -67,15 +67,16 @@ impl Direct {
         let needs_clock = (place.thread.is_some() && place.cpu.is_some())
             || events.iter().any(|event| event.modifiers.pinned);
         let mut dummy = Attr::software(PERF_COUNT_SW_DUMMY);
-        (dummy.modifiers.exclude_kernel, dummy.modifiers.exclude_hv) = (true, true);
-        let clock =
-            match needs_clock.then(|| Counter::alone(&dummy, place, inheritance, None)).transpose()
-            {
+        dummy.modifiers.exclude_kernel = true;
+        dummy.modifiers.exclude_hv = true;
+        let mut clock = None;
+        if needs_clock {
+            match Counter::alone(&dummy, place, inheritance, None) {
+                Ok(counter) => clock = Some(track(counter, true)),
                 Err(error) if is_gone(&error) => return Ok(None),
-                clock => clock
-                    .map_err(|error| refusal("a clock", place, error))?
-                    .map(|clock| track(clock, true)),
-            };
+                Err(error) => return Err(open_failure("a clock", place, error)),
+            }
+        }
 
         let mut counters: Vec<Vec<Tracked>> = Vec::new();
         // For each group, the event and the part that lead it here.
@@ -114,10 +115,10 @@ impl Direct {
                         unsupported[index] = true;
                         warnings.push(Warning::NotSupported {
                             event: event.name.clone(),
-                            reason: why_unsupported(event, encoding, &error),
+                            reason: why_unsupported(event, encoding, &error).to_string(),
                         });
                     }
-                    Err(error) => return Err(refusal(&event.name, place, error)),
+                    Err(error) => return Err(open_failure(&event.name, place, error)),
                 }
             }
         }
@@ -131,7 +132,8 @@ impl Direct {
     }
 
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
-        // The clock goes on last and off first, so that nothing seems to have missed any of its time.
+        // The clock goes on last and off first, so that nothing seems to have missed any of its
+        // time.
         let mut all: Vec<_> = self.counters.iter().flatten().chain(&self.clock).collect();
         if !enabled {
             all.reverse();
@@ -165,19 +167,20 @@ impl Direct {
     }
 }
 
-fn refusal(what: &str, place: Place, cause: io::Error) -> Failure {
+fn open_failure(what: &str, place: Place, cause: io::Error) -> Failure {
     let privilege = Privilege::of_this_process();
     if !is_refusal(&cause) || !privilege.missing().contains(&"CAP_PERFMON") {
         return explain(format_args!("open a counter for {what}"), cause);
     }
     let level = privilege.paranoid.unwrap_or(2);
     let rule = match place.thread {
-        None => "whole CPUs need a level of 0".to_owned(),
+        None => "counting a whole CPU needs a level of 0".to_owned(),
         Some(thread) => format!(
-            "thread {thread} must be this user's own, user mode needs a level of 2, and the kernel a level of 1"
+            "thread {thread} must be this user's own, with a level of at most 2 to count user \
+             mode, or 1 to count kernel mode"
         ),
     };
-    Failure::permission(format!(
-        "no permission to count {what}: kernel.perf_event_paranoid is {level}, and {rule}; run it with sudo, grant CAP_PERFMON, or lower that sysctl"
-    ))
+    Failure::permission(format!("no permission to count {what}"))
+        .with_cause(format!("kernel.perf_event_paranoid is {level}, and {rule}"))
+        .with_hint("run it with sudo, grant CAP_PERFMON, or lower that sysctl")
 }

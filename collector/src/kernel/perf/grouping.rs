@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
 use super::{
     Attr, Counter, gets_scheduled,
     packing::{Unit, pack},
-    trial::Wanted,
+    trial::Countable,
 };
 use crate::{
     events::{Encoding, EventSet},
@@ -15,23 +15,23 @@ use crate::{
     warning::Warning,
 };
 
-/// Groups for each PMU. `with_clock` leaves room in each for a clock.
+/// Groups for each PMU. `with_clock` leaves a place in each for a clock.
 pub fn pack_by_pmu<'a>(
     set: &EventSet,
-    hardware: Vec<Wanted<'a>>,
+    hardware: Vec<Countable<'a>>,
     with_clock: bool,
     warnings: &mut Vec<Warning>,
-) -> Vec<Vec<Wanted<'a>>> {
+) -> Vec<Vec<Countable<'a>>> {
     let events = set.events();
     let ratios: Vec<Vec<_>> =
-        set.figures().iter().map(|figure| figure.expression.events().collect()).collect();
-    let mut by_pmu: BTreeMap<&str, BTreeMap<usize, Wanted<'a>>> = BTreeMap::new();
+        set.figures().iter().map(|metric| metric.expression.events().collect()).collect();
+    let mut by_pmu: BTreeMap<&str, BTreeMap<usize, Countable<'a>>> = BTreeMap::new();
     for one in hardware {
         by_pmu.entry(&one.encoding.pmu).or_default().insert(one.event, one);
     }
     let mut groups = Vec::new();
-    for wanted in by_pmu.values() {
-        let mut indices: Vec<_> = wanted.keys().copied().collect();
+    for countable in by_pmu.values() {
+        let mut indices: Vec<_> = countable.keys().copied().collect();
         indices.sort_by_key(|&index| events[index].group);
         let written_together = |&a: &usize, &b: &usize| {
             events[a].group.is_some() && events[a].group == events[b].group
@@ -44,13 +44,16 @@ pub fn pack_by_pmu<'a>(
             pack(indices.chunk_by(written_together).map(unit).collect(), &ratios, |group| {
                 let clock = with_clock.then(|| Attr::software(PERF_COUNT_SW_CPU_CLOCK));
                 let attrs: Vec<_> =
-                    group.iter().map(|event| wanted[event].attr).chain(clock).collect();
-                match wanted[&group[0]] {
-                    // This thread may be on a core of another type, where the group would never run.
-                    Wanted { trial_cpu: None, encoding, .. } if is_on_some_cpus_only(encoding) => {
+                    group.iter().map(|event| countable[event].attr).chain(clock).collect();
+                match countable[&group[0]] {
+                    // This thread may be on a core of another type, where the group would never
+                    // run.
+                    Countable { trial_cpu: None, encoding, .. }
+                        if is_on_some_cpus_only(encoding) =>
+                    {
                         Counter::group(attrs, None).is_ok()
                     }
-                    Wanted { trial_cpu, .. } => gets_scheduled(&attrs, trial_cpu),
+                    Countable { trial_cpu, .. } => gets_scheduled(&attrs, trial_cpu),
                 }
             });
         for split in packed.split.iter().filter(|split| !events[split[0]].modifiers.weak) {
@@ -62,7 +65,7 @@ pub fn pack_by_pmu<'a>(
             packed
                 .groups
                 .iter()
-                .map(|group| group.iter().map(|event| wanted[event].clone()).collect()),
+                .map(|group| group.iter().map(|event| countable[event].clone()).collect()),
         );
     }
     groups
@@ -83,7 +86,7 @@ pub fn groups_for_direct_counters(
     set: &EventSet,
     warnings: &mut Vec<Warning>,
 ) -> Vec<Vec<(usize, String)>> {
-    let mut wanted = Vec::new();
+    let mut countable = Vec::new();
     for (index, event) in set.events().iter().enumerate() {
         for encoding in event.encodings.iter().filter(|encoding| !encoding.is_software()) {
             let opened = super::unsupported::with_fallbacks(
@@ -91,7 +94,7 @@ pub fn groups_for_direct_counters(
                 None,
                 Counter::on_this_thread,
             );
-            wanted.extend(opened.map(|(_, attr)| Wanted {
+            countable.extend(opened.map(|(_, attr)| Countable {
                 event: index,
                 encoding,
                 attr,
@@ -99,8 +102,8 @@ pub fn groups_for_direct_counters(
             }));
         }
     }
-    let names = |group: Vec<Wanted<'_>>| {
+    let names = |group: Vec<Countable<'_>>| {
         group.iter().map(|one| (one.event, one.encoding.pmu.clone())).collect()
     };
-    pack_by_pmu(set, wanted, false, warnings).into_iter().map(names).collect()
+    pack_by_pmu(set, countable, false, warnings).into_iter().map(names).collect()
 }

@@ -1,5 +1,5 @@
 //! Packing one PMU's events into groups that fit it. A group is read with one pair of times, and
-//! its events are on the PMU at the same moments, so their ratios need no luck.
+//! its events are on the PMU at the same moments, so their ratios are exact.
 //!
 //! Events that all fit are one group. Otherwise the groups are as small as they may be. The kernel
 //! rotates by one group at each tick, which is also when the scheduler alternates busy tasks: with
@@ -10,7 +10,7 @@
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unit {
     pub events: Vec<usize>,
-    /// Pinned or exclusive, which it must not pass on to others.
+    /// It is pinned or exclusive, which would also apply to any event that joined its group.
     pub alone: bool,
 }
 
@@ -21,7 +21,7 @@ pub struct Packed {
     pub split: Vec<Vec<usize>>,
 }
 
-/// `ratios` are further sets to keep together where they fit, the most wanted first.
+/// `ratios` are further sets to keep together where they fit, the most important first.
 pub fn pack(
     units: Vec<Unit>,
     ratios: &[Vec<usize>],

@@ -15,9 +15,9 @@ use crate::{
     },
 };
 
-/// One event on one PMU, which has been seen to open.
+/// One event on one PMU, which was opened successfully in a trial.
 #[derive(Clone, Debug)]
-pub struct Wanted<'a> {
+pub struct Countable<'a> {
     pub event: usize,
     pub encoding: &'a Encoding,
     pub attr: Attr,
@@ -40,17 +40,19 @@ pub fn try_event<'a>(
     event: &'a Event,
     cpus: &CpuSet,
     trials: &mut Vec<Counter>,
-) -> Result<Result<Vec<Wanted<'a>>, String>> {
+) -> Result<Result<Vec<Countable<'a>>, String>> {
     let mut parts = Vec::new();
     for encoding in &event.encodings {
         let Some(trial_cpu) = trial_cpu(encoding, cpus) else { continue };
         match try_open(Attr::of(encoding, event.modifiers), trial_cpu) {
             Ok((counter, attr)) => {
-                trials.extend(encoding.is_software().then_some(counter));
-                parts.push(Wanted { event: index, encoding, attr, trial_cpu: Some(trial_cpu) });
+                if encoding.is_software() {
+                    trials.push(counter);
+                }
+                parts.push(Countable { event: index, encoding, attr, trial_cpu: Some(trial_cpu) });
             }
             Err(error) if is_unsupported(&error) => {
-                return Ok(Err(why_unsupported(event, encoding, &error)));
+                return Ok(Err(why_unsupported(event, encoding, &error).to_string()));
             }
             Err(error) => {
                 return Err(explain(
@@ -61,7 +63,7 @@ pub fn try_event<'a>(
         }
     }
     Ok(if parts.is_empty() {
-        Err("none of the counted CPUs has its PMU".into())
+        Err("none of the selected CPUs has the PMU for this event".into())
     } else {
         Ok(parts)
     })
@@ -83,7 +85,8 @@ pub fn opens(event: &Event, cpus: &CpuSet, is_privileged: bool) -> Result<bool> 
 pub fn opens_for_this_thread(event: &Event) -> Result<bool> {
     for encoding in &event.encodings {
         let mut attr = Attr::of(encoding, event.modifiers);
-        (attr.modifiers.exclude_kernel, attr.modifiers.exclude_hv) = (true, true);
+        attr.modifiers.exclude_kernel = true;
+        attr.modifiers.exclude_hv = true;
         match Counter::on_this_thread(&attr) {
             Ok(_) => {}
             Err(error) if is_unsupported(&error) => return Ok(false),

@@ -1,16 +1,17 @@
 //! When a PMU refuses an event: what to try instead, and what to tell the user.
 
-use std::io;
+use std::{io, path::Path};
 
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE};
 
 use super::{Attr, Counter};
 use crate::{
-    events::{Encoding, Event},
+    error::Failure,
+    events::{Encoding, Event, pmu::DEVICES},
     host::cpus::Cpu,
 };
 
-/// The answers with which a PMU says that it has no such event, or cannot count it so.
+/// The errors with which a PMU says that it has no such event, or rejects its modifiers.
 pub fn is_unsupported(error: &io::Error) -> bool {
     use libc::{E2BIG, EBUSY, EINVAL, ENODEV, ENOENT, ENXIO, EOPNOTSUPP};
     matches!(
@@ -53,20 +54,24 @@ pub fn with_fallbacks(
     }
 }
 
-pub fn why_unsupported(event: &Event, encoding: &Encoding, error: &io::Error) -> String {
+pub fn why_unsupported(event: &Event, encoding: &Encoding, error: &io::Error) -> Failure {
     let pmu = &encoding.pmu;
-    match error.raw_os_error() {
-        _ if event.is_a_wait() => {
-            "only cgroups have it; count those, or for a process use --cgroup-of".into()
-        }
-        _ if event.encodings.len() > 1 => format!(
-            "{pmu} cannot count it; name another core type's PMU to count on those cores alone"
-        ),
-        _ if !std::path::Path::new(crate::events::pmu::DEVICES).join(pmu).exists() => {
-            "this machine has no hardware PMU, as is usual in a virtual machine".into()
-        }
-        Some(libc::ENOENT) => format!("the PMU ({pmu}) has no such event"),
-        Some(libc::EBUSY) => format!("another user has the PMU ({pmu}) to itself"),
-        _ => format!("the PMU ({pmu}) refuses it or its modifiers: {error}"),
+    if event.is_a_wait() {
+        return Failure::unsupported("it is measured only for cgroups")
+            .with_hint("count a cgroup instead, such as the process's own with --cgroup-of");
     }
+    if event.encodings.len() > 1 {
+        return Failure::unsupported(format!("{pmu} cannot count it"))
+            .with_hint("name the PMU of another core type, to count it on those cores only");
+    }
+    if !Path::new(DEVICES).join(pmu).exists() {
+        return Failure::unsupported(
+            "this machine has no hardware PMU, as is usual in a virtual machine",
+        );
+    }
+    Failure::unsupported(match error.raw_os_error() {
+        Some(libc::ENOENT) => format!("the PMU ({pmu}) has no such event"),
+        Some(libc::EBUSY) => format!("another program has exclusive use of the PMU ({pmu})"),
+        _ => format!("the PMU ({pmu}) rejects the event or its modifiers: {error}"),
+    })
 }

@@ -1,10 +1,10 @@
-//! The running kernel side of `collector sched record`.
+//! Loads the BPF programs of `collector sched record`, and reads their records.
 
 use std::{ffi::CString, mem::offset_of, os::fd::OwnedFd, sync::atomic::Ordering::SeqCst};
 
 use aya::maps::{HashMap, Map, MapData, RingBuf};
 use aya_obj::generated::BPF_F_MMAPABLE;
-use collector_common::sched::{self, Introduction, Moment, Order, Settings, TaskOffsets};
+use collector_common::sched::{self, Introduction, Moment, Settings, TaskOffsets, VisitCommand};
 
 use super::bpf::{
     MapShape, Offsets, Program, ProgramKind,
@@ -25,7 +25,7 @@ use crate::{
 
 static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("../recorder.o"));
 
-/// Chosen tasks that are alive at one time.
+/// The most selected tasks that can be alive at one time.
 pub const MAX_TASKS: u32 = 65_536;
 const MAX_LISTED: u32 = 65_536;
 /// The tracepoints around interrupts, without `_entry` and `_exit`. Those after the first three are
@@ -82,21 +82,20 @@ impl Recorder {
     pub fn open(hierarchy: &Hierarchy, chosen: Chosen, queue_bytes: u32) -> Result<Self> {
         Privilege::require()?;
         raise_limits();
-        let lacks = || {
-            Failure::unsupported(format!(
-                "recording needs {VMLINUX} to describe the scheduler; use a kernel built with CONFIG_DEBUG_INFO_BTF"
-            ))
+        let needs_btf = || {
+            Failure::unsupported(format!("recording needs the scheduler's types from {VMLINUX}"))
+                .with_hint("use a kernel built with CONFIG_DEBUG_INFO_BTF")
         };
-        let btf = Btf::of_this_kernel().map_err(|_| lacks())?;
+        let btf = Btf::of_this_kernel().map_err(|_| needs_btf())?;
         let Ok(Offsets::WithBtf { offsets, switch_type, .. }) =
             Offsets::typed(&btf, hierarchy, false)
         else {
-            return Err(lacks());
+            return Err(needs_btf());
         };
         let settings = Settings {
             hierarchy: hierarchy.id.into(),
             offsets,
-            task: task_offsets(&btf).ok_or_else(lacks)?,
+            task: task_offsets(&btf).ok_or_else(needs_btf)?,
             follows: (chosen != Chosen::ByCgroup).into(),
             follows_our_children: (chosen == Chosen::OurChildren).into(),
         };
@@ -113,7 +112,7 @@ impl Recorder {
         let raw =
             |program, tracepoint: String| (program, ProgramKind::RawTracepoint, Some(tracepoint));
         let typed = |program, id| (program, ProgramKind::TypedTracepoint(id), None);
-        let waking = btf.tracepoint("sched_waking").ok_or_else(lacks)?;
+        let waking = btf.tracepoint("sched_waking").ok_or_else(needs_btf)?;
         let mut hooks = vec![typed("switch", switch_type), typed("waking", waking)];
         let others = [
             ("forked", "sched_process_fork"),
@@ -135,13 +134,12 @@ impl Recorder {
             let tracepoint = tracepoint.and_then(|name| CString::new(name).ok());
             object.hook(name, kind, tracepoint.as_deref())
         };
-        let (hooks, visit) = (
-            hooks.into_iter().map(attach).collect::<Result<_>>()?,
-            object.load("visit", ProgramKind::RawTracepoint)?,
-        );
+        let hooks = hooks.into_iter().map(attach).collect::<Result<_>>()?;
+        let visit = object.load("visit", ProgramKind::RawTracepoint)?;
 
-        let greeted = object.load("greet", ProgramKind::RawTracepoint)?.run_here();
-        greeted.map_err(|cause| explain("run a BPF program", cause))?;
+        // This program stores our process id, as the initial PID namespace has it.
+        let greet = object.load("greet", ProgramKind::RawTracepoint)?;
+        greet.run_here().map_err(|cause| explain("run a BPF program", cause))?;
 
         const ACTION: &str = "open the recorder's maps";
         let listed = MapData::from_fd(object.take_map("LISTED")?.into());
@@ -161,19 +159,20 @@ impl Recorder {
         self.shared.header::<_, 3>(0)
     }
 
-    /// Whether the kernel's numbers for processes are ours too.
+    /// Whether we are in the initial PID namespace, whose process ids the BPF programs see.
     pub fn shares_our_pids(&self) -> bool {
-        self.shared().loader == u64::from(std::process::id())
+        self.shared().collector_pid == u64::from(std::process::id())
     }
 
-    /// With the times that the kernel skipped a program, which was preempted on the same CPU.
+    /// The lost records, including each time that the kernel skipped a program because it was
+    /// already running on that CPU.
     pub fn lost(&self) -> u64 {
         let skipped =
             self.hooks.iter().filter_map(|(program, _)| fact(program, "recursion_misses"));
         self.shared().lost + skipped.sum::<u64>()
     }
 
-    /// See [`Chosen`]. Returns false if there is no room.
+    /// See [`Chosen`]. Returns false if the map is full.
     pub fn list(&mut self, id: u64, is_listed: bool) -> bool {
         if is_listed {
             self.listed.insert(id, 1, 0).is_ok()
@@ -186,23 +185,22 @@ impl Recorder {
         self.shared.element(0)[offset_of!(sched::Shared, is_on) / 8].store(is_on.into(), SeqCst);
     }
 
-    fn visit_each_cpu(&self, order: Order) -> Result<()> {
-        let visit = |cpu| {
-            self.visit
-                .run_on(cpu, &[order as u64])
-                .map(drop)
-                .map_err(|cause| explain(format_args!("look at CPU {cpu}"), cause))
-        };
-        CpuSet::online()?.iter().try_for_each(visit)
+    fn visit_each_cpu(&self, command: VisitCommand) -> Result<()> {
+        for cpu in CpuSet::online()?.iter() {
+            self.visit.run_on(cpu, &[command as u64]).map_err(|cause| {
+                explain(format_args!("record the running task of CPU {cpu}"), cause)
+            })?;
+        }
+        Ok(())
     }
 
-    /// Once it is switched on, and all that is chosen has been listed.
+    /// Records the task that is on each CPU. Call it after switching on, and after listing.
     pub fn begin(&self) -> Result<()> {
-        self.visit_each_cpu(Order::Begin)
+        self.visit_each_cpu(VisitCommand::Begin)
     }
 
     pub fn end(&self) -> Result<()> {
-        let visited = self.visit_each_cpu(Order::End);
+        let visited = self.visit_each_cpu(VisitCommand::End);
         self.switch(false);
         visited
     }

@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings::{
     PERF_SAMPLE_ADDR, PERF_SAMPLE_CALLCHAIN, PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT,
 };
 
-use super::{Losses, records::Ring};
+use super::records::PerfBuffer;
 use crate::{
     error::{During as _, Failure, Result},
     events::{Catalog, Encoding, Event, EventSet},
@@ -28,10 +28,10 @@ use crate::{
 const FAULTS: [u32; 3] =
     [PERF_COUNT_SW_PAGE_FAULTS, PERF_COUNT_SW_PAGE_FAULTS_MIN, PERF_COUNT_SW_PAGE_FAULTS_MAJ];
 const MAX_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
-/// Not a round number, so that it does not keep step with a workload's own timers.
-const USUAL_HZ: u64 = 997;
+/// Not a round number, so that it does not run in lockstep with a workload's own timers.
+const DEFAULT_HZ: u64 = 997;
 /// The kernel lengthens a clock's period to this, and does not say so.
-const SHORTEST_NS: u64 = 10_000;
+const MIN_PERIOD_NS: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
@@ -50,28 +50,31 @@ impl Sampled {
     /// As in perf, a tracepoint is sampled at every hit unless it is given a period.
     pub fn new(event: Event, wanted: Option<Rate>) -> Result<Self> {
         let name = &event.name;
-        let most = read_line(MAX_RATE).and_then(|most| most.parse().ok()).unwrap_or(u64::MAX);
+        let limit = read_line(MAX_RATE).and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX);
+        let max_hz = limit.min(1_000_000_000 / MIN_PERIOD_NS);
         let rate = match wanted {
             _ if event.is_a_wait() => {
                 return Err(Failure::event(format!(
-                    "{name} is worked out by the counter, and cannot be sampled; try context-switches"
-                )));
+                    "{name} is computed by collector itself, and cannot be sampled"
+                ))
+                .with_hint("try context-switches"));
             }
-            Some(Rate::Period(period)) if event.is_time() && period < SHORTEST_NS => {
+            Some(Rate::Period(period)) if event.is_time() && period < MIN_PERIOD_NS => {
                 return Err(Failure::usage(format!(
-                    "the period of {name} is in nanoseconds; give -c at least {SHORTEST_NS}"
-                )));
+                    "the period of {name} is in nanoseconds, and {period} is too short"
+                ))
+                .with_hint(format!("give -c at least {MIN_PERIOD_NS}")));
             }
             Some(Rate::Period(period)) => Rate::Period(period),
             Some(Rate::Frequency(_)) | None if is_tracepoint(&event) => Rate::Period(1),
-            Some(Rate::Frequency(hz)) if hz > most.min(1_000_000_000 / SHORTEST_NS) => {
+            Some(Rate::Frequency(hz)) if hz > max_hz => {
                 return Err(Failure::usage(format!(
-                    "the kernel takes at most {} samples a second; lower -F, or see {MAX_RATE}",
-                    most.min(1_000_000_000 / SHORTEST_NS)
-                )));
+                    "the kernel takes at most {max_hz} samples a second"
+                ))
+                .with_hint(format!("lower -F, or see {MAX_RATE}")));
             }
             Some(frequency) => frequency,
-            None => Rate::Frequency(USUAL_HZ.min(most)),
+            None => Rate::Frequency(DEFAULT_HZ.min(limit)),
         };
         Ok(Self { event, rate })
     }
@@ -82,14 +85,14 @@ impl Sampled {
 
     /// For other events, some kernels leave whatever was on their stack in the address.
     pub(super) fn has_address(&self) -> bool {
-        let is_so = |encoding: &Encoding| match encoding.is_software() {
-            true => {
+        self.event.encodings.iter().all(|encoding| {
+            if encoding.is_software() {
                 encoding.kind == PERF_TYPE_SOFTWARE
                     && FAULTS.map(u64::from).contains(&encoding.configs[0])
+            } else {
+                self.event.modifiers.precise > 0
             }
-            false => self.event.modifiers.precise > 0,
-        };
-        self.event.encodings.iter().all(is_so)
+        })
     }
 
     pub fn period(&self) -> Option<u64> {
@@ -112,7 +115,7 @@ impl Sampled {
             // The kernel gives a program a precise event's stack only from the sample itself.
             raw.sample_type = u64::from(if precise > 0 { PERF_SAMPLE_CALLCHAIN } else { 0 })
                 | u64::from(if with_data { PERF_SAMPLE_ADDR } else { 0 });
-            Counter::open(Ring::on_our_clock(raw), -1, cpu.0 as i32, None)
+            Counter::open(PerfBuffer::with_monotonic_clock(raw), -1, cpu.0 as i32, None)
         };
         with_fallbacks(Attr::of(encoding, self.event.modifiers), Some(cpu), open)
             .map(|(counter, _)| counter)
@@ -135,9 +138,20 @@ pub fn default_event(catalog: &Catalog, cpus: &CpuSet) -> Result<Event> {
     if cpus.iter().next().is_some_and(opens) { Ok(cycles.event) } else { named("cpu-clock") }
 }
 
+/// How many of one event's samples were lost, over the whole run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Losses {
+    /// Samples that were dropped because a table was full.
+    pub no_room: u64,
+    /// Samples for which the kernel did not run the program. Known only at a fixed period.
+    pub skipped: u64,
+    pub enabled_ns: u64,
+    pub running_ns: u64,
+}
+
 pub(super) struct Opened {
     counters: Vec<(Cpu, Counter)>,
-    /// If its count tells how many samples there must have been.
+    /// Set if the event's count determines how many samples there must have been.
     exact_period: Option<u64>,
     /// It only holds the program. Enabled, it would write every hit to the ring buffer as well.
     _traced: Vec<(Cpu, Counter)>,
@@ -148,42 +162,45 @@ impl Opened {
         sampled: &Sampled,
         number: usize,
         object: &Linked,
-        rings: &[Ring],
+        buffers: &[PerfBuffer],
         with_data: bool,
     ) -> Result<Self> {
-        let (event, is_traced) = (&sampled.event, is_tracepoint(&sampled.event));
-        let program = match is_traced {
-            true => object.load(&format!("hit_{number}"), ProgramKind::TraceEvent)?,
-            false => object.load(&format!("overflow_{number}"), ProgramKind::Overflow)?,
+        let event = &sampled.event;
+        let is_traced = is_tracepoint(event);
+        let program = if is_traced {
+            object.load(&format!("hit_{number}"), ProgramKind::TraceEvent)?
+        } else {
+            object.load(&format!("overflow_{number}"), ProgramKind::Overflow)?
         };
         let mut counters = Vec::new();
         // A trace event's program runs on every CPU, whichever it was attached on.
-        for ring in rings.iter().take(if is_traced { 1 } else { usize::MAX }) {
-            let Some(encoding) = sampled.encoding_on(ring.cpu) else { continue };
-            let action = format_args!("sample {} on CPU {}", event.name, ring.cpu);
-            let counter = sampled.open(encoding, ring.cpu, with_data).map_err(|cause| {
+        for buffer in buffers.iter().take(if is_traced { 1 } else { usize::MAX }) {
+            let Some(encoding) = sampled.encoding_on(buffer.cpu) else { continue };
+            let action = format_args!("sample {} on CPU {}", event.name, buffer.cpu);
+            let counter = sampled.open(encoding, buffer.cpu, with_data).map_err(|cause| {
                 if !is_unsupported(&cause) {
                     return explain(action, cause);
                 }
-                Failure::unsupported(format!(
-                    "cannot sample {}: {}; -e cpu-clock works everywhere",
-                    event.name,
-                    why_unsupported(event, encoding, &cause)
-                ))
+                Failure::unsupported(format!("cannot sample {}", event.name))
+                    .with_cause(why_unsupported(event, encoding, &cause))
+                    .with_hint("-e cpu-clock works on every machine")
             })?;
-            // That is where the kernel says that it has throttled the event.
-            counter.set_output(&ring.event).during(action)?;
+            // The kernel reports there when it throttles the event.
+            counter.set_output(&buffer.event).during(action)?;
             counter.set_program(&program).map_err(|cause| match cause.raw_os_error() {
-                Some(libc::EINVAL) if is_traced => Failure::unsupported(format!(
-                    "cannot {action}: the kernel takes no program on it, as on a kprobe or uprobe; count it, or sample a tracepoint"
-                )),
+                Some(libc::EINVAL) if is_traced => Failure::unsupported(format!("cannot {action}"))
+                    .with_cause(
+                        "the kernel does not accept a tracepoint program on this event, as with a \
+                         kprobe or uprobe",
+                    )
+                    .with_hint("count it instead, or sample a tracepoint"),
                 _ => explain(action, cause),
             })?;
-            counters.push((ring.cpu, counter));
+            counters.push((buffer.cpu, counter));
         }
         if counters.is_empty() {
-            let name = &event.name;
-            return Err(Failure::usage(format!("none of the CPUs has {name}; change --cpus")));
+            let what = format!("none of the selected CPUs supports {}", event.name);
+            return Err(Failure::usage(what).with_hint("change --cpus"));
         }
         if is_traced {
             return Ok(Self { counters: Vec::new(), exact_period: None, _traced: counters });
@@ -193,8 +210,10 @@ impl Opened {
     }
 
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
-        let mut counters = self.counters.iter();
-        counters.try_for_each(|(_, one)| one.set_enabled(enabled)).during("start or stop sampling")
+        for (_, counter) in &self.counters {
+            counter.set_enabled(enabled).during("start or stop sampling")?;
+        }
+        Ok(())
     }
 
     /// `seen` is how often the program has run on a CPU.

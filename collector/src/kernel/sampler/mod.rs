@@ -1,7 +1,8 @@
-//! Sampling: the events, the program that sums their samples, and what the kernel tells of
-//! processes and cgroups meanwhile.
+//! Sampling: the events, the program that sums their samples, and the kernel's records about
+//! processes.
 
 mod events;
+mod followed;
 mod records;
 mod tables;
 
@@ -17,8 +18,9 @@ use collector_common::{
     profile::{PIDS, PIDS_IN_A_ROW, Settings, TaskOffsets, UNCHOSEN},
 };
 use events::Opened;
-pub use events::{Rate, Sampled, default_event};
-use records::Ring;
+pub use events::{Losses, Rate, Sampled, default_event};
+use followed::FollowedProcesses;
+use records::PerfBuffer;
 pub use records::{Mapped, Record};
 use rustix::process::Pid;
 pub use tables::Sum;
@@ -42,47 +44,23 @@ static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("../sampler.o"));
 
 pub struct Setup<'a> {
     pub events: &'a [Sampled],
-    /// They are online.
+    /// All of them must be online.
     pub cpus: &'a CpuSet,
     pub with_data: bool,
-    /// Only the processes that [`Kin::set`] names, and their descendants, are sampled.
+    /// Only the processes that [`FollowedProcesses::set`] names, and their descendants, are
+    /// sampled.
     pub follows: bool,
     /// A power of two.
     pub table_bytes: u64,
 }
 
-/// What became of one event's samples, over the whole run.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Losses {
-    /// They found a table full.
-    pub no_room: u64,
-    /// The kernel did not run the program. Known only at a fixed period.
-    pub skipped: u64,
-    pub enabled_ns: u64,
-    pub running_ns: u64,
-}
-
-/// The processes that are followed.
-pub struct Kin(Shared);
-
-impl Kin {
-    /// `kin` is one of `collector_common::profile::kin`.
-    pub fn set(&self, pid: Pid, kin: u8) {
-        let pid = pid.as_raw_pid() as usize;
-        let (word, shift) = (pid % PIDS_IN_A_ROW / 8, 8 * (pid % 8));
-        let with_it = |word: u64| Some(word & !(0xff << shift) | u64::from(kin) << shift);
-        let word = &self.0.element(pid / PIDS_IN_A_ROW)[word];
-        let _ = word.fetch_update(Ordering::SeqCst, Ordering::SeqCst, with_it);
-    }
-}
-
 pub struct Sampler {
-    pub kin: Kin,
+    pub kin: FollowedProcesses,
     events: Vec<Opened>,
-    rings: Vec<Ring>,
+    buffers: Vec<PerfBuffer>,
     tables: Tables,
     ignored: Shared,
-    doorbell: RingBuf<MapData>,
+    drain_requests: RingBuf<MapData>,
     _fork_hook: Option<OwnedFd>,
 }
 
@@ -96,7 +74,7 @@ impl Sampler {
             offsets: listener.offsets,
             task: task_offsets()?,
             is_arm64: cfg!(target_arch = "aarch64").into(),
-            room: setup.table_bytes / 8 - 1,
+            capacity: setup.table_bytes / 8 - 1,
             page_mask: if setup.with_data { !(page - 1) } else { 0 },
             with_address: (0..)
                 .zip(setup.events)
@@ -108,7 +86,10 @@ impl Sampler {
         let cpus = CpuSet::limit()?;
         let resize = |name: &str, map: &mut MapShape| match name {
             "CPUS" => map.entries = cpus,
-            "TABLES" => (map.entries, map.value_size) = (2 * cpus, tables::bytes(settings.room)),
+            "TABLES" => {
+                map.entries = 2 * cpus;
+                map.value_size = tables::bytes(settings.capacity);
+            }
             "KIN" if setup.follows => map.entries = PIDS / PIDS_IN_A_ROW as u32,
             "DOORBELL" => map.entries = page as u32,
             _ => {}
@@ -120,75 +101,91 @@ impl Sampler {
             .run_here()
             .during("start sampling")?;
 
-        let rings = setup.cpus.iter().map(|cpu| Ring::open(cpu, setup.with_data));
-        let rings = rings.collect::<Result<Vec<_>>>()?;
-        // Before the hook, which would take a child for a stranger's.
-        let kin_map = object.take_map("KIN")?;
-        let kin = Kin(Shared::of(&kin_map).during(ACTION)?);
-        followed.iter().for_each(|&pid| kin.set(pid, collector_common::profile::kin::FOLLOWED));
-        let hook =
-            || object.hook("forked", ProgramKind::RawTracepoint, Some(c"sched_process_fork"));
-        let _fork_hook = setup.follows.then(hook).transpose()?.map(|(_, link)| link);
+        let buffers = setup.cpus.iter().map(|cpu| PerfBuffer::open(cpu, setup.with_data));
+        let buffers = buffers.collect::<Result<Vec<_>>>()?;
+        // The map is filled before the fork hook is attached, or that hook would mark the children
+        // of these processes as not followed.
+        let followed_map = object.take_map("KIN")?;
+        let kin = FollowedProcesses(Shared::of(&followed_map).during(ACTION)?);
+        for &pid in followed {
+            kin.set(pid, collector_common::profile::kin::FOLLOWED);
+        }
+        let mut _fork_hook = None;
+        if setup.follows {
+            let (_, link) =
+                object.hook("forked", ProgramKind::RawTracepoint, Some(c"sched_process_fork"))?;
+            _fork_hook = Some(link);
+        }
         let events = setup.events.iter().enumerate();
         let events = events
-            .map(|(number, event)| Opened::new(event, number, &object, &rings, setup.with_data))
+            .map(|(number, event)| Opened::new(event, number, &object, &buffers, setup.with_data))
             .collect::<Result<_>>()?;
 
-        let doorbell = object.take_queue("DOORBELL", ACTION)?;
+        let drain_requests = object.take_queue("DOORBELL", ACTION)?;
         let mut shared = |name| Shared::of(&object.take_map(name)?).during(ACTION);
         Ok(Self {
             kin,
             events,
-            rings,
+            buffers,
             tables: Tables::new(shared("CPUS")?, shared("TABLES")?),
             ignored: shared("IGNORED")?,
-            doorbell,
+            drain_requests,
             _fork_hook,
         })
     }
 
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
-        let gate =
-            || self.rings.iter().for_each(|ring| self.tables.set_sampling(ring.cpu, enabled));
-        // The gate is open whenever a counter runs, so that every overflow is seen.
-        enabled.then(gate);
-        self.events.iter().try_for_each(|event| event.set_enabled(enabled))?;
-        gate();
+        let set_sampling = || {
+            for buffer in &self.buffers {
+                self.tables.set_sampling(buffer.cpu, enabled);
+            }
+        };
+        // The program samples for as long as any counter runs, so that it sees every overflow.
+        if enabled {
+            set_sampling();
+        }
+        for event in &self.events {
+            event.set_enabled(enabled)?;
+        }
+        if !enabled {
+            set_sampling();
+        }
         Ok(())
     }
 
-    /// Spares the cost of a cgroup's samples, until another takes its place in the cache.
+    /// Stops the program from recording a cgroup's samples, until another takes its place in the
+    /// cache.
     pub fn ignore(&self, cgroup: Owner) {
         let place = (cgroup.scatter() % UNCHOSEN) as usize;
         self.ignored.element(place)[0].store(cgroup.0, Ordering::Relaxed);
     }
 
-    /// One is readable when it is time to drain.
+    /// One of these becomes readable when it is time to drain.
     pub fn doorbells(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(|ring| ring.event.as_fd()).chain([self.doorbell.as_fd()])
+        self.buffers.iter().map(|buffer| buffer.event.as_fd()).chain([self.drain_requests.as_fd()])
     }
 
     /// The sums since the last call.
     pub fn drain(&mut self) -> Result<Vec<Sum>> {
-        while self.doorbell.next().is_some() {}
+        while self.drain_requests.next().is_some() {}
         let mut sums = Vec::new();
-        for ring in &self.rings {
-            let interrupt = || ring.event.read().map(drop).during("interrupt a CPU");
-            self.tables.drain(ring.cpu, interrupt, &mut sums)?;
+        for buffer in &self.buffers {
+            let interrupt = || buffer.event.read().map(drop).during("interrupt a CPU");
+            self.tables.drain(buffer.cpu, interrupt, &mut sums)?;
         }
         Ok(sums)
     }
 
-    /// The records since the last call, with their times. Only each CPU's are in order.
+    /// The records since the last call, with their times. They are in order only within each CPU.
     pub fn records(&mut self) -> Vec<(u64, Record)> {
-        self.rings.iter_mut().flat_map(Ring::take).collect()
+        self.buffers.iter_mut().flat_map(PerfBuffer::take).collect()
     }
 
     /// By event. Sampling must be off.
     pub fn losses(&self) -> Result<Vec<Losses>> {
         let state = |cpu| self.tables.state(cpu);
         let of = |(number, event): (usize, &Opened)| {
-            let no_room = self.rings.iter().map(|ring| state(ring.cpu).lost[number]).sum();
+            let no_room = self.buffers.iter().map(|buffer| state(buffer.cpu).lost[number]).sum();
             Ok(Losses { no_room, ..event.losses(|cpu| state(cpu).seen[number])? })
         };
         self.events.iter().enumerate().map(of).collect()
@@ -196,9 +193,9 @@ impl Sampler {
 }
 
 fn needs_btf(reason: impl std::fmt::Display) -> Failure {
-    Failure::unsupported(format!(
-        "a profile needs the kernel's BTF, and {reason}; use a kernel built with CONFIG_DEBUG_INFO_BTF"
-    ))
+    Failure::unsupported("a profile needs the kernel's BTF")
+        .with_cause(reason.to_string())
+        .with_hint("use a kernel built with CONFIG_DEBUG_INFO_BTF")
 }
 
 fn task_offsets() -> Result<TaskOffsets> {

@@ -1,4 +1,4 @@
-//! What the kernel tells of processes: forks, execs, mappings and exits. A process may be gone
+//! The kernel's records about processes: forks, execs, mappings and exits. A process may be gone
 //! before its first sample is read, and then this is all that is known of its memory.
 //!
 //! The layouts are those of `perf_event_open(2)`.
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// What the kernel lets anyone lock for each CPU.
-const RING_BYTES: usize = 512 << 10;
+const BUFFER_BYTES: usize = 512 << 10;
 
 /// A range of a process's memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub enum Record {
     Exited {
         process: u32,
     },
-    /// So many records found the buffer full.
+    /// This many records were dropped because the buffer was full.
     Lost(u64),
     /// The kernel has stopped or restarted an event that took too many samples.
     Throttled {
@@ -66,15 +66,15 @@ pub enum Record {
     },
 }
 
-pub(super) struct Ring {
+pub(super) struct PerfBuffer {
     pub cpu: Cpu,
     pub event: Counter,
     memory: Memory,
-    /// Of the last record.
+    /// The time of the last record.
     time: u64,
 }
 
-impl Ring {
+impl PerfBuffer {
     pub fn open(cpu: Cpu, with_data: bool) -> Result<Self> {
         let mut raw = Attr::software(PERF_COUNT_SW_DUMMY).raw(false);
         raw.sample_type = PERF_SAMPLE_TIME.into();
@@ -86,20 +86,21 @@ impl Ring {
         raw.set_mmap2(1);
         raw.set_mmap_data(with_data.into());
         raw.set_watermark(1);
-        raw.wakeup_watermark = RING_BYTES as u32 / 8;
-        let event = Counter::open(Self::on_our_clock(raw), -1, cpu.0 as i32, None)
+        raw.wakeup_watermark = BUFFER_BYTES as u32 / 8;
+        let event = Counter::open(Self::with_monotonic_clock(raw), -1, cpu.0 as i32, None)
             .map_err(|cause| explain(format_args!("follow the processes on CPU {cpu}"), cause))?;
-        let length = rustix::param::page_size() + RING_BYTES;
+        let length = rustix::param::page_size() + BUFFER_BYTES;
         let memory = Memory::map(&event, length).map_err(|cause| {
-            Failure::permission(format!(
-                "cannot map a buffer for CPU {cpu}: {cause}; raise the limit on locked memory (ulimit -l), or grant CAP_IPC_LOCK"
-            ))
+            // As text, so that the general hint for ENOMEM does not replace this one.
+            Failure::permission(format!("cannot map the perf ring buffer of CPU {cpu}"))
+                .with_cause(cause.to_string())
+                .with_hint("raise the limit on locked memory (ulimit -l), or grant CAP_IPC_LOCK")
         })?;
         Ok(Self { cpu, event, memory, time: 0 })
     }
 
-    /// The clock of the kernel side's sums. Events that share a buffer must share it.
-    pub fn on_our_clock(mut raw: perf_event_attr) -> perf_event_attr {
+    /// Selects the clock that the BPF program uses. Events that share a buffer must share a clock.
+    pub fn with_monotonic_clock(mut raw: perf_event_attr) -> perf_event_attr {
         raw.set_use_clockid(1);
         raw.clockid = libc::CLOCK_MONOTONIC;
         raw
@@ -107,10 +108,11 @@ impl Ring {
 
     pub fn take(&mut self) -> Vec<(u64, Record)> {
         let words = self.memory.words();
-        let (control, data) = words.split_at(words.len() - RING_BYTES / 8);
+        let (control, data) = words.split_at(words.len() - BUFFER_BYTES / 8);
         let head = &control[std::mem::offset_of!(perf_event_mmap_page, data_head) / 8];
         let tail = &control[std::mem::offset_of!(perf_event_mmap_page, data_tail) / 8];
-        let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+        let from = tail.load(Ordering::Relaxed);
+        let to = head.load(Ordering::Acquire);
         let word = |place| data[place as usize % data.len()].load(Ordering::Relaxed);
         let copy: Vec<_> = (from / 8..to / 8).map(word).collect();
         tail.store(to, Ordering::Release);
@@ -134,7 +136,8 @@ fn parse_all(mut words: &[u64], time: &mut u64) -> Vec<(u64, Record)> {
 }
 
 fn parse(kind: u32, misc: u16, body: &[u64]) -> Option<(Option<u64>, Record)> {
-    let (process, at) = (*body.first()? as u32, *body.last()?);
+    let process = *body.first()? as u32;
+    let at = *body.last()?;
     let record = match (kind, body) {
         (PERF_RECORD_LOST, &[_, lost, ..]) => return Some((None, Record::Lost(lost))),
         (PERF_RECORD_THROTTLE | PERF_RECORD_UNTHROTTLE, &[at, event, ..]) => {
@@ -182,7 +185,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_thread_is_no_fork_and_a_loss_is_dated_from_the_record_before_it() {
+    fn a_new_thread_is_not_a_fork_and_a_loss_is_dated_from_the_record_before_it() {
         let words = [
             record(PERF_RECORD_FORK, &[7 << 32 | 7, 7 << 32 | 8, 40, 40]),
             record(PERF_RECORD_FORK, &[7 << 32 | 9, 7 << 32 | 9, 50, 50]),

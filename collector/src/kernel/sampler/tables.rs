@@ -14,7 +14,7 @@ use crate::{error::Result, host::cpus::Cpu, kernel::bpf::shared::Shared};
 #[derive(Debug)]
 pub struct Stack {
     pub task: layout::Stack,
-    /// Innermost first, as the next.
+    /// In both stacks, the innermost frame is first.
     pub kernel: Vec<u64>,
     pub user: Vec<u64>,
 }
@@ -25,9 +25,9 @@ pub struct Sum {
     pub counts: layout::Sum,
 }
 
-/// The size of a table with this many words of room.
-pub(super) fn bytes(room: u64) -> u32 {
-    size_of::<Table>() as u32 + 8 * (room + SLACK) as u32
+/// The size of a table with a capacity of this many words.
+pub(super) fn bytes(capacity: u64) -> u32 {
+    size_of::<Table>() as u32 + 8 * (capacity + SLACK) as u32
 }
 
 pub(super) struct Tables {
@@ -88,7 +88,8 @@ fn parse(words: &[u64], sums: &mut Vec<Sum>) -> Option<()> {
     fn take<'a>(words: &mut &'a [u64], count: u64) -> Option<&'a [u64]> {
         words.split_off(..count as usize)
     }
-    let (mut rest, mut stacks) = (words, FxHashMap::default());
+    let mut rest = words;
+    let mut stacks = FxHashMap::default();
     loop {
         let place = (words.len() - rest.len()) as u64;
         if rest.first()? & 1 == 0 {
@@ -97,7 +98,7 @@ fn parse(words: &[u64], sums: &mut Vec<Sum>) -> Option<()> {
             // The hash ends at a zero, so what follows one may be another sample's.
             let mut frames = |count: u32| -> Option<Vec<_>> {
                 let frames = take(&mut rest, count.into())?.iter().copied();
-                // A precise event's stack has the kernel's marks of whose frames follow.
+                // A precise event's stack contains the kernel's PERF_CONTEXT_* markers.
                 Some(
                     frames
                         .take_while(|&frame| frame != 0)
@@ -105,7 +106,8 @@ fn parse(words: &[u64], sums: &mut Vec<Sum>) -> Option<()> {
                         .collect(),
                 )
             };
-            let (kernel, user) = (frames(task.kernel_frames)?, frames(task.user_frames)?);
+            let kernel = frames(task.kernel_frames)?;
+            let user = frames(task.user_frames)?;
             stacks.insert(place, Rc::new(Stack { task, kernel, user }));
         } else {
             let counts: layout::Sum = bytemuck::cast_slice(take(&mut rest, layout::Sum::WORDS)?)[0];

@@ -1,0 +1,96 @@
+//! One event, and how it is encoded for each PMU that counts it.
+
+use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
+
+use super::{Modifiers, generic::WAITS};
+use crate::host::cpus::{Cpu, CpuSet};
+
+/// One event, as a report names it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Event {
+    /// As the user wrote it, or its `name=`, made safe to print.
+    pub name: String,
+    /// `ns` for times, the unit that sysfs gives, or empty.
+    pub unit: String,
+    /// What sysfs says that a count must be multiplied by to be in `unit`.
+    pub scale: Option<f64>,
+    /// One for each PMU that counts it: several on a hybrid CPU.
+    pub encodings: Vec<Encoding>,
+    /// The privilege levels, precision and pinning.
+    pub modifiers: Modifiers,
+    /// perf's generic name for it, if it has one.
+    pub(crate) generic: Option<&'static str>,
+    /// Events with the same number were written in one pair of braces.
+    pub(crate) group: Option<usize>,
+}
+
+/// The arguments of `perf_event_open` that select an event on one PMU.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Encoding {
+    /// `perf_event_attr.type`
+    pub kind: u32,
+    /// `config`, `config1`, `config2` and `config3`.
+    pub configs: [u64; 4],
+    /// The PMU's name in sysfs.
+    pub pmu: String,
+    /// The CPUs that have that PMU, if not all do.
+    pub cpus: Option<CpuSet>,
+}
+
+impl Encoding {
+    pub(crate) fn tracepoint(id: u64) -> Self {
+        Self {
+            kind: PERF_TYPE_TRACEPOINT,
+            configs: [id, 0, 0, 0],
+            pmu: "tracepoint".into(),
+            cpus: None,
+        }
+    }
+
+    /// Whether `cpu` has its PMU.
+    pub(crate) fn is_on(&self, cpu: Cpu) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu))
+    }
+
+    /// Whether the kernel counts it by itself, with no hardware counter to compete for.
+    pub(crate) fn is_software(&self) -> bool {
+        matches!(self.kind, PERF_TYPE_SOFTWARE | PERF_TYPE_TRACEPOINT)
+    }
+}
+
+/// An event that the switch hook computes without reading a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Computed {
+    Time,
+    Switches,
+    CgroupSwitches,
+    /// A scheduler latency event, by its index in [`WAITS`].
+    Wait(u64),
+}
+
+impl Event {
+    /// Whether its counts are nanoseconds.
+    pub(crate) fn is_time(&self) -> bool {
+        self.unit == "ns" && self.scale.is_none()
+    }
+
+    pub(crate) fn computed(&self) -> Option<Computed> {
+        // A switch happens in the kernel, so with `:u` it is an ordinary counter that stays at 0.
+        let in_kernel = !self.modifiers.exclude_kernel;
+        match self.generic? {
+            "cpu-clock" | "task-clock" => Some(Computed::Time),
+            "context-switches" if in_kernel => Some(Computed::Switches),
+            "cgroup-switches" if in_kernel => Some(Computed::CgroupSwitches),
+            name => {
+                WAITS.iter().position(|&own| own == name).map(|which| Computed::Wait(which as u64))
+            }
+        }
+    }
+
+    /// Whether it is a scheduler latency event.
+    pub(crate) fn is_a_wait(&self) -> bool {
+        matches!(self.computed(), Some(Computed::Wait(_)))
+    }
+}
