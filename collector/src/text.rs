@@ -1,4 +1,4 @@
-//! Users' names as text that is safe to print, and that reads back as the same bytes.
+//! Escapes untrusted names, so that they are safe to print and can be decoded to the same bytes.
 
 use std::{fmt::Write as _, os::unix::ffi::OsStrExt as _};
 
@@ -36,21 +36,22 @@ pub fn escape_cell(name: &[u8]) -> String {
     text
 }
 
-/// Every byte as `%XX`, for one that means something where it stands.
+/// Writes every byte as `%XX`, for characters that have a special meaning in the output format.
 pub fn escape_all(text: &str) -> String {
     let mut escaped = String::new();
     push_bytes(&mut escaped, text.as_bytes());
     escaped
 }
 
-/// A message without the middle of any line that is too long to read, as one that repeats a wrong
-/// file's content may be. What failed and the mend are at its ends.
+/// Cuts the middle out of any line that is too long to read, such as one that quotes the wrong
+/// file. A message has what failed at its start and the hint at its end, so both survive.
 #[cfg(feature = "cli")]
 pub fn abridge(message: &str) -> String {
     const END: usize = 1000;
     let cut = |line: &str| match line.len().checked_sub(END).filter(|&tail| tail > END) {
         Some(tail) => {
-            let [head, tail] = [END, tail].map(|at| line.floor_char_boundary(at));
+            let head = line.floor_char_boundary(END);
+            let tail = line.floor_char_boundary(tail);
             format!("{}[{} bytes]{}", &line[..head], tail - head, &line[tail..])
         }
         None => line.into(),
@@ -58,7 +59,7 @@ pub fn abridge(message: &str) -> String {
     message.split_inclusive('\n').map(cut).collect()
 }
 
-/// A C string, which may also fill its buffer.
+/// The bytes of a C string. If it fills its buffer, it needs no NUL.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
@@ -86,7 +87,7 @@ pub fn unescape(text: &[u8]) -> Vec<u8> {
     decode(text, b'%', 2, 16)
 }
 
-/// Text that should be as [`escape`] spells it, made sure to be.
+/// Normalizes text that should already be escaped, but cannot be trusted to be.
 pub fn respell(text: &str) -> String {
     escape(&unescape(text.as_bytes()))
 }
@@ -98,21 +99,27 @@ pub fn respell_cell(text: &str) -> String {
 
 /// Replaces each `mark` that is followed by `digits` digits with the byte that they spell.
 pub fn decode(mut text: &[u8], mark: u8, digits: usize, radix: u32) -> Vec<u8> {
-    let spelt = |code: &[u8]| {
+    let byte_of = |code: &[u8]| {
         let digit = |byte: &u8| char::from(*byte).to_digit(radix);
         let value = code.iter().try_fold(0, |value, byte| Some(value * radix + digit(byte)?))?;
         u8::try_from(value).ok()
     };
     let mut bytes = Vec::with_capacity(text.len());
     while let Some((&first, rest)) = text.split_first() {
-        let decoded = if first == mark { rest.get(..digits).and_then(spelt) } else { None };
-        bytes.push(decoded.unwrap_or(first));
-        text = &rest[if decoded.is_some() { digits } else { 0 }..];
+        if first == mark
+            && let Some(byte) = rest.get(..digits).and_then(byte_of)
+        {
+            bytes.push(byte);
+            text = &rest[digits..];
+        } else {
+            bytes.push(first);
+            text = rest;
+        }
     }
     bytes
 }
 
-/// The candidate that `word` is most likely a slip for, if any is close.
+/// The candidate that `word` is most likely a typo of, if any is close.
 pub fn nearest<T: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
     let word = word.to_lowercase();
     let limit = (word.len() / 3).clamp(1, 8);
@@ -163,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slip_finds_its_name_and_nonsense_finds_none() {
+    fn a_typo_finds_its_name_and_nonsense_finds_none() {
         let names = ["cycles", "db.service", "cs"];
         assert_eq!(nearest("cylces", names), Some("cycles"));
         assert_eq!(nearest("db", names), Some("db.service"));

@@ -1,10 +1,16 @@
-//! What a user should know about a run that goes on all the same.
+//! Problems that the user should know about, but that do not stop a run.
 
 use std::fmt;
 
-use crate::host::cpus::{Cpu, CpuSet};
+use crate::{
+    error::Failure,
+    host::cpus::{Cpu, CpuSet},
+};
 
-/// A reason to read the numbers with care, or a thing to change. `Display` says which.
+/// How many globs without a match get a warning each.
+const MAX_NO_MATCH_WARNINGS: usize = 10;
+
+/// A problem that may affect the counts. `Display` explains it, and gives the fix if there is one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages below say what each field is")]
@@ -15,13 +21,13 @@ pub enum Warning {
     NotCounted { event: String, watchdog: bool },
     /// Events in braces do not fit the PMU together.
     GroupSplit { events: Vec<String> },
-    /// A pinned counter has been put off the PMU for good.
+    /// A pinned counter was taken off the PMU, and will not return.
     ReadsFailed,
     /// A glob matches no cgroup yet. After ten of these, one stands for all the others.
     NoMatch { glob: String },
-    /// The kubelet's directories or a runtime could not be asked.
+    /// The kubelet's directories or a runtime could not be read.
     NoNames { reason: String },
-    /// A part of cAdvisor's file has no meaning for a cgroup.
+    /// The uncore events in cAdvisor's file were skipped.
     UncoreSkipped,
     /// The kernel has no BTF.
     NoBtf { reason: String, announces: bool },
@@ -33,15 +39,15 @@ pub enum Warning {
     QueueFull { max_cgroups: u32 },
     /// More removed cgroups were waiting for a report than can be kept.
     RowsMerged { max_cgroups: u32 },
-    /// The kernel's map of waiting tasks, or of the cgroups that took CPUs, overflowed.
+    /// The kernel's map of waiting tasks, or of contention between cgroups, overflowed.
     WaitsMissed { max_cgroups: u32 },
     /// A cgroup ran and was gone before its name was known.
     Nameless,
     /// Cgroups that this mount or namespace does not show have run.
     OutsideView,
-    /// Following the cgroups failed, and is tried again.
+    /// An operation failed with a transient error, and will be retried.
     Setback { reason: String },
-    /// Chosen CPUs are offline.
+    /// Selected CPUs are offline.
     CpusOffline(CpuSet),
     /// A CPU's counters were opened during the run.
     CpuCameOnline(Cpu),
@@ -57,22 +63,24 @@ pub enum Warning {
 
 impl Warning {
     /// The error for a run all of whose events have these warnings.
-    pub(crate) fn nothing_to_count(warnings: &[Self]) -> crate::error::Failure {
+    pub(crate) fn nothing_to_count(warnings: &[Self]) -> Failure {
         let reasons: Vec<_> = warnings.iter().map(ToString::to_string).collect();
-        crate::error::Failure::unsupported("no event can be counted")
-            .with_hint("`collector list` shows those that can")
+        Failure::unsupported("no event can be counted")
+            .with_hint("`collector list` shows the events that this machine can count")
             .with_detail(reasons.iter().map(String::as_str))
     }
 
     pub(crate) fn no_matches<'a>(
         mut globs: impl Iterator<Item = &'a String>,
     ) -> impl Iterator<Item = Self> {
-        let mut said: Vec<_> = globs.by_ref().take(10).cloned().collect();
-        said.extend(globs.next().map(|next| match globs.count() {
-            0 => next.clone(),
-            others => format!("{next}, like {others} more,"),
-        }));
-        said.into_iter().map(|glob| Self::NoMatch { glob })
+        let mut named: Vec<_> = globs.by_ref().take(MAX_NO_MATCH_WARNINGS).cloned().collect();
+        if let Some(next) = globs.next() {
+            named.push(match globs.count() {
+                0 => next.clone(),
+                others => format!("{next}, like {others} more,"),
+            });
+        }
+        named.into_iter().map(|glob| Self::NoMatch { glob })
     }
 
     pub(crate) fn not_counted(event: &str) -> Self {
@@ -80,7 +88,7 @@ impl Warning {
     }
 }
 
-/// Those that have not been passed on yet, each once.
+/// Warnings that have not been passed on yet, without duplicates.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Warnings(Vec<Warning>);
 
@@ -98,7 +106,9 @@ impl Warnings {
 
 impl Extend<Warning> for Warnings {
     fn extend<T: IntoIterator<Item = Warning>>(&mut self, warnings: T) {
-        warnings.into_iter().for_each(|warning| self.push(warning));
+        for warning in warnings {
+            self.push(warning);
+        }
     }
 }
 
@@ -107,38 +117,136 @@ impl fmt::Display for Warning {
         match self {
             Self::NotSupported { event, reason } => write!(f, "{event} is not supported: {reason}"),
             Self::NotCounted { event, watchdog } => {
-                write!(f, "{event} was not counted: it got no counter, or next to none, while the tasks ran; ")?;
+                write!(
+                    f,
+                    "{event} was not counted: it had a hardware counter for little or none of \
+                     the time that the tasks ran; "
+                )?;
                 if *watchdog {
-                    f.write_str("the NMI watchdog holds one (sysctl kernel.nmi_watchdog=0), and ")?;
+                    f.write_str(
+                        "the NMI watchdog uses one counter (free it with sysctl \
+                         kernel.nmi_watchdog=0), and ",
+                    )?;
                 }
-                f.write_str("another user may hold the PMU (perf, an agent, a guest), or too many events are taking turns")
+                f.write_str(
+                    "another user of the PMU (perf, a monitoring agent or a virtual machine) may \
+                     hold the counters, or too many events are being multiplexed",
+                )
             }
-            Self::GroupSplit { events } => write!(f, "the group {{{}}} does not fit the PMU's free counters, so it is split and its values are scaled", events.join(",")),
-            Self::ReadsFailed => f.write_str("a pinned counter has lost the PMU and counts no more; drop its :D so that it takes turns"),
-            Self::NoMatch { glob } => write!(f, "{glob} matches no cgroup yet; those made later will be counted"),
-            Self::NoNames { reason } => write!(f, "{reason}; counting goes on, and some names may be missing"),
-            Self::UncoreSkipped => f.write_str("the uncore events are left out, since they count for a whole package and cannot be given to a cgroup"),
+            Self::GroupSplit { events } => write!(
+                f,
+                "the group {{{}}} does not fit the PMU's free counters, so it was split and \
+                 its values are scaled estimates",
+                events.join(",")
+            ),
+            Self::ReadsFailed => f.write_str(
+                "a pinned event lost its hardware counter and has stopped counting; remove \
+                 its :D modifier, so that it can be multiplexed",
+            ),
+            Self::NoMatch { glob } => write!(
+                f,
+                "{glob} matches no cgroup yet; matching cgroups will be counted when they are \
+                 created"
+            ),
+            Self::NoNames { reason } => {
+                write!(f, "{reason}; counting continues, but some names may be missing")
+            }
+            Self::UncoreSkipped => f.write_str(
+                "the uncore events are left out, because they count for a whole CPU package \
+                 and cannot be attributed to a cgroup",
+            ),
             Self::NoBtf { reason, announces } => {
-                write!(f, "{reason}; without BTF every switch reads the counters, and a task that changes cgroup takes its current time slice along")?;
+                write!(
+                    f,
+                    "{reason}; without BTF, the counters are read at every context switch, \
+                     and when a task moves to another cgroup, its whole current time slice is \
+                     counted there"
+                )?;
                 if !announces {
-                    f.write_str("; without tracefs too, a cgroup that comes and goes between two reports is (unattributed)")?;
+                    f.write_str(
+                        "; tracefs is unavailable too, so a cgroup that is created and removed \
+                         between two reports is counted as (unattributed)",
+                    )?;
                 }
-                f.write_str("; a kernel with CONFIG_DEBUG_INFO_BTF mends this")
+                f.write_str("; to fix this, use a kernel built with CONFIG_DEBUG_INFO_BTF")
             }
-            Self::ClosedCgroups => f.write_str("this user may not list some cgroups, so their children are (unattributed); grant CAP_DAC_READ_SEARCH"),
-            Self::TableFull { max_cgroups } => write!(f, "more cgroups ran than the kernel's table holds, so some counts are (unattributed); raise --max-cgroups, now {max_cgroups}"),
-            Self::QueueFull { max_cgroups } => write!(f, "cgroups changed faster than the changes were read, so some counts are in an ancestor's row or in (unattributed), which may then hold cgroups that were not chosen; raise --max-cgroups, now {max_cgroups}"),
-            Self::RowsMerged { max_cgroups } => write!(f, "too many removed cgroups were waiting for a report, so some have no row, and their counts are in an ancestor's or (unattributed); report more often with -I, or raise --max-cgroups, now {max_cgroups}"),
-            Self::WaitsMissed { max_cgroups } => write!(f, "too many tasks waited for a CPU at once, or too many cgroups took each other's, so some waits or neighbours are missing; raise --max-cgroups, now {max_cgroups}"),
-            Self::Nameless => f.write_str("a cgroup was gone before its name was known, so its counts are (unattributed)"),
-            Self::OutsideView => f.write_str("the cgroups outside this container's view are (unattributed), which is part of /; to name them, use the host's cgroup namespace (--cgroupns=host)"),
-            Self::UserModeOnly => f.write_str("only user mode is counted, as :u says; for the kernel too, run with sudo or lower kernel.perf_event_paranoid to 1"),
-            Self::ThreadsMissed => f.write_str("threads kept starting while the counters were being attached, and a few of those may be missed; counting the process's cgroup misses none"),
-            Self::Setback { reason } => write!(f, "{reason}; counting goes on, but some counts may be (unattributed)"),
-            Self::CpusOffline(cpus) => write!(f, "CPU {cpus} is offline, and will be counted when it comes online"),
-            Self::CpuCameOnline(cpu) => write!(f, "CPU {cpu} came online, and is counted from the moment that this was noticed"),
-            Self::CpuNotCounted { cpu, reason } => write!(f, "CPU {cpu} came online and is not being counted: {reason}"),
-            Self::CpusIsolated { isolated, others } => write!(f, "each report interrupts the isolated (nohz_full) CPU {isolated}; -C {others} keeps it undisturbed, and uncounted"),
+            Self::ClosedCgroups => f.write_str(
+                "this user has no permission to list some cgroups, so their children are \
+                 counted as (unattributed); grant CAP_DAC_READ_SEARCH",
+            ),
+            Self::TableFull { max_cgroups } => write!(
+                f,
+                "more cgroups ran than the kernel's table can hold, so some counts went to \
+                 (unattributed); raise --max-cgroups, now {max_cgroups}"
+            ),
+            Self::QueueFull { max_cgroups } => write!(
+                f,
+                "cgroups changed faster than collector could follow, so some counts went to \
+                 an ancestor's row or to (unattributed), and those rows may include cgroups \
+                 that you did not select; raise --max-cgroups, now {max_cgroups}"
+            ),
+            Self::RowsMerged { max_cgroups } => write!(
+                f,
+                "too many cgroups were removed between two reports, so some have no row of \
+                 their own, and their counts went to an ancestor's row or to (unattributed); \
+                 report more often with -I, or raise --max-cgroups, now {max_cgroups}"
+            ),
+            Self::WaitsMissed { max_cgroups } => write!(
+                f,
+                "too many tasks waited for a CPU at once, or too many pairs of cgroups \
+                 competed for one, so some run-queue waits, or the cgroups that caused them, \
+                 were not recorded; raise --max-cgroups, now {max_cgroups}"
+            ),
+            Self::Nameless => f.write_str(
+                "a cgroup was removed before its name could be read, so its counts went to \
+                 (unattributed)",
+            ),
+            Self::OutsideView => f.write_str(
+                "cgroups outside this container's view are counted as (unattributed), which \
+                 is included in /; to see them by name, use the host's cgroup namespace \
+                 (--cgroupns=host)",
+            ),
+            Self::UserModeOnly => f.write_str(
+                "only user mode is counted, so the events are marked :u; to count kernel mode \
+                 too, run with sudo or lower kernel.perf_event_paranoid to 1",
+            ),
+            Self::ThreadsMissed => f.write_str(
+                "new threads kept starting while the counters were being attached, so a few \
+                 of them may be missed; to miss none, count the process's cgroup",
+            ),
+            Self::Setback { reason } => write!(
+                f,
+                "{reason}; counting continues and this will be retried, but until then some \
+                 counts may be missing or go to (unattributed)"
+            ),
+            Self::CpusOffline(cpus) => {
+                write!(f, "CPU {cpus} is offline, and will be counted when it comes online")
+            }
+            Self::CpuCameOnline(cpu) => write!(
+                f,
+                "CPU {cpu} came online, and is counted from the moment that collector noticed \
+                 it"
+            ),
+            Self::CpuNotCounted { cpu, reason } => {
+                write!(f, "CPU {cpu} came online and is not being counted: {reason}")
+            }
+            Self::CpusIsolated { isolated, others } => write!(
+                f,
+                "each report interrupts the isolated (nohz_full) CPU {isolated}; -C {others} \
+                 avoids that, but leaves it uncounted"
+            ),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_watchdog_is_mentioned_only_if_it_is_on() {
+        let text = |watchdog| Warning::NotCounted { event: "cycles".into(), watchdog }.to_string();
+        assert!(text(false).contains("the tasks ran; another user of the PMU"), "{}", text(false));
+        assert!(text(true).contains("kernel.nmi_watchdog=0), and another user"), "{}", text(true));
     }
 }

@@ -21,7 +21,7 @@ tests! {
     a_tracepoint_glob_gives_an_event_for_each_match,
     what_list_shows_can_be_counted,
     doctor_ends_in_a_real_count_and_a_cost,
-    doctor_runs_without_root_and_gives_the_mend,
+    doctor_runs_without_root_and_suggests_a_fix,
 }
 
 /// The fields of `perf_event_attr` that say what is counted, without those that are 0.
@@ -40,8 +40,8 @@ const FIELDS: [&str; 9] = [
 ];
 
 fn perfs_attrs(sysfs: &Path, spec: &str) -> Vec<Attr> {
-    // Under `confine`, because perf mounts tracefs where it finds none. Only perf's first attempt at
-    // an event matters, and it goes on to the next event when one fails.
+    // Under `confine`, because perf mounts tracefs where it finds none. Only perf's first attempt
+    // at an event matters, and it goes on to the next event when one fails.
     let mut perf = Call(Command::new(program("confine")))
         .words("-- /usr/bin/env perf stat -vv -e")
         .arg(spec)
@@ -90,17 +90,23 @@ fn each_spec_means_what_it_means_to_perf() {
         fs::create_dir_all(devices.join(file).parent().unwrap()).unwrap();
         fs::write(devices.join(file), format!("{text}\n")).unwrap();
     }
-    let (made_up, real) =
-        (Catalog::from_directories(&devices, Path::new("")), Catalog::of_this_machine());
+    let made_up = Catalog::from_directories(&devices, Path::new(""));
+    let real = Catalog::of_this_machine();
 
-    let generic = "cycles cpu-cycles:u instructions:kD cache-references cache-misses:h branches branch-instructions:uk branch-misses:pp \
-        bus-cycles stalled-cycles-frontend idle-cycles-backend ref-cycles cs faults:u minor-faults major-faults:k migrations cpu-clock \
-        task-clock alignment-faults emulation-faults cgroup-switches cs,faults {cs,faults}:u {cs:k,faults}:u {cs,faults}:D faults:ppp";
-    let caches = "L1-dcache-load-misses L1-dcache-stores L1-dcache-prefetch-misses L1-icache-load-misses LLC-loads LLC-store-misses:u \
-        dTLB-load-misses iTLB-loads branch-load-misses node-stores l1d-miss L2-write-access";
+    let generic = "cycles cpu-cycles:u instructions:kD cache-references cache-misses:h branches \
+        branch-instructions:uk branch-misses:pp bus-cycles stalled-cycles-frontend \
+        idle-cycles-backend ref-cycles cs faults:u minor-faults major-faults:k \
+        migrations cpu-clock task-clock alignment-faults emulation-faults \
+        cgroup-switches cs,faults {cs,faults}:u {cs:k,faults}:u {cs,faults}:D \
+        faults:ppp";
+    let caches = "L1-dcache-load-misses L1-dcache-stores L1-dcache-prefetch-misses \
+        L1-icache-load-misses LLC-loads LLC-store-misses:u dTLB-load-misses iTLB-loads \
+        branch-load-misses node-stores l1d-miss L2-write-access";
     // Some releases of perf mix the bits of an alias's term into the user's, so 51 has those of 3.
-    let by_pmu = "r01a8 r1a8:u cpu/r01a8/ cpu/event=0xa8,umask=0x1,cmask=1,inv/ cpu/event=0xc0,name='retired:all=1'/u cpu/event=0x1c2/ \
-        cpu/mem-loads,ldlat=51/pp cpu/mem-stores/pp cpu/config=0x1234,config1=5,config2=6/k mem-loads msr/tsc/ software/config=2/";
+    let by_pmu = "r01a8 r1a8:u cpu/r01a8/ cpu/event=0xa8,umask=0x1,cmask=1,inv/ \
+        cpu/event=0xc0,name='retired:all=1'/u cpu/event=0x1c2/ \
+        cpu/mem-loads,ldlat=51/pp cpu/mem-stores/pp \
+        cpu/config=0x1234,config1=5,config2=6/k mem-loads msr/tsc/ software/config=2/";
     let tracepoints = "syscalls:sys_enter_getppid sched:sched_switch:k sched:sched_process_*";
     let specs: Vec<_> = [generic, caches, by_pmu, tracepoints]
         .iter()
@@ -112,19 +118,20 @@ fn each_spec_means_what_it_means_to_perf() {
         let mut set = EventSet::default();
         set.add_events(if is_real { &real } else { &made_up }, spec).unwrap();
         let attr = |(index, event): (usize, &collector::events::Event)| {
-            let (encoding, m) = (&event.encodings[0], event.modifiers);
+            let encoding = &event.encodings[0];
+            let modifiers = event.modifiers;
             // In a group, the kernel takes the pinning from the leader alone.
-            let pinned = m.pinned && (index == 0 || !spec.starts_with('{'));
+            let pinned = modifiers.pinned && (index == 0 || !spec.starts_with('{'));
             let [config, config1, config2, _] = encoding.configs;
             let values = [
                 encoding.kind.into(),
                 config,
                 config1,
                 config2,
-                m.exclude_user.into(),
-                m.exclude_kernel.into(),
-                m.exclude_hv.into(),
-                m.precise.into(),
+                modifiers.exclude_user.into(),
+                modifiers.exclude_kernel.into(),
+                modifiers.exclude_hv.into(),
+                modifiers.precise.into(),
                 pinned.into(),
             ];
             FIELDS.into_iter().zip(values).filter(|&(_, value)| value != 0).collect()
@@ -207,7 +214,9 @@ fn the_most_events_are_counted_at_once() {
     worker.rest();
     let rows = run.stop();
     assert_eq!(rows.0.len(), 128);
-    rows.0.iter().for_each(|row| assert_touches(row.value.unwrap(), 300));
+    for row in &rows.0 {
+        assert_touches(row.value.unwrap(), 300);
+    }
     collector(format!("-e {}", events(129))).output().fails(2, "at most 128 events");
 }
 
@@ -287,22 +296,22 @@ fn doctor_ends_in_a_real_count_and_a_cost() {
             check(&findings, name)["status"] == "ok" || check(&findings, name)["mend"].is_string()
         );
     }
-    let figure = |name, figure: &str| check(&findings, name)["figures"][figure].as_f64().unwrap();
-    assert_touches(figure("count", "counted") as u64, figure("count", "expected") as u64);
+    let number = |name, key: &str| check(&findings, name)["figures"][key].as_f64().unwrap();
+    assert_touches(number("count", "counted") as u64, number("count", "expected") as u64);
     assert_eq!(findings.last().unwrap()["check"], "cost");
     if Need::Host.is_met() {
-        assert!(figure("cost", "switch_ns") > 0.0);
+        assert!(number("cost", "switch_ns") > 0.0);
     }
     if Need::Pmu.is_met() {
         assert!(
-            figure("pmu", "free_counters") > 0.0
+            number("pmu", "free_counters") > 0.0
                 && check(&findings, "hardware count")["status"] == "ok"
         );
     }
     assert_eq!(fs::read_dir(&top).unwrap().count(), before);
 }
 
-fn doctor_runs_without_root_and_gives_the_mend() {
+fn doctor_runs_without_root_and_suggests_a_fix() {
     let ended = confined("--nobody", "doctor --format json").output();
     let findings = json_lines(&ended);
     assert_eq!(

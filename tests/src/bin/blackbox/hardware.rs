@@ -26,16 +26,17 @@ tests! {
 }
 
 /// A worker in a cgroup of its own, and a spinning neighbour, on one CPU.
-struct Scene {
+struct Fixture {
     worker: Worker,
     _neighbour: Worker,
     ours: Cgroup,
     _sandbox: Sandbox,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
-        let (sandbox, cpu) = (Sandbox::new(), online_cpus()[0]);
+        let sandbox = Sandbox::new();
+        let cpu = online_cpus()[0];
         let ours = sandbox.make("ours");
         let [mut worker, mut neighbour] =
             [&ours, &sandbox.make("neighbour")].map(|cgroup| Worker::inside(cgroup).on_cpu(cpu));
@@ -57,50 +58,50 @@ fn user_instructions() -> perf_event_open_sys::bindings::perf_event_attr {
     attr
 }
 
-/// User instructions, so many times over.
+/// `count` events that all count user-mode instructions.
 fn copies(count: usize) -> String {
     (0..count).map(|number| format!("instructions/name=i{number}/u")).collect::<Vec<_>>().join(",")
 }
 
 fn a_known_loop_beside_a_busy_neighbour_reads_its_instructions() {
     const LOOP: u64 = 1_000_000_000;
-    let mut scene = Scene::new();
-    let kernels = Counter::open(user_instructions(), online_cpus()[0], Some(&scene.ours)).unwrap();
+    let mut fixture = Fixture::new();
+    let kernels =
+        Counter::open(user_instructions(), online_cpus()[0], Some(&fixture.ours)).unwrap();
     let run = collector(format!(
         "-e instructions:u,cycles:u -M ipc=instructions:u/cycles:u -I 100ms --cgroups {}",
-        scene.ours.path
+        fixture.ours.path
     ))
     .start();
-    scene.work(&format!("loop {LOOP}"));
+    fixture.work(&format!("loop {LOOP}"));
     let rows = run.stop();
-    let (ours, kernels) = (rows.total(&scene.ours.path, "instructions:u"), kernels.read().unwrap());
+    let ours = rows.total(&fixture.ours.path, "instructions:u");
+    let kernels = kernels.read().unwrap();
     show(format_args!("{LOOP} read {ours}; the kernel's cgroup event read {kernels}"));
     assert_near("the loop", ours, LOOP, 0.001);
     assert_near("ours against the kernel's", ours, kernels, 0.001);
-    assert!(rows.of(&scene.ours.path, "instructions:u").all(|row| row.status == "counted"));
+    assert!(rows.of(&fixture.ours.path, "instructions:u").all(|row| row.status == "counted"));
     // The emulator takes one cycle for each instruction.
-    let ipcs: Vec<_> = rows.of(&scene.ours.path, "ipc").filter_map(|row| row.metric).collect();
+    let ipcs: Vec<_> = rows.of(&fixture.ours.path, "ipc").filter_map(|row| row.metric).collect();
     assert!((ipcs[ipcs.len() / 2] - 1.0).abs() < 0.001, "{ipcs:?}");
 }
 
 fn a_real_pmu_agrees_with_perf() {
     const LOOP: u64 = 2_000_000_000;
-    let mut scene = Scene::new();
-    let perf = PerfStat::start("instructions:u", &[&scene.ours]);
+    let mut fixture = Fixture::new();
+    let perf = PerfStat::start("instructions:u", &[&fixture.ours]);
     let run =
-        collector(format!("-e instructions:u -I 100ms --cgroups {}", scene.ours.path)).start();
-    scene.work(&format!("loop {LOOP}"));
-    let (ours, theirs) = (
-        run.stop().total(&scene.ours.path, "instructions:u"),
-        perf.stop()(&scene.ours, "instructions:u"),
-    );
+        collector(format!("-e instructions:u -I 100ms --cgroups {}", fixture.ours.path)).start();
+    fixture.work(&format!("loop {LOOP}"));
+    let ours = run.stop().total(&fixture.ours.path, "instructions:u");
+    let theirs = perf.stop()(&fixture.ours, "instructions:u");
     show(format_args!("{LOOP} read {ours}; perf read {theirs}"));
     assert_near("the loop", ours, LOOP, 0.5);
     assert_near("ours against perf's", ours, theirs, 0.5);
 }
 
 fn the_default_set_fits_and_the_table_derives_its_ratios() {
-    let _scene = Scene::new();
+    let _fixture = Fixture::new();
     let rows = collector("-d 100ms --format json --cgroups /").output().success().rows();
     assert!(rows.total("/", "cycles") > 0 && rows.total("/", "instructions") > 0);
     assert!(rows.0.iter().all(|row| row.status == "counted"), "{rows:?}");
@@ -109,12 +110,12 @@ fn the_default_set_fits_and_the_table_derives_its_ratios() {
 }
 
 fn hardware_counts_add_up_to_what_the_counters_read() {
-    let mut scene = Scene::new();
+    let mut fixture = Fixture::new();
     let collector =
         Collector::builder().events(format!("cycles,page-faults,{}", copies(11))).start().unwrap();
     let mut reports = Vec::new();
     for _ in 0..5 {
-        scene.work("loop 20000000; nap 5 100");
+        fixture.work("loop 20000000; nap 5 100");
         reports.push(collector.report().unwrap());
     }
     let stopped = collector.stop().unwrap();
@@ -128,21 +129,21 @@ fn hardware_counts_add_up_to_what_the_counters_read() {
     }
 }
 
-/// The largest error among 12 events that take turns on 6 counters, in percent.
+/// The largest error among 12 events that are multiplexed on 6 counters, in percent.
 fn worst_scaled_error(steps: &str, instructions: u64, interval: &str) -> f64 {
-    let mut scene = Scene::new();
-    let run =
-        collector(format!("-e {} -I {interval} --cgroups {}", copies(12), scene.ours.path)).start();
-    scene.work(steps);
+    let mut fixture = Fixture::new();
+    let run = collector(format!("-e {} -I {interval} --cgroups {}", copies(12), fixture.ours.path))
+        .start();
+    fixture.work(steps);
     let rows = run.interrupt().rows();
     let error = |number| {
         let event = format!("i{number}");
-        assert!(rows.of(&scene.ours.path, &event).any(|row| row.status == "scaled"));
+        assert!(rows.of(&fixture.ours.path, &event).any(|row| row.status == "scaled"));
         assert!(
-            rows.of(&scene.ours.path, &event).map(|row| row.count.unwrap()).sum::<u64>()
+            rows.of(&fixture.ours.path, &event).map(|row| row.count.unwrap()).sum::<u64>()
                 < instructions * 3 / 4
         );
-        100.0 * rows.total(&scene.ours.path, &event).abs_diff(instructions) as f64
+        100.0 * rows.total(&fixture.ours.path, &event).abs_diff(instructions) as f64
             / instructions as f64
     };
     let worst = (0..12).map(error).fold(0.0, f64::max);
@@ -160,34 +161,38 @@ fn short_bursts_are_scaled_over_a_long_run() {
 }
 
 fn groups_that_rotate_in_step_with_the_scheduler_give_no_wrong_number() {
-    let mut scene = Scene::new();
+    let mut fixture = Fixture::new();
     let group = |name| format!("{{{}}}", copies(6).replace("name=i", name));
     let run = collector(format!(
         "-e {},{} --cgroups {}",
         group("name=a"),
         group("name=b"),
-        scene.ours.path
+        fixture.ours.path
     ))
     .start();
-    scene.work("loop 400000000");
+    fixture.work("loop 400000000");
     let rows = run.interrupt().rows();
     let values: Vec<_> = rows.0.iter().filter_map(|row| row.value).collect();
     show(format_args!("{} of 12 have a value", values.len()));
     assert!(values.len() >= 6);
-    values.into_iter().for_each(|value| assert_near("an estimate", value, 400_000_000, 15.0));
+    for value in values {
+        assert_near("an estimate", value, 400_000_000, 15.0);
+    }
 }
 
 fn a_group_that_cannot_fit_is_split_and_still_counts() {
-    let mut scene = Scene::new();
-    let run = collector(format!("-e {{{}}} --cgroups {}", copies(7), scene.ours.path)).start();
-    scene.work("loop 200000000");
+    let mut fixture = Fixture::new();
+    let run = collector(format!("-e {{{}}} --cgroups {}", copies(7), fixture.ours.path)).start();
+    fixture.work("loop 200000000");
     let rows = run.interrupt().says("does not fit the PMU").rows();
     assert_eq!(rows.0.len(), 7);
-    rows.0.iter().for_each(|row| assert_near(&row.event, row.value.unwrap(), 200_000_000, 2.0));
+    for row in &rows.0 {
+        assert_near(&row.event, row.value.unwrap(), 200_000_000, 2.0);
+    }
 }
 
 fn a_counter_that_never_ran_is_not_zero() {
-    let mut scene = Scene::new();
+    let mut fixture = Fixture::new();
     let mut pinned = user_instructions();
     pinned.set_pinned(1);
     let hog = |_| {
@@ -199,24 +204,23 @@ fn a_counter_that_never_ran_is_not_zero() {
 
     let run = collector(format!(
         "-e instructions,instructions:D,page-faults --cgroups {}",
-        scene.ours.path
+        fixture.ours.path
     ))
     .start();
-    scene.work("loop 1000000; touch 10");
+    fixture.work("loop 1000000; touch 10");
     let rows = run.interrupt().says("instructions was not counted").says("another user").rows();
     for row in &rows.0[..2] {
         assert_eq!((row.value, row.status.as_str()), (None, "not-counted"), "{row:?}");
     }
-    crate::assert_touches(rows.total(&scene.ours.path, "page-faults"), 10);
+    crate::assert_touches(rows.total(&fixture.ours.path, "page-faults"), 10);
 
     // With two counters free, a group of three opens and would never run; ours are packed smaller.
     hogs.truncate(hogs.len() - 2);
-    let run = collector(format!("-e {} --cgroups {}", copies(3), scene.ours.path)).start();
-    scene.work("loop 200000000");
-    run.stop()
-        .0
-        .iter()
-        .for_each(|row| assert_near(&row.event, row.value.unwrap(), 200_000_000, 2.0));
+    let run = collector(format!("-e {} --cgroups {}", copies(3), fixture.ours.path)).start();
+    fixture.work("loop 200000000");
+    for row in &run.stop().0 {
+        assert_near(&row.event, row.value.unwrap(), 200_000_000, 2.0);
+    }
 }
 
 fn without_a_pmu_cycles_are_not_supported() {

@@ -28,7 +28,7 @@ tests! {
     cpus_go_offline_and_come_back needs Guest TwoCpus X86,
     a_cpu_that_goes_and_comes_unseen_is_opened_again needs Guest TwoCpus X86,
     every_one_of_many_cpus_is_counted_and_rates_are_right needs ManyCpus,
-    an_isolated_cpu_gets_a_note needs Isolated,
+    an_isolated_cpu_gets_a_warning needs Isolated,
 }
 
 const NO_BTF: &str = "--hide /sys/kernel/btf";
@@ -103,7 +103,8 @@ fn a_paranoid_level_that_wants_more_is_named() {
 
 fn counts_with_renames(controller: &str) {
     let sandbox = Sandbox::under(&mount(Some(controller)).unwrap());
-    let (before, other) = (sandbox.make("before/inner"), sandbox.make("other"));
+    let before = sandbox.make("before/inner");
+    let other = sandbox.make("other");
     let mut worker = Worker::inside(&before);
     let run = count_calls(&sandbox, "-I 20ms");
     worker.ask(format!("call 2; {}; call 30; {}", enter(&other), enter(&before)));
@@ -135,9 +136,9 @@ fn hierarchies_cannot_be_mixed() {
 }
 
 /// A CPU that is online again when this is dropped.
-struct Plug(u32);
+struct HotplugCpu(u32);
 
-impl Plug {
+impl HotplugCpu {
     fn set(&self, is_online: bool) {
         fs::write(
             format!("/sys/devices/system/cpu/cpu{}/online", self.0),
@@ -147,7 +148,7 @@ impl Plug {
     }
 }
 
-impl Drop for Plug {
+impl Drop for HotplugCpu {
     fn drop(&mut self) {
         self.set(true);
     }
@@ -155,25 +156,29 @@ impl Drop for Plug {
 
 fn cpus_go_offline_and_come_back() {
     // The second CPU, so that with more than two the numbers have a gap.
-    let (sandbox, cpus) = (Sandbox::new(), online_cpus());
-    let (plug, last) = (Plug(cpus[1]), *cpus.iter().rfind(|&&cpu| cpu != cpus[1]).unwrap());
+    let sandbox = Sandbox::new();
+    let cpus = online_cpus();
+    let hotplug = HotplugCpu(cpus[1]);
+    let last = *cpus.iter().rfind(|&&cpu| cpu != cpus[1]).unwrap();
     let mut worker = Worker::inside(&sandbox);
-    plug.set(false);
+    hotplug.set(false);
     let collector =
         Collector::builder().events(format!("{CALLS},page-faults")).per_cpu(true).start().unwrap();
     let mut reports = Vec::new();
     for round in 0..3 {
         worker.ask(format!("pin {last}; call 1"));
-        plug.set(true);
-        // No report is taken here: the kernel's notice alone must do.
+        hotplug.set(true);
+        // No report is taken here: the kernel's uevent alone must be enough.
         wait_until("the CPU is adopted", || {
             collector
                 .take_warnings()
-                .contains(&collector::Warning::CpuCameOnline(collector::Cpu(plug.0)))
+                .contains(&collector::Warning::CpuCameOnline(collector::Cpu(hotplug.0)))
         });
-        worker.ask(format!("pin {}; call 100; pin {last}", plug.0));
-        plug.set(false);
-        reports.extend((round == 1).then(|| collector.report().unwrap()));
+        worker.ask(format!("pin {}; call 100; pin {last}", hotplug.0));
+        hotplug.set(false);
+        if round == 1 {
+            reports.push(collector.report().unwrap());
+        }
     }
     let stopped = collector.stop().unwrap();
     reports.push(stopped.report);
@@ -185,35 +190,40 @@ fn cpus_go_offline_and_come_back() {
             .map(|row| row.counts()[0].count)
             .sum::<u64>()
     };
-    assert_eq!([on(last), on(plug.0)], [3, 300]);
+    assert_eq!([on(last), on(hotplug.0)], [3, 300]);
     // A reading that started afresh without being reset would be a count near 2^64.
     assert!(rows().all(|row| row.counts()[1].count < 1_000_000 && row.cgroup() != UNATTRIBUTED));
 }
 
 fn a_cpu_that_goes_and_comes_unseen_is_opened_again() {
-    let (sandbox, plug) = (Sandbox::new(), Plug(online_cpus()[1]));
-    let mut worker = Worker::inside(&sandbox).on_cpu(plug.0);
+    let sandbox = Sandbox::new();
+    let hotplug = HotplugCpu(online_cpus()[1]);
+    let mut worker = Worker::inside(&sandbox).on_cpu(hotplug.0);
     let run = count_calls(&sandbox, "-I 50ms");
     run.signal(Signal::STOP);
     worker.ask("call 7");
-    plug.set(false);
-    plug.set(true);
+    hotplug.set(false);
+    hotplug.set(true);
     run.signal(Signal::CONT);
     run.await_report();
-    worker.ask(format!("pin {}; call 80", plug.0));
+    worker.ask(format!("pin {}; call 80", hotplug.0));
     assert_eq!(run.interrupt().says("came online").rows().total(&sandbox.path, CALLS), 87);
 }
 
 fn every_one_of_many_cpus_is_counted_and_rates_are_right() {
-    let (sandbox, cpus) = (Sandbox::new(), online_cpus());
+    let sandbox = Sandbox::new();
+    let cpus = online_cpus();
     let mut worker = Worker::inside(&sandbox);
     let run = count_calls(&sandbox, "--per-cpu");
-    cpus.iter().for_each(|cpu| _ = worker.ask(format!("pin {cpu}; call {}", cpu + 1)));
+    for cpu in &cpus {
+        worker.ask(format!("pin {cpu}; call {}", cpu + 1));
+    }
     let counted: Vec<_> =
         run.stop().0.iter().map(|row| (row.cpu.unwrap(), row.value.unwrap())).collect();
     assert_eq!(counted, cpus.iter().map(|&cpu| (cpu, u64::from(cpu) + 1)).collect::<Vec<_>>());
 
-    // However ragged the edges, all CPUs' time over the duration is the number of CPUs.
+    // Even though the CPUs are flushed at different moments, all CPUs' time over the duration is
+    // the number of CPUs.
     let collector = Collector::builder().cgroups(["/"]).events("cpu-clock").start().unwrap();
     let skew = |_| {
         std::thread::sleep(Duration::from_secs(1));
@@ -231,7 +241,7 @@ fn every_one_of_many_cpus_is_counted_and_rates_are_right() {
     ));
 }
 
-fn an_isolated_cpu_gets_a_note() {
+fn an_isolated_cpu_gets_a_warning() {
     collector("-d 1ms").output().success().says("isolated (nohz_full) CPU 1; -C 0");
     assert_eq!(collector("-d 1ms -C 0").output().success().stderr, "");
 }
