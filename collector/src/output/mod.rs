@@ -2,6 +2,7 @@
 
 #[cfg(feature = "parquet")]
 pub(crate) mod checksums;
+pub(crate) mod layout;
 pub(crate) mod numbers;
 #[cfg(feature = "parquet")]
 pub(crate) mod parquet;
