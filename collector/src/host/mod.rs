@@ -5,6 +5,7 @@ pub mod atomic_file;
 mod clock;
 pub mod cpus;
 mod descriptors;
+pub mod encoding;
 pub mod machine;
 pub mod mounts;
 #[cfg(feature = "cli")]

@@ -7,11 +7,12 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use super::encoding::{Encoding, decoder};
 use crate::error::{Failure, Result};
 
 static IS_REREADING: AtomicBool = AtomicBool::new(false);
 
-/// From now on only plain files are read. A pipe that is read again is empty, or never answers.
+/// From here on, only regular files are read. A pipe that is read again is empty, or blocks.
 #[cfg(feature = "serve")]
 pub fn refuse_pipes() {
     IS_REREADING.store(true, Relaxed);
@@ -33,14 +34,17 @@ fn open(file: &Path) -> Result<Box<dyn Read>> {
     })
 }
 
-/// The content with no BOM, as UTF-8 if it was UTF-16, and with LF at the end of a line; or why not.
+/// The content without a BOM, as UTF-8 if it was UTF-16, and with LF at the end of each line.
+/// Bytes that are not UTF-8 are kept, because a cgroup's name may hold them.
 pub fn read(file: &Path, max_mib: u64) -> Result<Vec<u8>> {
     read_from(open(file)?, max_mib)
 }
 
 pub fn read_from(input: impl Read, max_mib: u64) -> Result<Vec<u8>> {
-    let (max, mut bytes) = (max_mib << 20, Vec::new());
-    if input.take(max + 1).read_to_end(&mut bytes).map_err(Failure::of_path)? as u64 > max {
+    let max_bytes = max_mib << 20;
+    let mut bytes = Vec::new();
+    input.take(max_bytes + 1).read_to_end(&mut bytes).map_err(Failure::of_path)?;
+    if bytes.len() as u64 > max_bytes {
         return Err(Failure::new(format!("it is larger than {max_mib} MiB"))
             .with_hint("check that it is the right file, or shorten it"));
     }
@@ -50,7 +54,9 @@ pub fn read_from(input: impl Read, max_mib: u64) -> Result<Vec<u8>> {
     if text.contains(&b'\r') {
         let mut before = 0;
         text.retain(|&byte| (std::mem::replace(&mut before, byte), byte) != (b'\r', b'\n'));
-        text.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        for byte in text.iter_mut().filter(|byte| **byte == b'\r') {
+            *byte = b'\n';
+        }
     }
     text.shrink_to_fit();
     Ok(text)
@@ -70,19 +76,13 @@ pub fn text_from(input: impl Read, max_mib: u64) -> Result<String> {
 }
 
 fn decode(mut bytes: Vec<u8>) -> Result<Vec<u8>> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let text =
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| odd.is_empty()).map(String::into_bytes).ok_or_else(|| {
-            Failure::new("it starts as UTF-16 and is damaged").with_hint("save it as UTF-8")
-        })
-    };
-    match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => bytes = utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => bytes = utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
-        _ => {}
+    let encoding = Encoding::detect(&bytes);
+    // A script can have hundreds of megabytes, so a file without a BOM is not copied.
+    if encoding != Encoding::Unmarked {
+        let mut decoded = Vec::with_capacity(bytes.len());
+        decoder(&bytes[..]).read_to_end(&mut decoded).map_err(Failure::of_path)?;
+        encoding.check(&decoded)?;
+        bytes = decoded;
     }
     if bytes.contains(&0) {
         return Err(Failure::new("it holds NUL bytes").with_hint("save it as UTF-8 text"));
@@ -90,7 +90,8 @@ fn decode(mut bytes: Vec<u8>) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A line up to the `#` that is first or follows a space, for where a name may hold one.
+/// A line without its comment. A `#` starts a comment only at the start of the line or after a
+/// space, because a name may contain one.
 pub fn before_comment(line: &str) -> &str {
     let starts = |&(at, _): &(usize, &str)| at == 0 || line[..at].ends_with(char::is_whitespace);
     &line[..line.match_indices('#').find(starts).map_or(line.len(), |(at, _)| at)]
@@ -108,13 +109,14 @@ pub const QUOTES: [(char, char); 8] = [
     ('”', '”'),
 ];
 
-/// The mend for a line that a parser has refused, counted from 1. A word processor's quotes and
-/// spaces look right, so one of those is named.
+/// The hint for a line that a parser has refused, counted from 1. A word processor's quotes and
+/// spaces look right, so the hint names the first such character.
 pub fn hint_for_line(text: &str, line: usize) -> String {
     let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     match line.chars().find(|c| !c.is_ascii() && !c.is_alphanumeric()) {
         Some(odd) => format!(
-            "the line has the character U+{:04X}, so type its quotes and spaces again in a plain editor",
+            "the line has the character U+{:04X}, so retype its quotes and spaces in \
+             a plain text editor",
             u32::from(odd)
         ),
         None => "correct the line".into(),
@@ -142,13 +144,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn bytes_that_are_not_utf8_are_kept_with_and_without_a_bom() {
+        for bytes in [&b"/caf\xe9\n"[..], b"\xef\xbb\xbf/caf\xe9\n"] {
+            assert_eq!(read_from(bytes, 1).unwrap(), b"/caf\xe9\n");
+        }
+    }
+
+    #[test]
     fn mixed_line_ends_keep_every_line_and_its_number() {
         assert_eq!(text_from(&b"a\rb\r\n\nc\r\r\nd\n"[..], 1).unwrap(), "a\nb\n\nc\n\nd\n");
     }
 
     #[test]
-    fn a_file_that_is_not_text_is_refused_with_the_mend() {
-        for bytes in [&b"/\0a\0"[..], b"\xff\xfe/\0a", b"a\r\xe9"] {
+    fn a_file_that_is_not_text_is_refused_with_a_hint() {
+        for bytes in [&b"/\0a\0"[..], b"\xff\xfe/\0a", b"\xff\xfe\0\xd8a\0", b"a\r\xe9"] {
             assert!(
                 text_from(bytes, 1).unwrap_err().hint().unwrap().starts_with("save it as UTF-8")
             );

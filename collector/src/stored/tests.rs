@@ -234,6 +234,15 @@ fn what_would_give_a_wrong_number_is_refused_with_its_line() {
     }
 }
 
+#[test]
+fn damaged_utf16_is_refused_with_its_line_and_never_read_as_another_name() {
+    let csv = format!("\u{feff}{}", text(Format::Csv, &run(2)).replacen("/a", "/?", 1));
+    let lone_surrogate = |unit| if unit == u16::from(b'?') { 0xd800 } else { unit };
+    let bytes = Vec::from_iter(csv.encode_utf16().map(lone_surrogate).flat_map(u16::to_le_bytes));
+    let error = format!("{:#}", read_bytes(bytes).unwrap_err());
+    assert!(error.contains("line 4: it starts as UTF-16 and is damaged"), "{error}");
+}
+
 fn play(text: &str) -> anyhow::Result<Playback> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, text)?;

@@ -6,21 +6,19 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::{
     record::Record,
     table::{Cell, Position, Table},
 };
+use crate::host::encoding::{Encoding, decoder};
 
 /// Far more than a row with the longest paths takes.
 const MAX_LINE: usize = 1 << 20;
 
 pub struct Lines {
     file: File,
-    is_utf16: bool,
-    /// The length of a mark that says UTF-8, which is in no position.
-    mark: u64,
+    encoding: Encoding,
     input: BufReader<Box<dyn Read + Send>>,
     pub line: Vec<u8>,
     /// Whether the file ends within it, for all that is known.
@@ -31,19 +29,14 @@ pub struct Lines {
     is_put_back: bool,
 }
 
-fn decoded(input: impl Read + Send + 'static) -> Box<dyn Read + Send> {
-    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input))
-}
-
 impl Lines {
     /// `start` has been read from the file, which may be a pipe.
     pub fn new(file: File, start: Vec<u8>) -> Result<Self> {
         Ok(Self {
-            is_utf16: matches!(start[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
-            mark: if start.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 },
+            encoding: Encoding::detect(&start),
             input: BufReader::with_capacity(
                 1 << 16,
-                decoded(io::Cursor::new(start).chain(file.try_clone()?)),
+                Box::new(decoder(io::Cursor::new(start).chain(file.try_clone()?))),
             ),
             file,
             line: Vec::new(),
@@ -85,6 +78,7 @@ impl Lines {
                 );
             }
             self.next.1 += 1;
+            self.encoding.check(&self.line)?;
             // DOS ends a file with Ctrl-Z.
             let is_blank = matches!(self.line.trim_ascii(), b"" | b"\x1a");
             if !is_blank || self.is_cut {
@@ -109,13 +103,13 @@ impl Lines {
 
     fn seek(&mut self, position: Position) -> Result<()> {
         let mut file = self.file.try_clone()?;
-        if self.is_utf16 {
-            file.rewind()?;
-            self.input = BufReader::new(decoded(file));
-            io::copy(&mut self.input.by_ref().take(position.0), &mut io::sink())?;
-        } else {
-            file.seek(SeekFrom::Start(self.mark + position.0))?;
+        if let Some(offset) = self.encoding.file_offset(position.0) {
+            file.seek(SeekFrom::Start(offset))?;
             self.input = BufReader::new(Box::new(file));
+        } else {
+            file.rewind()?;
+            self.input = BufReader::new(Box::new(decoder(file)));
+            io::copy(&mut self.input.by_ref().take(position.0), &mut io::sink())?;
         }
         (self.next, self.is_put_back) = (position, false);
         Ok(())
@@ -172,7 +166,8 @@ impl<D: Dialect> Table for Text<D> {
     }
 
     fn bytes_read(&self) -> u64 {
-        self.lines.next.0 << u8::from(self.lines.is_utf16)
+        let bytes_per_character = if self.lines.encoding == Encoding::Utf16 { 2 } else { 1 };
+        self.lines.next.0 * bytes_per_character
     }
 
     fn is_cut(&self) -> bool {
