@@ -1,8 +1,8 @@
 //! Checksums in a Parquet file, so that damage gives an error and never a wrong number.
 //!
-//! The library writes none. Ours are a value in the metadata, which other readers pass over:
-//! `crc32 SUM END:SUM END:SUM ...`. Each pair is for the bytes up to the end of a group of rows, from
-//! the end of the one before. The first sum is for the rest, with zeros in its own place.
+//! The Parquet library writes none. Ours are a value in the metadata, which other readers ignore:
+//! `crc32 SUM END:SUM END:SUM ...`. Each pair covers one row group: the bytes from the previous END
+//! up to its own. The first SUM covers the rest of the file, with zeros in its own place.
 
 use std::{
     io::{self, Write},
@@ -16,8 +16,8 @@ pub const KEY: &str = "collector.checksums";
 const START: &str = "crc32 ";
 const BLANK: &str = "00000000";
 
-/// Sums what passes through it.
-pub struct Summing<W> {
+/// Computes the checksums of what is written through it.
+pub struct ChecksumWriter<W> {
     pub out: W,
     hasher: Hasher,
     length: u64,
@@ -26,7 +26,7 @@ pub struct Summing<W> {
     footer: Option<Vec<u8>>,
 }
 
-impl<W: Write> Summing<W> {
+impl<W: Write> ChecksumWriter<W> {
     pub fn new(out: W) -> Self {
         let value = [START, BLANK].concat();
         Self { out, hasher: Hasher::new(), length: 0, value, footer: None }
@@ -46,18 +46,18 @@ impl<W: Write> Summing<W> {
     pub fn finish(mut self) -> io::Result<()> {
         let mut footer = self.footer.unwrap_or_default();
         self.hasher.update(&footer);
-        let own = own_place(&footer, &self.value).ok_or(io::ErrorKind::InvalidData)?;
+        let own = footer_sum_range(&footer, &self.value).ok_or(io::ErrorKind::InvalidData)?;
         footer[own].copy_from_slice(format!("{:08x}", self.hasher.finalize()).as_bytes());
         self.out.write_all(&footer).and_then(|()| self.out.flush())
     }
 }
 
-fn own_place(footer: &[u8], value: &str) -> Option<Range<usize>> {
+fn footer_sum_range(footer: &[u8], value: &str) -> Option<Range<usize>> {
     let at = rfind(footer, value.as_bytes())? + START.len();
     Some(at..at + BLANK.len())
 }
 
-impl<W: Write> Write for Summing<W> {
+impl<W: Write> Write for ChecksumWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if let Some(footer) = &mut self.footer {
             return footer.write(bytes);
@@ -73,11 +73,11 @@ impl<W: Write> Write for Summing<W> {
     }
 }
 
-/// Those of a file's groups.
-pub struct Sums(Vec<(Range<u64>, u32)>);
+/// The byte range and the checksum of each row group.
+pub struct Checksums(Vec<(Range<u64>, u32)>);
 
-impl Sums {
-    /// `None` unless the footer is sound. `read` gives bytes of the file, which has this `length`.
+impl Checksums {
+    /// `None` unless the footer is intact. `read` gives bytes of the file, which has this `length`.
     pub fn open(
         value: &str,
         length: u64,
@@ -86,7 +86,8 @@ impl Sums {
         let sum =
             |text: &str| u32::from_str_radix(text, 16).ok().filter(|_| text.len() == BLANK.len());
         let mut words = value.strip_prefix(START)?.split(' ');
-        let (own, mut start) = (sum(words.next()?)?, 0);
+        let own = sum(words.next()?)?;
+        let mut start = 0;
         let group = |pair: &str| {
             let (end, text) = pair.split_once(':')?;
             let end = end.parse().ok().filter(|end| (start..length).contains(end))?;
@@ -94,15 +95,19 @@ impl Sums {
         };
         let groups = words.map(group).collect::<Option<_>>()?;
         let mut footer = read(start..length)?;
-        let place = own_place(&footer, value)?;
+        let place = footer_sum_range(&footer, value)?;
         footer[place].copy_from_slice(BLANK.as_bytes());
         (crc32fast::hash(&footer) == own).then_some(Self(groups))
     }
 
-    pub fn is_sound(&self, group: usize, read: impl FnOnce(Range<u64>) -> Option<Vec<u8>>) -> bool {
-        let is_sound = |(range, sum): &(Range<u64>, u32)| {
+    pub fn is_intact(
+        &self,
+        group: usize,
+        read: impl FnOnce(Range<u64>) -> Option<Vec<u8>>,
+    ) -> bool {
+        let is_intact = |(range, sum): &(Range<u64>, u32)| {
             read(range.clone()).is_some_and(|bytes| crc32fast::hash(&bytes) == *sum)
         };
-        self.0.get(group).is_some_and(is_sound)
+        self.0.get(group).is_some_and(is_intact)
     }
 }

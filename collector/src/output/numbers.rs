@@ -2,14 +2,15 @@
 
 use std::fmt::Write as _;
 
-/// Room for any count, so that the columns of one report lie under those of the last.
+/// Wide enough for any count, so that the columns of successive reports line up.
 pub(crate) const MIN_WIDTH: usize = 7;
 
-/// Three significant digits, in the first of `units`, each a thousand times the last, that has room.
+/// Three significant digits, in the first of `units` that fits. Each unit is 1000 times the last.
 fn in_units(text: &mut String, mut value: f64, units: &[&str]) -> std::fmt::Result {
     let mut unit = 0;
     while value.abs() >= 999.5 && unit + 1 < units.len() {
-        (value, unit) = (value / 1000.0, unit + 1);
+        value /= 1000.0;
+        unit += 1;
     }
     let decimals = usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995);
     write!(text, "{value:.decimals$}{}", units[unit])
@@ -29,7 +30,7 @@ pub(crate) fn time(text: &mut String, ns: u64) -> std::fmt::Result {
     }
 }
 
-pub(crate) fn figure(text: &mut String, value: f64) -> std::fmt::Result {
+pub(crate) fn decimal(text: &mut String, value: f64) -> std::fmt::Result {
     match value.abs() {
         0.0 => text.write_str("0"),
         ..0.0005 if value > 0.0 => text.write_str("<0.001"),
@@ -64,7 +65,7 @@ mod tests {
             ["999ns", "10.0ms", "1.00s", "7200s"]
         );
         assert_eq!(
-            [0.0, 0.0001, 0.25, 0.9999, -1234.0].map(|value| shown(figure, value)),
+            [0.0, 0.0001, 0.25, 0.9999, -1234.0].map(|value| shown(decimal, value)),
             ["0", "<0.001", "0.250", "1.00", "-1.23k"]
         );
     }

@@ -18,10 +18,12 @@ use parquet::{
     },
     schema::types::Type,
 };
+use serde::{Deserialize, Serialize};
 
 use super::{
-    FIELDS, Origin,
-    checksums::{self, Summing},
+    checksums::{self, ChecksumWriter},
+    fields::{DERIVED, FIELDS, nanoseconds, scaled},
+    origin::Origin,
 };
 use crate::{labels, model::Report};
 
@@ -32,9 +34,20 @@ pub const KERNEL_KEY: &str = "collector.kernel";
 pub const CPU_MODEL_KEY: &str = "collector.cpu_model";
 pub const CREATOR: &str = "collector version ";
 const EVENTS_KEY: &str = "collector.events";
+/// A JSON array of [`EmptyInterval`]. A file has this key only if it has such an interval.
+pub const EMPTY_INTERVALS_KEY: &str = "collector.empty_intervals";
 
-/// What waits in memory to be written, and the most that a reader passes over to find a row.
+/// The rows of a row group: the most that are buffered, and that a reader skips to find one.
 const GROUP_ROWS: usize = 1 << 16;
+
+/// A time that was counted but has no rows, because no selected cgroup existed. It is recorded so
+/// that a reader does not take it for a gap. The times are in nanoseconds since 1970.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EmptyInterval {
+    pub host: String,
+    pub start: i64,
+    pub end: i64,
+}
 
 #[derive(Clone, Default)]
 pub struct Column {
@@ -73,10 +86,11 @@ impl Column {
 }
 
 pub struct Encoder<W: Write + Send> {
-    file: SerializedFileWriter<Summing<W>>,
+    file: SerializedFileWriter<ChecksumWriter<W>>,
     labels: Vec<String>,
     /// One for each field, then for each label.
     pub columns: Vec<Column>,
+    empty_intervals: Vec<EmptyInterval>,
 }
 
 fn field(name: &str) -> Result<Arc<Type>, ParquetError> {
@@ -117,7 +131,9 @@ impl<W: Write + Send> Encoder<W> {
                 .cloned(),
         );
         let events = first.events().events().iter();
-        let events = events.map(|event| serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale}));
+        let events = events.map(|event| {
+serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale})
+});
         let metadata = [
             (VERSION_KEY, Some(VERSION.to_string())),
             (KERNEL_KEY, origin.kernel.clone()),
@@ -130,7 +146,8 @@ impl<W: Write + Send> Encoder<W> {
     }
 
     pub fn with(out: W, labels: Vec<String>, mut metadata: Vec<KeyValue>) -> io::Result<Self> {
-        metadata.retain(|pair| pair.key != checksums::KEY);
+        // `finish` writes these two.
+        metadata.retain(|pair| pair.key != checksums::KEY && pair.key != EMPTY_INTERVALS_KEY);
         let names = FIELDS.into_iter().chain(labels.iter().map(String::as_str));
         let fields = names.map(field).collect::<Result<Vec<_>, _>>().map_err(io_error)?;
         let columns = vec![Column::default(); fields.len()];
@@ -149,16 +166,38 @@ impl<W: Write + Send> Encoder<W> {
                 .set_column_dictionary_enabled(name.into(), false)
                 .set_column_encoding(name.into(), Encoding::PLAIN);
         }
-        let file =
-            SerializedFileWriter::new(Summing::new(out), schema.into(), properties.build().into());
-        Ok(Self { file: file.map_err(io_error)?, labels, columns })
+        let file = SerializedFileWriter::new(
+            ChecksumWriter::new(out),
+            schema.into(),
+            properties.build().into(),
+        );
+        Ok(Self { file: file.map_err(io_error)?, labels, columns, empty_intervals: Vec::new() })
+    }
+
+    pub fn add_empty_interval(&mut self, interval: EmptyInterval) {
+        /// The ends of adjoining intervals differ by less than this.
+        const CLOCK_JITTER_NS: u64 = 1_000_000;
+        match self.empty_intervals.last_mut() {
+            Some(last)
+                if last.host == interval.host
+                    && last.end.abs_diff(interval.start) < CLOCK_JITTER_NS =>
+            {
+                last.end = interval.end;
+            }
+            _ => self.empty_intervals.push(interval),
+        }
     }
 
     /// An empty `host` is null.
     pub fn write(&mut self, report: &Report, host: &str) -> io::Result<()> {
-        let (events, metrics) = (report.events().events(), report.events().metrics());
-        let (end, rows) =
-            (super::nanoseconds(report.time()).cast_unsigned(), events.len() + metrics.len());
+        let events = report.events().events();
+        let metrics = report.events().metrics();
+        let end = nanoseconds(report.time());
+        let rows = events.len() + metrics.len();
+        if report.rows().next().is_none() && !report.duration().is_zero() {
+            let start = end.saturating_sub_unsigned(report.duration().as_nanos() as u64);
+            self.add_empty_interval(EmptyInterval { host: host.into(), start, end });
+        }
         let names = Vec::from_iter(
             self.labels.iter().map(|name| report.label_names().iter().find(|own| *own == name)),
         );
@@ -190,25 +229,24 @@ impl<W: Write + Send> Encoder<W> {
                 column.text(row.labels().and_then(|labels| labels.get((*name)?)), rows);
             }
             let counted = events.iter().zip(row.counts()).map(|(event, count)| {
-                (&*event.name, &*event.unit, Some(count), super::scaled(event, count))
+                (&*event.name, &*event.unit, Some(count), scaled(event, count))
             });
             let derived =
                 metrics.iter().map(|metric| (&*metric.name, metric.unit, None, row.figure(metric)));
-            for (name, its_unit, counts, figure) in counted.chain(derived) {
-                time.integer(end);
+            for (name, its_unit, counts, number) in counted.chain(derived) {
+                time.integer(end.cast_unsigned());
                 duration.integer(row.duration().as_nanos() as u64);
                 pid.integer(row.pid().map(u64::from));
                 cpu.integer(row.cpu().map(|cpu| cpu.0.into()));
                 event.text(Some(name), 1);
                 value.integer(counts.and_then(|counts| counts.value));
                 self_value.integer(counts.and_then(|counts| counts.self_value));
-                metric.float(figure);
+                metric.float(number);
                 unit.text(Some(its_unit), 1);
                 count.integer(counts.map(|counts| counts.count));
                 enabled.integer(counts.map(|counts| counts.enabled_ns));
                 running.integer(counts.map(|counts| counts.running_ns));
-                status
-                    .text(Some(counts.map_or(super::DERIVED, |counts| counts.status.as_str())), 1);
+                status.text(Some(counts.map_or(DERIVED, |counts| counts.status.as_str())), 1);
             }
             self.end_rows()?;
         }
@@ -258,8 +296,12 @@ impl<W: Write + Send> Encoder<W> {
         if !self.columns[0].levels.is_empty() {
             self.write_group().map_err(io_error)?;
         }
-        let sums = self.file.inner_mut().begin_footer();
-        self.file.append_key_value_metadata(KeyValue::new(checksums::KEY.into(), sums));
+        if !self.empty_intervals.is_empty() {
+            let json = serde_json::to_string(&self.empty_intervals)?;
+            self.file.append_key_value_metadata(KeyValue::new(EMPTY_INTERVALS_KEY.into(), json));
+        }
+        let checksums = self.file.inner_mut().begin_footer();
+        self.file.append_key_value_metadata(KeyValue::new(checksums::KEY.into(), checksums));
         self.file.into_inner().map_err(io_error)?.finish()
     }
 }

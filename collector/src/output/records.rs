@@ -2,36 +2,22 @@
 //!
 //! A report can have hundreds of thousands of rows, most of them for cgroups that did not run. So a
 //! row is copied together from its cgroup's half and its event's half, and the event's half of a
-//! cgroup at rest is made once.
+//! cgroup that did not run is made once.
 
 use std::{
     io::{self, Write as _},
     marker::PhantomData,
 };
 
-use super::{DERIVED, Lines, scaled, timestamp};
+use super::{
+    fields::{DERIVED, FIELDS, scaled, timestamp},
+    line_buffer::LineBuffer,
+};
 use crate::{
     events::Event,
     model::{Count, Report},
 };
 
-pub const FIELDS: [&str; 15] = [
-    "time",
-    "duration_ns",
-    "host",
-    "cgroup",
-    "pid",
-    "cpu",
-    "event",
-    "value",
-    "self_value",
-    "metric",
-    "unit",
-    "count",
-    "enabled_ns",
-    "running_ns",
-    "status",
-];
 const CGROUP: usize = 3;
 const EVENT: usize = 6;
 
@@ -40,7 +26,7 @@ pub trait Dialect {
     const END: &[u8];
     fn header(out: &mut Vec<u8>, labels: &[String]);
     /// What comes before the field of this name.
-    fn lead(out: &mut Vec<u8>, field: &str, is_first: bool);
+    fn begin_field(out: &mut Vec<u8>, field: &str, is_first: bool);
     /// Names hold no control characters: those are `%XX` by now.
     fn text(out: &mut Vec<u8>, text: &str);
 }
@@ -57,8 +43,10 @@ impl Dialect for Csv {
         out.push(b'\n');
     }
 
-    fn lead(out: &mut Vec<u8>, _: &str, is_first: bool) {
-        out.extend((!is_first).then_some(b','));
+    fn begin_field(out: &mut Vec<u8>, _: &str, is_first: bool) {
+        if !is_first {
+            out.push(b',');
+        }
     }
 
     fn text(out: &mut Vec<u8>, text: &str) {
@@ -79,7 +67,7 @@ impl Dialect for Json {
 
     fn header(_: &mut Vec<u8>, _: &[String]) {}
 
-    fn lead(out: &mut Vec<u8>, field: &str, is_first: bool) {
+    fn begin_field(out: &mut Vec<u8>, field: &str, is_first: bool) {
         out.extend_from_slice(if is_first { b"{\"" } else { b",\"" });
         out.extend_from_slice(field.as_bytes());
         out.extend_from_slice(b"\":");
@@ -126,7 +114,7 @@ impl<'a, D: Dialect> Fields<'a, D> {
     }
 
     fn field<T>(&mut self, value: Option<T>, write: impl FnOnce(&mut Vec<u8>, T)) -> &mut Self {
-        D::lead(self.out, FIELDS[self.next], self.next == 0);
+        D::begin_field(self.out, FIELDS[self.next], self.next == 0);
         self.next += 1;
         match value {
             Some(value) => write(self.out, value),
@@ -173,7 +161,7 @@ fn event_half<D: Dialect>(out: &mut Vec<u8>, event: &Event, count: &Count) {
 }
 
 pub fn write<D: Dialect>(
-    lines: &mut Lines<'_>,
+    lines: &mut LineBuffer<'_>,
     report: &Report,
     host: &str,
     is_first: bool,
@@ -181,7 +169,8 @@ pub fn write<D: Dialect>(
     if is_first {
         D::header(lines.buffer, report.label_names());
     }
-    let (time, events) = (timestamp(report, 9), report.events().events());
+    let time = timestamp(report, 9);
+    let events = report.events().events();
     let at_rest = events.iter().zip(report.counts_at_rest()).map(|(event, count)| {
         let mut half = Vec::new();
         event_half::<D>(&mut half, event, count);
@@ -189,12 +178,15 @@ pub fn write<D: Dialect>(
     });
     let at_rest: Vec<_> = at_rest.collect();
 
-    // The fields before the cgroup are kept for as long as the duration stays the same.
-    let (mut cgroup_half, mut kept, mut ending) = (Vec::new(), None, Vec::new());
+    let mut cgroup_half = Vec::new();
+    // The fields before the cgroup are reused while the duration stays the same. This holds that
+    // duration, and the length of those fields.
+    let mut prefix = None;
+    let mut ending = Vec::new();
     for row in report.rows() {
         ending.clear();
         for name in report.label_names() {
-            D::lead(&mut ending, name, false);
+            D::begin_field(&mut ending, name, false);
             match row.labels().and_then(|labels| labels.get(name)) {
                 Some(value) => D::text(&mut ending, value),
                 None => ending.extend_from_slice(D::NULL),
@@ -202,7 +194,7 @@ pub fn write<D: Dialect>(
         }
         ending.extend_from_slice(D::END);
         let duration = row.duration().as_nanos() as u64;
-        match kept {
+        match prefix {
             Some((same, length)) if same == duration => cgroup_half.truncate(length),
             _ => {
                 cgroup_half.clear();
@@ -210,7 +202,7 @@ pub fn write<D: Dialect>(
                     .text(&time)
                     .integer(duration)
                     .text_or_null(host);
-                kept = Some((duration, cgroup_half.len()));
+                prefix = Some((duration, cgroup_half.len()));
             }
         }
         Fields::<D>::from(CGROUP, &mut cgroup_half)
@@ -239,7 +231,7 @@ pub fn write<D: Dialect>(
             fields.integer(None).integer(None).integer(None).text(DERIVED);
             lines.buffer.extend_from_slice(&ending);
         }
-        lines.pass_on_if_full()?;
+        lines.flush_if_full()?;
     }
     Ok(())
 }

@@ -9,9 +9,10 @@ use std::{
 use unicode_width::UnicodeWidthStr as _;
 
 use super::{
-    Lines,
-    numbers::{MIN_WIDTH, figure, magnitude, time},
-    timestamp,
+    fields::timestamp,
+    layout::{ColumnLayout, TableLayout},
+    line_buffer::LineBuffer,
+    numbers::{MIN_WIDTH, decimal, magnitude, time},
 };
 use crate::{
     events::{Event, Metric},
@@ -22,11 +23,11 @@ use crate::{
 pub enum Column<'a> {
     Cpu,
     Event(usize, &'a Event),
-    Figure(&'a Metric),
+    Metric(&'a Metric),
     Name,
 }
 
-pub const ESTIMATE: &str = "~ marks an estimate: the counter took turns with others";
+pub const ESTIMATE: &str = "~ marks an estimate: the hardware counter was shared with other events";
 
 /// The spaces that fill a cell up to its column's width. One very wide cell does not widen all.
 pub fn room(cell: &str, width: usize) -> usize {
@@ -35,9 +36,9 @@ pub fn room(cell: &str, width: usize) -> usize {
 }
 
 impl<'a> Column<'a> {
-    pub fn of_numbers(events: &'a [Event], figures: &'a [Metric]) -> impl Iterator<Item = Self> {
+    pub fn of_numbers(events: &'a [Event], metrics: &'a [Metric]) -> impl Iterator<Item = Self> {
         let counted = events.iter().enumerate().map(|(index, event)| Self::Event(index, event));
-        counted.chain(figures.iter().map(Self::Figure))
+        counted.chain(metrics.iter().map(Self::Metric))
     }
 
     pub fn heading(&self) -> String {
@@ -46,15 +47,15 @@ impl<'a> Column<'a> {
             Self::Name => "name".into(),
             Self::Event(_, event) if matches!(event.unit.as_str(), "" | "ns") => event.name.clone(),
             Self::Event(_, event) => format!("{} ({})", event.name, event.unit),
-            Self::Figure(metric) => metric.heading.clone(),
+            Self::Metric(metric) => metric.heading.clone(),
         }
     }
 
-    fn pad(&self, out: &mut Vec<u8>, cell: &str, width: usize) -> io::Result<()> {
-        let room = room(cell, width);
+    fn layout(&self) -> ColumnLayout {
         match self {
-            Self::Name => write!(out, "{cell}{:room$}  ", ""),
-            _ => write!(out, "{:room$}{cell}  ", ""),
+            Self::Cpu => ColumnLayout::RIGHT,
+            Self::Name => ColumnLayout::LEFT.min_width(MIN_WIDTH),
+            Self::Event(..) | Self::Metric(_) => ColumnLayout::RIGHT.min_width(MIN_WIDTH),
         }
     }
 
@@ -71,26 +72,39 @@ impl<'a> Column<'a> {
                 text.push_str(mark(count));
                 match (count.value, event.scale) {
                     (None, _) => text.write_str(count.status.as_str()),
-                    (Some(value), Some(scale)) => figure(text, value as f64 * scale),
+                    (Some(value), Some(scale)) => decimal(text, value as f64 * scale),
                     (Some(value), None) if event.unit == "ns" => time(text, value),
                     (Some(value), None) => magnitude(text, value),
                 }
             }
-            Self::Figure(metric) => match row.figure(metric) {
+            Self::Metric(metric) => match row.figure(metric) {
                 None => text.write_str("-"),
                 Some(value) => {
                     text.extend(
                         metric.expression.events().map(|event| mark(&row.counts()[event])).max(),
                     );
-                    figure(text, value)
+                    decimal(text, value)
                 }
             },
         };
     }
 }
 
-pub(super) fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> io::Result<()> {
-    let (events, figures) = (report.events().events(), report.events().figures());
+/// Sets a cell for each column, and a last one for the cgroup or the process.
+fn fill_cells(cells: &mut [String], columns: &[Column<'_>], row: Row<'_>) {
+    for (column, cell) in columns.iter().zip(&mut *cells) {
+        column.cell(row, cell);
+    }
+    let last = &mut cells[columns.len()];
+    match row.pid() {
+        Some(pid) => *last = pid.to_string(),
+        None => row.cgroup().clone_into(last),
+    }
+}
+
+pub(super) fn write(lines: &mut LineBuffer<'_>, report: &Report, is_first: bool) -> io::Result<()> {
+    let events = report.events().events();
+    let metrics = report.events().figures();
     let mut rows: Vec<_> = report.rows().collect();
     let first_counted =
         report.counts_at_rest().iter().position(|count| count.value.is_some()).unwrap_or(0);
@@ -100,17 +114,20 @@ pub(super) fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> i
 
     let cpu = rows.iter().any(|row| row.cpu().is_some()).then_some(Column::Cpu);
     let name = (!report.label_names().is_empty()).then_some(Column::Name);
-    let columns: Vec<_> = Column::of_numbers(events, &figures).chain(cpu).chain(name).collect();
-    let mut cell = String::new();
-    let width = |column: &Column<'_>| {
-        let least =
-            column.heading().width().max(if matches!(column, Column::Cpu) { 0 } else { MIN_WIDTH });
-        rows.iter().fold(least, |widest, &row| {
-            column.cell(row, &mut cell);
-            widest.max(cell.width())
-        })
-    };
-    let widths: Vec<_> = columns.iter().map(width).collect();
+    let columns: Vec<_> = Column::of_numbers(events, &metrics).chain(cpu).chain(name).collect();
+    let has_processes = rows.iter().any(|row| row.pid().is_some());
+    let mut headings: Vec<_> = columns.iter().map(Column::heading).collect();
+    headings.push(if has_processes { "pid" } else { "cgroup" }.into());
+
+    // A report can have very many rows, so their cells are made twice instead of being kept.
+    let mut layout =
+        TableLayout::new(columns.iter().map(Column::layout).chain([ColumnLayout::LEFT]));
+    let mut cells = vec![String::new(); headings.len()];
+    layout.fit(&headings);
+    for &row in &rows {
+        fill_cells(&mut cells, &columns, row);
+        layout.fit(&cells[..columns.len()]);
+    }
 
     let gap = if is_first { "" } else { "\n" };
     writeln!(
@@ -119,27 +136,18 @@ pub(super) fn write(lines: &mut Lines<'_>, report: &Report, is_first: bool) -> i
         report.duration().as_secs_f64(),
         timestamp(report, 3)
     )?;
-    for (column, width) in columns.iter().zip(&widths) {
-        column.pad(lines.buffer, &column.heading(), *width)?;
-    }
-    writeln!(
-        lines.buffer,
-        "{}",
-        if rows.iter().any(|row| row.pid().is_some()) { "pid" } else { "cgroup" }
-    )?;
+    let mut line = String::new();
+    layout.push_line(&mut line, &headings);
+    lines.buffer.extend_from_slice(line.as_bytes());
     for &row in &rows {
-        for (column, width) in columns.iter().zip(&widths) {
-            column.cell(row, &mut cell);
-            column.pad(lines.buffer, &cell, *width)?;
-        }
-        match row.pid() {
-            Some(pid) => writeln!(lines.buffer, "{pid}")?,
-            None => writeln!(lines.buffer, "{}", row.cgroup())?,
-        }
-        lines.pass_on_if_full()?;
+        fill_cells(&mut cells, &columns, row);
+        line.clear();
+        layout.push_line(&mut line, &cells);
+        lines.buffer.extend_from_slice(line.as_bytes());
+        lines.flush_if_full()?;
     }
     if rows.is_empty() {
-        writeln!(lines.buffer, "(no cgroup is chosen that exists and is not excluded)")?;
+        writeln!(lines.buffer, "(no rows: no selected cgroup exists, or all are excluded)")?;
     }
     if rows.iter().flat_map(|row| row.counts()).any(|count| count.status == Status::Scaled) {
         writeln!(lines.buffer, "{ESTIMATE}")?;

@@ -8,13 +8,18 @@ use crate::{
         RowLayout,
         fixture::{Fixture, layout, selection},
     },
+    model::Report,
     text::unescape,
 };
 
 fn written(format: Format, reports: &[Report]) -> String {
-    let mut writer = Writer { host: "node1".into(), ..Writer::new(Vec::new(), format) };
-    reports.iter().for_each(|report| writer.write(report).unwrap());
-    String::from_utf8(writer.out).unwrap()
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes, format);
+    writer.set_host("node1");
+    for report in reports {
+        writer.write(report).unwrap();
+    }
+    String::from_utf8(bytes).unwrap()
 }
 
 /// One of each kind of row.

@@ -10,12 +10,12 @@ use std::{
 use anyhow::{Result, ensure};
 
 use super::{
-    reader::Mark,
     record::{Field, Record},
-    table::check_events,
+    table::{ReportKey, check_events},
 };
 use crate::{
     cgroups::{IDLE, UNATTRIBUTED},
+    error::Failure,
     events::{Event, EventSet},
     host::cpus::Cpu,
     labels::Labels,
@@ -37,34 +37,34 @@ struct Names {
     labels: Arc<Labels>,
 }
 
-/// An event or a derived figure, by its cell.
-struct Known {
+/// An event or a derived metric, by its cell.
+struct StoredEvent {
     cell: String,
     event: Event,
-    is_scale_sure: bool,
+    is_scale_known: bool,
 }
 
 #[derive(Default)]
 pub struct Assembly {
-    known: Vec<Known>,
-    /// This report's, as places in `known`.
+    known: Vec<StoredEvent>,
+    /// This report's, as indices into `known`.
     events: Vec<usize>,
-    figures: Vec<usize>,
+    metrics: Vec<usize>,
     rows: Vec<(RowKey, Vec<Option<Count>>)>,
-    places: HashMap<Key, usize>,
+    row_indices: HashMap<Key, usize>,
     /// The last row's cell for its cgroup, and its place.
     last: (String, usize),
     durations: BTreeMap<Option<Cpu>, Duration>,
-    /// By host and row, the start and the end of its last interval whose time is a round one.
-    pub round: HashMap<(Arc<str>, Key), [i64; 2]>,
+    /// By host and row: the start and end of its last interval that ended on a whole millisecond.
+    pub rounded_intervals: HashMap<(Arc<str>, Key), [i64; 2]>,
     fields: Arc<[String]>,
     /// This report's and the last one's, so that nothing is kept of cgroups that have gone.
     names: [HashMap<String, Names>; 2],
     /// The last report's.
     set: Arc<EventSet>,
-    set_figures: Vec<usize>,
-    /// Derived figures whose formulas are not known.
-    pub underived: Vec<String>,
+    set_metrics: Vec<usize>,
+    /// Derived metrics whose formulas are not known.
+    pub custom_metrics: Vec<String>,
 }
 
 impl Assembly {
@@ -72,17 +72,23 @@ impl Assembly {
         self.rows.is_empty()
     }
 
-    /// Whether a row that has this report's time has its length too. Lifetimes need not.
+    /// Whether a row with this report's time also has its duration. Lifetime rows may not.
     pub fn fits(&self, record: Record<'_>) -> Result<bool> {
         let duration = Duration::from_nanos(record.required(Field::Duration)?);
         Ok(self.durations.get(&None).is_none_or(|&own| own == duration))
     }
 
-    pub fn add(&mut self, record: Record<'_>, mark: &Mark) -> Result<()> {
-        let (count, name) = (record.count()?, record.text(Field::Event)?);
-        let (pid, cpu) = (record.integer(Field::Pid)?, record.integer(Field::Cpu)?.map(Cpu));
-        let (duration, cgroup) = (record.required(Field::Duration)?, record.text(Field::Cgroup)?);
-        ensure!(!name.is_empty(), "event is empty; mend the line, or use the original file");
+    pub fn add(&mut self, record: Record<'_>, report_key: &ReportKey) -> Result<()> {
+        let count = record.count()?;
+        let name = record.text(Field::Event)?;
+        let pid = record.integer(Field::Pid)?;
+        let cpu = record.integer(Field::Cpu)?.map(Cpu);
+        let duration = record.required(Field::Duration)?;
+        let cgroup = record.text(Field::Cgroup)?;
+        ensure!(
+            !name.is_empty(),
+            Failure::new("event is empty").with_hint("correct the line, or use the original file")
+        );
         let known = self.known.iter().position(|known| known.cell == name);
         let known = match known {
             Some(known) => known,
@@ -93,17 +99,17 @@ impl Assembly {
                     &respell_cell(record.text(Field::Unit)?.trim()),
                     None,
                 );
-                self.known.push(Known { cell: name.into(), event, is_scale_sure: false });
+                self.known.push(StoredEvent { cell: name.into(), event, is_scale_known: false });
                 self.known.len() - 1
             }
         };
         let Some(count) = count else {
-            place_of(known, &mut self.figures);
+            index_of(known, &mut self.metrics);
             return Ok(());
         };
-        let Known { event, is_scale_sure, .. } = &mut self.known[known];
-        if !*is_scale_sure && let (Some(value), Some(metric)) = (count.value, record.metric()?) {
-            *is_scale_sure = value > 0;
+        let StoredEvent { event, is_scale_known, .. } = &mut self.known[known];
+        if !*is_scale_known && let (Some(value), Some(metric)) = (count.value, record.metric()?) {
+            *is_scale_known = value > 0;
             event.scale = Some(if value > 0 { metric / value as f64 } else { 0.0 });
         }
 
@@ -111,51 +117,66 @@ impl Assembly {
         if self.last.0 != cgroup || !self.rows.get(self.last.1).is_some_and(is_same) {
             ensure!(
                 !record.text(Field::Host)?.is_empty() && (!cgroup.is_empty() || pid.is_some()),
-                "host or cgroup is empty, as in a sum by --group-by; give the rows that it was made from"
+                Failure::new("host or cgroup is empty, as in the totals of --group-by")
+                    .with_hint("give the original rows instead of their totals")
             );
             ensure!(
                 cgroup.starts_with('/') || ["", IDLE, UNATTRIBUTED].contains(&&*cgroup),
-                "cgroup is no path from the root; mend the line, or use the original file"
+                Failure::new("cgroup is not a path that starts with /")
+                    .with_hint("correct the line, or use the original file")
             );
             ensure!(
                 self.durations.keys().next().is_none_or(|other| other.is_some() == cpu.is_some()),
-                "rows with a cpu and rows without one hold the same counts; keep one kind"
+                Failure::new("rows with a cpu and rows without one hold the same counts")
+                    .with_hint("keep only one kind")
             );
             ensure!(
                 cgroup.len() <= MAX_LEVELS || cgroup.matches('/').count() <= MAX_LEVELS,
-                "cgroup is more than {MAX_LEVELS} levels deep; remove its rows, or count with --depth"
+                Failure::new(format!("cgroup is more than {MAX_LEVELS} levels deep"))
+                    .with_hint("remove its rows, or count with --depth")
             );
             let (path, labels) = self.names_of(&cgroup, record)?;
-            let place = *self.places.entry((path.clone(), pid, cpu)).or_insert(self.rows.len());
-            if place == self.rows.len() {
-                self.check_rounding(mark, (path.clone(), pid, cpu), duration)?;
+            let index =
+                *self.row_indices.entry((path.clone(), pid, cpu)).or_insert(self.rows.len());
+            if index == self.rows.len() {
+                self.check_rounding(report_key, (path.clone(), pid, cpu), duration)?;
                 let row_key = RowKey { cgroup: path, pid, cpu, labels: Some(labels) };
                 self.rows.push((row_key, Vec::with_capacity(self.events.len())));
             }
-            self.last = (cgroup.into(), place);
+            self.last = (cgroup.into(), index);
             self.durations.insert(cpu, Duration::from_nanos(duration));
         }
-        let (column, counts) = (place_of(known, &mut self.events), &mut self.rows[self.last.1].1);
+        let column = index_of(known, &mut self.events);
+        let counts = &mut self.rows[self.last.1].1;
         counts.resize(counts.len().max(column + 1), None);
         ensure!(
             counts[column].replace(count).is_none(),
-            "an earlier row has the same time, cgroup and event; remove it, or if a spreadsheet has rounded the times, use the original file"
+            Failure::new("an earlier row has the same time, cgroup and event").with_hint(
+                "remove one of them, or use the original file if a spreadsheet has \
+                 rounded the times"
+            )
         );
         Ok(())
     }
 
     /// Times that were rounded make a row's intervals overlap, and so its rates too high.
-    fn check_rounding(&mut self, mark: &Mark, key: Key, duration: u64) -> Result<()> {
+    fn check_rounding(&mut self, report_key: &ReportKey, key: Key, duration: u64) -> Result<()> {
         const MS: i64 = 1_000_000;
-        let (start, end) = (mark.time.saturating_sub_unsigned(duration), mark.time);
+        let end = report_key.time;
+        let start = end.saturating_sub_unsigned(duration);
         if end % MS == 0
-            && let Some([since, until]) = self.round.insert((mark.host.clone(), key), [start, end])
+            && let Some([since, until]) =
+                self.rounded_intervals.insert((report_key.host.clone(), key), [start, end])
         {
             // The wall clock may be set back, so an overlap alone proves nothing.
             let overlaps = end.min(until).saturating_sub(start.max(since)) > 100 * MS;
             ensure!(
                 end != until && !(overlaps && end % (1000 * MS) == 0 && until % (1000 * MS) == 0),
-                "an earlier row has the same cgroup for a part of the same time, as when a spreadsheet has rounded the times; use the original file"
+                Failure::new(
+                    "an earlier row has the same cgroup and overlaps this one in time, as \
+                     when a spreadsheet has rounded the times"
+                )
+                .with_hint("use the original file")
             );
         }
         Ok(())
@@ -184,33 +205,37 @@ impl Assembly {
     }
 
     /// For the end of a file: drops a last cgroup that lacks events. Returns whether there was one.
-    pub fn drop_unfinished(&mut self, is_cut: bool) -> bool {
+    pub fn drop_unfinished(&mut self, is_truncated: bool) -> bool {
         let before = self.set.events();
-        let is_start_of_the_usual = self.rows.len() == 1
+        let is_prefix_of_last_events = self.rows.len() == 1
             && self
                 .events
                 .iter()
                 .zip(before)
                 .all(|(&known, event)| self.known[known].event.name == event.name);
-        let width =
-            self.events.len().max(if is_cut || is_start_of_the_usual { before.len() } else { 0 });
+        let width = self.events.len().max(if is_truncated || is_prefix_of_last_events {
+            before.len()
+        } else {
+            0
+        });
         self.rows.pop_if(|(_, counts)| counts.len() < width).is_some()
     }
 
     /// The report, which ended at `time`. The next may then be begun.
     pub fn finish(&mut self, time: i64) -> Report {
         let events = take(&mut self.events).into_iter().map(|known| &self.known[known].event);
-        let figures = take(&mut self.figures);
-        if !self.set.events().iter().eq(events.clone()) || figures != self.set_figures {
+        let metrics = take(&mut self.metrics);
+        if !self.set.events().iter().eq(events.clone()) || metrics != self.set_metrics {
             let mut set = EventSet::from_stored(events.cloned().collect());
-            for Known { event: Event { name, .. }, .. } in
-                figures.iter().map(|&known| &self.known[known])
+            for StoredEvent { event: Event { name, .. }, .. } in
+                metrics.iter().map(|&known| &self.known[known])
             {
-                if !set.stored_metric(name) && !self.underived.contains(name) {
-                    self.underived.push(name.clone());
+                if !set.stored_metric(name) && !self.custom_metrics.contains(name) {
+                    self.custom_metrics.push(name.clone());
                 }
             }
-            (self.set, self.set_figures) = (set.into(), figures);
+            self.set = set.into();
+            self.set_metrics = metrics;
         }
         let width = self.set.events().len();
         let whole = |(row_key, counts): (RowKey, Vec<Option<Count>>)| {
@@ -231,15 +256,15 @@ impl Assembly {
                 .filter_map(|(cpu, duration)| Some((cpu?, duration)))
                 .collect(),
         };
-        self.places.clear();
+        self.row_indices.clear();
         self.names.swap(0, 1);
         self.names[0].clear();
         Report::of_rows(interval, self.set.clone(), self.fields.clone(), rows)
     }
 }
 
-/// It is added if it is not there.
-fn place_of(item: usize, list: &mut Vec<usize>) -> usize {
+/// The index of `item` in `list`. It is appended if it is not there.
+fn index_of(item: usize, list: &mut Vec<usize>) -> usize {
     list.iter().position(|&other| other == item).unwrap_or_else(|| {
         list.push(item);
         list.len() - 1

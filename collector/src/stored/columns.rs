@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use parquet::{
     basic::{Compression, ConvertedType, LogicalType, TimeUnit},
     column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader},
@@ -17,21 +17,33 @@ use parquet::{
 };
 
 use super::{
-    panics::quietly,
+    gaps::{Covered, CoveredTime},
+    panics::catch_silently,
     record::Field,
-    table::{Cell, Interest, Layout, Position, Table},
+    table::{Cell, Layout, Period, Position, ReadOptions, Table},
 };
 use crate::{
+    error::Failure,
     output::{
         Origin,
-        checksums::{self, Sums},
-        parquet::{CPU_MODEL_KEY, CREATOR, KERNEL_KEY, VERSION, VERSION_KEY},
+        checksums::{self, Checksums},
+        parquet::{
+            CPU_MODEL_KEY, CREATOR, EMPTY_INTERVALS_KEY, EmptyInterval, KERNEL_KEY, VERSION,
+            VERSION_KEY,
+        },
     },
-    text::respell,
+    text::{respell, respell_cell},
 };
 
 const BATCH: usize = 2048;
-const DAMAGED: &str = "it is damaged, as its checksums show; copy it again";
+
+fn damaged(what: &str) -> Failure {
+    Failure::new(what).with_hint("copy the file again")
+}
+
+fn checksum_mismatch() -> Failure {
+    damaged("it is damaged: its checksums do not match")
+}
 
 /// One value for each row of the batch.
 enum Values {
@@ -48,10 +60,10 @@ struct Column {
     is_optional: bool,
     is_unsigned: bool,
     /// For a time: the nanoseconds in its unit.
-    tick: Option<i64>,
+    unit_ns: Option<i64>,
 }
 
-fn tick_of(column: &ColumnDescriptor) -> Option<i64> {
+fn time_unit_ns(column: &ColumnDescriptor) -> Option<i64> {
     match column.logical_type_ref()? {
         LogicalType::Timestamp(time) => Some(match time.unit {
             TimeUnit::MILLIS => 1_000_000,
@@ -79,12 +91,12 @@ fn read<T: DataType, V>(
     convert: impl Fn(T::T) -> V,
 ) -> Result<Vec<Option<V>>> {
     let (mut levels, mut values) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
-    let read = quietly(|| {
+    let read = catch_silently(|| {
         reader.skip_records(skip)?;
         reader.read_records(rows, Some(&mut levels), None, &mut values)
     });
     let count = read.and_then(Result::ok).map(|(count, ..)| count);
-    ensure!(count == Some(rows), "a column is damaged; copy the file again");
+    ensure!(count == Some(rows), damaged("a column is damaged"));
     let mut values = values.into_iter().map(convert);
     Ok((0..rows)
         .map(|row| if is_optional && levels[row] == 0 { None } else { values.next() })
@@ -97,7 +109,7 @@ impl Column {
         values: Values::Same(None),
         is_optional: true,
         is_unsigned: false,
-        tick: None,
+        unit_ns: None,
     };
 
     fn open<R: ChunkReader + 'static>(
@@ -111,25 +123,26 @@ impl Column {
         let column = chunk.column_descr();
         ensure!(
             matches!(chunk.compression(), Compression::UNCOMPRESSED | Compression::SNAPPY),
-            "it is compressed with another codec than Snappy; rewrite it with Snappy"
+            Failure::new("it is compressed with a codec other than Snappy")
+                .with_hint("rewrite it with Snappy")
         );
         ensure!(
             column.max_rep_level() == 0 && column.converted_type() != ConvertedType::DECIMAL,
-            "{} is a list or a decimal; rewrite it with its first type",
-            column.name()
+            Failure::new(format!("{} is a list or a decimal", column.name()))
+                .with_hint("rewrite it with its original type")
         );
-        // The library takes these on trust.
+        // The Parquet library does not check these.
         let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
         ensure!(
             start >= 0 && (0..=file.len() as i64).contains(&chunk.compressed_size()),
-            "its footer is damaged; copy it again"
+            damaged("its footer is damaged")
         );
         let pages = SerializedPageReader::new(file.clone(), chunk, rows, None)?;
         Ok(Self {
             reader: Some(get_column_reader(chunk.column_descr_ptr(), Box::new(pages))),
             is_optional: column.max_def_level() > 0,
             is_unsigned: column.converted_type() == ConvertedType::UINT_64,
-            tick: tick_of(column),
+            unit_ns: time_unit_ns(column),
             ..Self::NULL
         })
     }
@@ -152,7 +165,8 @@ impl Column {
                 Values::Texts(read(reader, batch, |value| value)?)
             }
             _ => bail!(
-                "a field is not text, an integer, a double or a 64-bit time; rewrite it with its first type"
+                Failure::new("a field is not text, an integer, a double or a 64-bit time")
+                    .with_hint("rewrite it with its original type")
             ),
         };
         Ok(())
@@ -163,8 +177,8 @@ impl Column {
             Values::Same(text) => text.as_ref().map(|text| Cell::Text(text.data())),
             Values::Texts(texts) => texts[row].as_ref().map(|text| Cell::Text(text.data())),
             Values::Floats(floats) => floats[row].filter(|float| !float.is_nan()).map(Cell::Float),
-            Values::Integers(integers) => integers[row].map(|integer| match self.tick {
-                Some(tick) => Cell::Time(integer.saturating_mul(tick)),
+            Values::Integers(integers) => integers[row].map(|integer| match self.unit_ns {
+                Some(unit_ns) => Cell::Time(integer.saturating_mul(unit_ns)),
                 None if self.is_unsigned => Cell::Integer(integer.cast_unsigned().into()),
                 None => Cell::Integer(integer.into()),
             }),
@@ -173,13 +187,25 @@ impl Column {
     }
 }
 
+pub fn cover_empty_intervals(
+    intervals: &[EmptyInterval],
+    period: Period,
+    covered: &mut CoveredTime,
+) {
+    for EmptyInterval { host, start, end } in intervals {
+        if period.overlaps(*start, *end) {
+            covered.add(&respell_cell(host).into(), Covered::between(*start, *end));
+        }
+    }
+}
+
 pub struct Columns<R> {
     file: Arc<R>,
     metadata: ParquetMetaData,
-    /// Another program that rewrites a file may keep their text, so only our own files have them.
-    sums: Option<Sums>,
+    /// Only for files that collector wrote. Another program may copy the checksums to a new file.
+    checksums: Option<Checksums>,
     layout: Layout,
-    interest: Interest,
+    options: ReadOptions,
     /// Those of `group`; empty until it is opened.
     columns: Vec<Column>,
     group: usize,
@@ -190,36 +216,40 @@ pub struct Columns<R> {
 }
 
 impl<R: ChunkReader + 'static> Columns<R> {
-    pub fn new(file: R, interest: Interest) -> Result<Self> {
-        let metadata = quietly(|| ParquetMetaDataReader::new().parse_and_finish(&file).ok())
+    pub fn new(file: R, options: ReadOptions) -> Result<Self> {
+        let metadata = catch_silently(|| ParquetMetaDataReader::new().parse_and_finish(&file).ok())
             .flatten()
-            .context("it starts as Parquet, but is cut short or damaged; copy it again")?;
+            .ok_or_else(|| damaged("it starts as Parquet, but is cut short or damaged"))?;
         let columns = metadata.file_metadata().schema_descr().columns();
         let layout =
             Layout::of(&columns.iter().map(|column| column.path().string()).collect::<Vec<_>>())?;
         let mut this = Self {
-            sums: None,
+            checksums: None,
             file: file.into(),
             metadata,
             layout,
-            interest,
+            options,
             columns: Vec::new(),
             group: 0,
             batch: 0..0,
             next: 0,
         };
-        if let Some(version) = this.fact(VERSION_KEY) {
+        if let Some(version) = this.value_of(VERSION_KEY) {
             ensure!(
                 version == VERSION.to_string(),
-                "its format is version {version}, and this collector reads {VERSION}; use a newer one"
+                Failure::new(format!(
+                    "its format is version {version}, but this collector reads version \
+                     {VERSION}"
+                ))
+                .with_hint("use a newer collector")
             );
         }
         let creator = this.metadata.file_metadata().created_by();
-        if let Some(value) = this.fact(checksums::KEY)
+        if let Some(value) = this.value_of(checksums::KEY)
             && creator.is_some_and(|name| name.starts_with(CREATOR))
         {
-            let sums = Sums::open(&value, this.file.len(), |range| this.bytes(range));
-            this.sums = Some(sums.context(DAMAGED)?);
+            let checksums = Checksums::open(&value, this.file.len(), |range| this.bytes(range));
+            this.checksums = Some(checksums.ok_or_else(checksum_mismatch)?);
         }
         Ok(this)
     }
@@ -228,12 +258,19 @@ impl<R: ChunkReader + 'static> Columns<R> {
         self.file.get_bytes(range.start, (range.end - range.start) as usize).ok().map(Vec::from)
     }
 
-    pub fn facts(&self) -> &[KeyValue] {
+    pub fn key_values(&self) -> &[KeyValue] {
         self.metadata.file_metadata().key_value_metadata().map_or(&[], Vec::as_slice)
     }
 
-    fn fact(&self, key: &str) -> Option<String> {
-        self.facts().iter().find(|pair| pair.key == key)?.value.as_deref().map(respell)
+    fn value_of(&self, key: &str) -> Option<String> {
+        self.key_values().iter().find(|pair| pair.key == key)?.value.as_deref().map(respell)
+    }
+
+    pub fn empty_intervals(&self) -> Vec<EmptyInterval> {
+        let pair = self.key_values().iter().find(|pair| pair.key == EMPTY_INTERVALS_KEY);
+        let json = pair.and_then(|pair| pair.value.as_deref());
+        // If the list cannot be read, its intervals are reported as gaps.
+        json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
 
     fn is_wanted(&self) -> bool {
@@ -241,12 +278,14 @@ impl<R: ChunkReader + 'static> Columns<R> {
             .map(|index| self.metadata.row_group(self.group).column(index));
         let range = times.and_then(|times| match times.statistics()? {
             Statistics::Int64(range) => {
-                Some((*range.min_opt()?, *range.max_opt()?, tick_of(times.column_descr())?))
+                Some((*range.min_opt()?, *range.max_opt()?, time_unit_ns(times.column_descr())?))
             }
             _ => None,
         });
-        range.is_none_or(|(first, last, tick)| {
-            self.interest.period.meets(first.saturating_mul(tick), last.saturating_mul(tick))
+        range.is_none_or(|(first, last, unit_ns)| {
+            self.options
+                .period
+                .overlaps(first.saturating_mul(unit_ns), last.saturating_mul(unit_ns))
         })
     }
 
@@ -258,15 +297,22 @@ impl<R: ChunkReader + 'static> Columns<R> {
             if self.next < rows && self.is_wanted() {
                 break (group, rows);
             }
-            (self.group, self.next) = (self.group + 1, 0);
+            self.group += 1;
+            self.next = 0;
             self.columns.clear();
         };
         if self.columns.is_empty() {
-            let mut sums = self.sums.iter().filter(|_| !self.interest.is_skimming);
-            ensure!(sums.all(|sums| sums.is_sound(self.group, |range| self.bytes(range))), DAMAGED);
+            let mut checksums = self.checksums.iter().filter(|_| !self.options.is_scanning);
+            ensure!(
+                checksums
+                    .all(|checksums| checksums.is_intact(self.group, |range| self.bytes(range))),
+                checksum_mismatch()
+            );
             let open = |(field, index): (usize, &Option<usize>)| {
-                let is_needed = !self.interest.is_skimming
-                    || [Field::Time as usize, Field::Host as usize].contains(&field);
+                let is_needed = !self.options.is_scanning
+                    || [Field::Time, Field::Duration, Field::Host, Field::Cpu]
+                        .iter()
+                        .any(|&needed| needed as usize == field);
                 index.filter(|_| is_needed).map_or(Ok(Column::NULL), |index| {
                     Column::open(&self.file, group.column(index), rows)
                 })
@@ -284,7 +330,8 @@ impl<R: ChunkReader + 'static> Columns<R> {
 
 impl<R: ChunkReader + 'static> Table for Columns<R> {
     fn advance(&mut self) -> Result<bool> {
-        if self.interest.is_skimming
+        // A scan needs only the first row of a report, so skip those with the same time and host.
+        if self.options.is_scanning
             && let [
                 Column { values: Values::Integers(times), .. },
                 _,
@@ -310,14 +357,19 @@ impl<R: ChunkReader + 'static> Table for Columns<R> {
     }
 
     fn position(&self) -> Position {
-        Position(self.group as u64, self.next.saturating_sub(1) as u64, 0)
+        Position {
+            offset: self.group as u64,
+            row: self.next.saturating_sub(1) as u64,
+            header_offset: 0,
+        }
     }
 
-    fn seek(&mut self, Position(group, row, _): Position) -> Result<()> {
+    fn seek(&mut self, Position { offset: group, row, .. }: Position) -> Result<()> {
         if group as usize != self.group || (row as usize) < self.batch.start {
             self.columns.clear();
         }
-        (self.group, self.next) = (group as usize, row as usize);
+        self.group = group as usize;
+        self.next = row as usize;
         Ok(())
     }
 
@@ -336,7 +388,11 @@ impl<R: ChunkReader + 'static> Table for Columns<R> {
         self.file.len() / self.metadata.num_row_groups().max(1) as u64 * self.group as u64
     }
 
+    fn add_empty_intervals(&self, period: Period, covered: &mut CoveredTime) {
+        cover_empty_intervals(&self.empty_intervals(), period, covered);
+    }
+
     fn origin(&self) -> Origin {
-        Origin { kernel: self.fact(KERNEL_KEY), cpu_model: self.fact(CPU_MODEL_KEY) }
+        Origin { kernel: self.value_of(KERNEL_KEY), cpu_model: self.value_of(CPU_MODEL_KEY) }
     }
 }

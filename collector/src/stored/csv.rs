@@ -8,10 +8,11 @@ use super::{
     table::{Cell, Layout},
     text::{Dialect, Lines},
 };
+use crate::error::Failure;
 
 /// How many lines of titles may stand above the header.
 const TITLES: usize = 20;
-/// What a spreadsheet keeps of a number.
+/// How many digits of a number a spreadsheet keeps.
 const SPREADSHEET_DIGITS: usize = 15;
 
 struct Cells {
@@ -59,14 +60,18 @@ impl Cells {
 pub struct Csv {
     cells: Cells,
     layout: Layout,
-    /// The cells that a row has: at least, and at most if it is not to have empty ones.
-    width: (usize, usize),
-    /// The first value that is too long for a spreadsheet, and whether one such kept its digits.
-    long_values: (Option<u64>, bool),
+    /// A row has at least this many cells.
+    min_cells: usize,
+    /// Any cells beyond the header's must be empty.
+    header_cells: usize,
+    /// The line of the first value that has more digits than a spreadsheet keeps.
+    first_long_value: Option<u64>,
+    /// Whether any such value has kept its last digits.
+    has_exact_long_value: bool,
 }
 
 impl Csv {
-    /// `lines` stands at its first.
+    /// `lines` is at the first line of the file.
     pub fn new(lines: &mut Lines) -> Result<Self> {
         let is_array = lines.line.trim_ascii().starts_with(b"[");
         for _ in 0..=TITLES {
@@ -74,21 +79,36 @@ impl Csv {
             if let Some(cells) = dialects.find_map(|mut cells| {
                 (cells.split(&lines.line) && cells.is_header()).then_some(cells)
             }) {
-                let (layout, width, long_values) = Default::default();
-                let mut csv = Self { cells, layout, width, long_values };
+                let mut csv = Self {
+                    cells,
+                    layout: Layout::default(),
+                    min_cells: 0,
+                    header_cells: 0,
+                    first_long_value: None,
+                    has_exact_long_value: false,
+                };
                 return csv.take_header(lines).map(|()| csv);
             }
             ensure!(
                 !lines.line.contains(&0),
-                "it is neither Parquet nor text; unpack it, or save it as CSV in UTF-8"
+                Failure::new("it is neither Parquet nor text")
+                    .with_hint("decompress it, or save it as CSV in UTF-8")
             );
             if !lines.advance()? {
                 break;
             }
         }
-        ensure!(!is_array, "it is a JSON array; make JSON Lines of it with `jq -c '.[]'`");
+        ensure!(
+            !is_array,
+            Failure::new("it is a JSON array")
+                .with_hint("convert it to JSON Lines with `jq -c '.[]'`")
+        );
         bail!(
-            "it has no header such as time,duration_ns,host,... below at most {TITLES} lines of titles; give a Parquet, CSV or JSON Lines file that collector wrote"
+            Failure::new(format!(
+                "it has no header such as time,duration_ns,host,... (at most {TITLES} \
+                 lines of titles may come before it)"
+            ))
+            .with_hint("give a Parquet, CSV or JSON Lines file that collector wrote")
         )
     }
 
@@ -99,15 +119,17 @@ impl Csv {
         let names: Vec<_> = names.collect();
         self.layout = Layout::of(&names)?;
         let last = self.layout.columns.iter().flatten().max();
-        self.width = (last.map_or(0, |last| last + 1), names.len());
+        self.min_cells = last.map_or(0, |last| last + 1);
+        self.header_cells = names.len();
         Ok(())
     }
 
     fn note_long_value(&mut self, line: u64) {
         let Cell::Text(value) = self.cell(Field::Value as usize) else { return };
         if value.len() > SPREADSHEET_DIGITS {
-            self.long_values.1 |= value[SPREADSHEET_DIGITS..].iter().any(|&digit| digit != b'0');
-            self.long_values.0.get_or_insert(line);
+            self.has_exact_long_value |=
+                value[SPREADSHEET_DIGITS..].iter().any(|&digit| digit != b'0');
+            self.first_long_value.get_or_insert(line);
         }
     }
 }
@@ -116,23 +138,29 @@ impl Dialect for Csv {
     fn advance(&mut self, lines: &mut Lines) -> Result<bool> {
         while lines.advance()? {
             let is_closed = self.cells.split(&lines.line);
-            ensure!(is_closed, "a quote is not closed; mend the line, or use the original file");
+            ensure!(
+                is_closed,
+                Failure::new("a quote is not closed")
+                    .with_hint("correct the line, or use the original file")
+            );
             let is_empty = |cell: &[u8]| cell.trim_ascii().is_empty();
             if self.cells.all().all(is_empty) {
                 continue;
             }
-            // Files that were joined have one each.
+            // Files that were concatenated have a header each.
             if self.cells.is_header() {
                 self.take_header(lines)?;
                 continue;
             }
-            let (has, (least, most)) = (self.cells.ends.len(), self.width);
-            lines.is_cut &= has <= most;
+            let found = self.cells.ends.len();
+            let expected = self.header_cells;
+            lines.is_truncated &= found <= expected;
             ensure!(
-                has >= least && self.cells.all().skip(most).all(is_empty),
-                "it has {has} cells, and the header {most}; mend the line, or use the original file"
+                found >= self.min_cells && self.cells.all().skip(expected).all(is_empty),
+                Failure::new(format!("it has {found} cells, but the header has {expected}"))
+                    .with_hint("correct the line, or use the original file")
             );
-            self.note_long_value(lines.position.1);
+            self.note_long_value(lines.position.row);
             return Ok(true);
         }
         Ok(false)
@@ -150,9 +178,11 @@ impl Dialect for Csv {
     }
 
     fn warning(&self) -> Option<String> {
-        let line = self.long_values.0.filter(|_| !self.long_values.1)?;
+        let line = self.first_long_value.filter(|_| !self.has_exact_long_value)?;
         Some(format!(
-            "line {line}: each value of over {SPREADSHEET_DIGITS} digits ends in zeros, as if a spreadsheet had rounded it; for exact totals, use the original file"
+            "line {line}: every value with more than {SPREADSHEET_DIGITS} digits ends \
+             in zeros, as if a spreadsheet had rounded it; for exact totals, use the \
+             original file"
         ))
     }
 }

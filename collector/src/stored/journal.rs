@@ -1,8 +1,8 @@
 //! Writing a run that becomes Parquet.
 //!
-//! Parquet is whole only with its footer, and compact only in large groups of rows. So a run is
-//! first a journal, to which each interval is appended. Packing writes Parquet beside it and renames
-//! that into place, so that at every moment one of the two is whole.
+//! A Parquet file is readable only once it has its footer, and compact only with large row groups.
+//! So a run is first a journal, to which each interval is appended. Packing writes the Parquet file
+//! beside it and renames that into place, so one of the two is complete at every moment.
 
 use std::{
     fs::{self, File},
@@ -11,15 +11,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, ensure};
 use rustix::fs::OFlags;
 
 use super::{
     files::is_journal,
     frames::{Frames, MAGIC, frame},
-    table::{Cell, Interest, Period, Table as _},
+    table::{Cell, Period, ReadOptions, Table as _},
 };
 use crate::{
+    error::Failure,
     host::{atomic_file::AtomicFile, place::Place},
     model::Report,
     output::{Origin, parquet::Encoder},
@@ -28,7 +29,7 @@ use crate::{
 
 pub struct Journal {
     pub file: File,
-    /// Of what has been written whole.
+    /// The bytes that have been written completely.
     pub length: u64,
 }
 
@@ -58,26 +59,31 @@ impl Journal {
         Ok(())
     }
 
-    /// Makes Parquet at `to` of this journal, which is at `path`. Returns how many bytes at its end
-    /// were no whole interval.
+    /// Converts this journal, which is at `path`, to a Parquet file at `to`. Returns how many bytes
+    /// at its end were not a whole interval.
     pub fn pack(self, path: &Path, to: &Path) -> Result<u64> {
         self.replace(path, to).map_err(|error| {
-            let (path, why) = (escape_os(path), format!("{error:#}"));
-            let usual = format!(
-                "; collector reads it as it is, and `collector report --recover {path}` tries again"
-            );
-            anyhow!(
-                "cannot make Parquet of {path}: {why}{}",
-                if why.contains("; ") { "" } else { &usual }
-            )
+            let path = escape_os(path);
+            let cause = Failure::of_any(error);
+            let retry = format!("try again with `collector report --recover {path}`");
+            let hint = match cause.hint() {
+                Some(fix) => format!("{fix}, then {retry}"),
+                None => retry,
+            };
+            Failure::new(format!("cannot convert {path} to Parquet (collector reads it as it is)"))
+                .with_cause(cause.summary())
+                .with_hint(hint)
+                .into()
         })
     }
 
     fn replace(&self, path: &Path, to: &Path) -> Result<u64> {
-        let (from, place, old) = (Place::find(path)?, Place::find(to)?, self.file.metadata()?);
+        let from = Place::find(path)?;
+        let place = Place::find(to)?;
+        let old = self.file.metadata()?;
         let new_file = AtomicFile::new(&place, &self.file)?;
         let whole = copy(from.open(OFlags::RDONLY)?, &new_file.file)?;
-        // A store goes by this for its age.
+        // A store takes a file's age from this.
         let _ = new_file.file.set_modified(old.modified()?);
         new_file.publish()?;
         if to != path {
@@ -87,16 +93,16 @@ impl Journal {
     }
 }
 
-/// Cell by cell, so that nothing is lost that a reader would work out anew. Returns the bytes taken.
+/// Copies cell by cell, so that no value is derived again. Returns how many bytes it has read.
 fn copy(journal: File, out: &File) -> Result<u64> {
     let mut rows =
-        Frames::new(journal, MAGIC, Interest { period: Period::ALL, is_skimming: false })?;
-    // The lock is our own, so no frame is under way.
+        Frames::new(journal, MAGIC, ReadOptions { period: Period::ALL, is_scanning: false })?;
+    // The lock is our own, so no frame is being written.
     rows.is_live = false;
     let mut has_row = rows.advance()?;
-    let (labels, facts) =
-        (rows.labels().to_vec(), rows.frame.as_ref().map(|frame| frame.facts().to_vec()));
-    let mut encoder = Encoder::with(out, labels.clone(), facts.unwrap_or_default())?;
+    let labels = rows.labels().to_vec();
+    let key_values = rows.frame.as_ref().map(|frame| frame.key_values().to_vec());
+    let mut encoder = Encoder::with(out, labels.clone(), key_values.unwrap_or_default())?;
     while has_row {
         ensure!(rows.labels().len() == labels.len(), "its intervals have different fields");
         for (field, column) in encoder.columns.iter_mut().enumerate() {
@@ -111,12 +117,15 @@ fn copy(journal: File, out: &File) -> Result<u64> {
         encoder.end_rows()?;
         has_row = rows.advance()?;
     }
+    for interval in rows.empty_intervals.drain(..) {
+        encoder.add_empty_interval(interval);
+    }
     encoder.finish()?;
     Ok(rows.bytes_read())
 }
 
-/// Packs a journal whose writer has gone. Returns where the Parquet is, and the bytes that were left
-/// out; `None` if it is no journal.
+/// Packs a journal whose writer has exited. Returns the path of the Parquet file and the number of
+/// bytes that were left out, or `None` if the file is not a journal.
 pub fn recover(path: &Path) -> Result<Option<(PathBuf, u64)>> {
     let name = escape_os(path);
     let opened =
@@ -127,7 +136,11 @@ pub fn recover(path: &Path) -> Result<Option<(PathBuf, u64)>> {
         return Ok(None);
     }
     let is_held = matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
-    ensure!(!is_held, "{name} is still being written; its writer makes it Parquet when it stops");
+    ensure!(
+        !is_held,
+        Failure::new(format!("{name} is still being written"))
+            .with_hint("its writer converts it to Parquet when it stops")
+    );
     let to = if is_journal(&path) { path.with_extension("parquet") } else { path.clone() };
     let left_out = Journal { file, length: 0 }.pack(&path, &to)?;
     Ok(Some((to, left_out)))

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde::{
     Deserialize, Deserializer as _,
     de::{IgnoredAny, MapAccess, Visitor},
@@ -13,11 +13,11 @@ use super::{
     table::{Cell, check_labels},
     text::{Dialect, Lines},
 };
-use crate::{labels::is_label, output::FIELDS};
+use crate::{error::Failure, labels::is_label, output::FIELDS};
 
 #[derive(Default)]
 pub struct Json {
-    /// Every one that a row has had.
+    /// Every label that any row has had.
     labels: Vec<String>,
     values: Vec<Value>,
 }
@@ -58,7 +58,9 @@ impl Dialect for Json {
         }
         let mut parser = serde_json::Deserializer::from_slice(&lines.line);
         parser.deserialize_map(&mut *self).and_then(|()| parser.end()).map_err(|error| {
-            anyhow!("column {}: it is not one whole JSON object in UTF-8; give JSON Lines, with a row on each line", error.column())
+            let column = error.column();
+            Failure::new(format!("column {column}: it is not one whole JSON object in UTF-8"))
+                .with_hint("give JSON Lines, with one row per line")
         })?;
         check_labels(self.labels.len()).map(|()| true)
     }

@@ -1,7 +1,7 @@
 //! Stored runs: writing them so that a crash loses one interval at most, and reading them back.
 //!
-//! Each format is a `Table` of cells. A `Reader` makes reports of any table, one at a time, and a
-//! `Playback` finds them again by their number.
+//! Each format is a `Table` of cells. A `Reader` turns any table into reports, one at a time, and a
+//! `Playback` finds a report by its number.
 
 mod assembly;
 #[cfg(feature = "parquet")]
@@ -10,6 +10,7 @@ mod csv;
 mod files;
 #[cfg(feature = "parquet")]
 mod frames;
+mod gaps;
 #[cfg(feature = "parquet")]
 pub mod journal;
 mod json;
@@ -26,6 +27,7 @@ pub mod tests;
 mod text;
 
 pub use files::{expand, holds_counts};
+pub use gaps::{CoveredTime, Gap};
 pub use playback::Playback;
 pub use reader::Reader;
 pub use record::parse_time;

@@ -8,12 +8,16 @@ use std::{
 
 thread_local!(static IS_EXPECTED: Cell<bool> = const { Cell::new(false) });
 
-/// `None` if it panics, of which nothing is printed.
-pub fn quietly<T>(work: impl FnOnce() -> T) -> Option<T> {
+/// Returns `None` if `work` panics, and prints no panic message.
+pub fn catch_silently<T>(work: impl FnOnce() -> T) -> Option<T> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |info| _ = (!IS_EXPECTED.get()).then(|| usual(info))));
+        panic::set_hook(Box::new(move |info| {
+            if !IS_EXPECTED.get() {
+                usual(info);
+            }
+        }));
     });
     IS_EXPECTED.set(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(work)).ok();

@@ -10,11 +10,12 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 
 use super::{
-    Period, Reader, expand,
-    reader::Mark,
-    table::{Interest, Position},
+    files::expand,
+    gaps::{CoveredTime, Gap},
+    reader::Reader,
+    table::{Period, Position, ReadOptions, ReportKey},
 };
-use crate::{model::Report, text::escape_os};
+use crate::{error::Failure, model::Report, text::escape_os};
 
 struct Entry {
     time: i64,
@@ -28,50 +29,70 @@ pub struct Playback {
     /// By time.
     entries: Vec<Entry>,
     host: Arc<str>,
+    /// The earliest first.
+    gaps: Vec<Gap>,
     open: Option<(usize, Reader)>,
     pub warnings: Vec<String>,
 }
 
-/// The reports of `host`, which is the first one met if it is none. Returns the warnings.
-fn skim(
-    path: &Path,
-    file: usize,
-    host: &mut Option<Arc<str>>,
-    entries: &mut Vec<Entry>,
-) -> Result<Vec<String>> {
-    let mut reader = Reader::with(path, Interest { period: Period::ALL, is_skimming: true })?;
-    let mut has_others = false;
-    while let Some((mark, position)) = reader.skim()? {
-        let is_ours = *host.get_or_insert(mark.host.clone()) == mark.host;
-        entries.extend(is_ours.then_some(Entry { time: mark.time, file, position }));
-        has_others |= !is_ours;
+/// The reports of one host, found by scanning files.
+#[derive(Default)]
+struct Index {
+    /// Unless it is set beforehand, the first host that a file has.
+    host: Option<Arc<str>>,
+    entries: Vec<Entry>,
+    covered: CoveredTime,
+    warnings: BTreeSet<String>,
+}
+
+impl Index {
+    fn add_file(&mut self, path: &Path, file: usize) -> Result<()> {
+        let mut reader =
+            Reader::with(path, ReadOptions { period: Period::ALL, is_scanning: true })?;
+        while let Some((report_key, position)) = reader.scan()? {
+            let host = self.host.get_or_insert(report_key.host.clone());
+            if *host == report_key.host {
+                self.entries.push(Entry { time: report_key.time, file, position });
+            } else {
+                self.warnings.insert(format!(
+                    "only the host {host} is played; to play another host, give only its files"
+                ));
+            }
+        }
+        self.covered.merge(reader.take_covered_time());
+        self.warnings.extend(reader.take_warnings());
+        Ok(())
     }
-    let others = host
-        .as_ref()
-        .filter(|_| has_others)
-        .map(|host| format!("only the host {host} is played; for another, name its own files"));
-    Ok(reader.take_warnings().into_iter().chain(others).collect())
 }
 
 impl Playback {
-    /// `path` is a file or a directory. It has at least one report: those that are stored by now.
+    /// `path` is a file or a directory with at least one report. Reports stored later are not seen.
     pub fn open(path: &Path) -> Result<Self> {
-        let (mut host, mut entries, mut warnings) = (None, Vec::new(), BTreeSet::new());
-        let files = expand(path, |warning| _ = warnings.insert(warning))?;
-        for (index, file) in files.iter().enumerate() {
+        let mut index = Index::default();
+        let files = expand(path, |warning| _ = index.warnings.insert(warning))?;
+        for (number, file) in files.iter().enumerate() {
             ensure!(
                 file.is_file() || !file.exists(),
-                "{} cannot be played, as it is no plain file; save it as one",
-                escape_os(file)
+                Failure::new(format!("cannot play {}: it is not a regular file", escape_os(file)))
+                    .with_hint("save it as a file first")
             );
-            warnings.extend(skim(file, index, &mut host, &mut entries)?);
+            index.add_file(file, number)?;
         }
+        let Index { host, mut entries, covered, mut warnings } = index;
         let host = host.with_context(|| format!("{} holds no interval yet", escape_os(path)))?;
+        let gaps = covered.gaps(&host);
+        warnings.extend(covered.gap_warning(&host));
         entries.sort_by_key(|entry| entry.time);
         entries.dedup_by_key(|entry| entry.time);
-        let mut this =
-            Self { files, entries, host, open: None, warnings: warnings.into_iter().collect() };
-        // A file that is cut may end with too little of a report to show.
+        let mut this = Self {
+            files,
+            entries,
+            host,
+            gaps,
+            open: None,
+            warnings: warnings.into_iter().collect(),
+        };
+        // A truncated file may end with too little of a report to show.
         let last = this.entries.len() - 1;
         if this.read(last)?.is_none() {
             this.entries.pop();
@@ -89,6 +110,13 @@ impl Playback {
         SystemTime::UNIX_EPOCH + Duration::from_nanos(self.entries[index].time.cast_unsigned())
     }
 
+    /// The gaps between the previous report and this one. `index` is below [`Self::len`].
+    pub fn gaps_before(&self, index: usize) -> &[Gap] {
+        let count_before =
+            |index: usize| self.gaps.partition_point(|gap| gap.end <= self.entries[index].time);
+        &self.gaps[index.checked_sub(1).map_or(0, count_before)..count_before(index)]
+    }
+
     pub fn host(&self) -> &str {
         &self.host
     }
@@ -104,11 +132,12 @@ impl Playback {
             return Ok(report);
         }
         // A journal may have been packed since, which moves its reports.
-        let mut moved = Vec::new();
-        skim(&self.files[file], file, &mut Some(self.host.clone()), &mut moved)?;
-        for Entry { time, position, .. } in moved {
-            let found = self.entries.binary_search_by_key(&time, |entry| entry.time).ok();
-            found.into_iter().for_each(|at| self.entries[at] = Entry { time, file, position });
+        let mut moved = Index { host: Some(self.host.clone()), ..Index::default() };
+        moved.add_file(&self.files[file], file)?;
+        for entry in moved.entries {
+            if let Ok(at) = self.entries.binary_search_by_key(&entry.time, |entry| entry.time) {
+                self.entries[at] = entry;
+            }
         }
         self.open = None;
         self.read(index)?.with_context(|| {
@@ -125,15 +154,18 @@ impl Playback {
         };
         reader.seek(position)?;
         let report = reader.next()?.map(|(report, _)| report);
-        // Those of the same time are lifetimes, or else are refused as rounded.
-        let mark = Mark { time, host: self.host.clone() };
-        if reader.is_at(&mark) {
-            while reader.is_at(&mark) && reader.next()?.is_some() {}
+        // Reports with the same end are lifetime rows, or else are refused as having rounded times.
+        let report_key = ReportKey { time, host: self.host.clone() };
+        if reader.is_at(&report_key) {
+            while reader.is_at(&report_key) && reader.next()?.is_some() {}
             let name = &reader.name;
             let warning = format!(
-                "{name} has intervals that end at one time, of which the first is played; `collector report` has all"
+                "{name} has several intervals that end at the same time, and only the \
+                 first is played; `collector report` includes them all"
             );
-            self.warnings.extend((!self.warnings.contains(&warning)).then_some(warning));
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
         }
         self.open = Some((file, reader));
         Ok(report.filter(|report| report.time() == self.time(index)))

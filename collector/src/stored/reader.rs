@@ -1,4 +1,4 @@
-//! A file as reports, one in memory at a time.
+//! Reads a file as reports, with one in memory at a time.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,143 +11,176 @@ use anyhow::{Context as _, Result, ensure};
 use super::{
     assembly::Assembly,
     files,
+    gaps::{Covered, CoveredTime},
     record::{Field, Record},
-    table::{Cell, Interest, Period, Position, Table},
+    table::{Cell, Period, Position, ReadOptions, ReportKey, Table},
 };
 use crate::{
+    error::Failure,
     model::Report,
     output::Origin,
     text::{escape_os, respell_cell},
 };
 
-/// Which report a row belongs to.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Mark {
-    pub time: i64,
-    pub host: Arc<str>,
-}
-
 pub struct Reader {
-    /// The file's, safe to print.
+    /// The file's name, safe to print.
     pub name: String,
     /// Of the reports so far.
     pub origin: Origin,
     table: Option<Box<dyn Table>>,
     period: Period,
-    /// Of the row at which the table stands, and the cells that it was read from.
-    mark: Mark,
-    mark_cells: (Vec<u8>, String),
-    /// Whether that row has yet to be taken.
-    is_waiting: bool,
+    /// The report that the table's current row belongs to.
+    report_key: ReportKey,
+    /// The time and host cells that it was parsed from. Most rows repeat them.
+    key_cells: (Vec<u8>, String),
+    /// Whether the current row has yet to be consumed.
+    has_pending_row: bool,
     has_ended: bool,
-    is_cut: bool,
+    is_truncated: bool,
     /// By host: the last time, and all of them.
     seen: HashMap<Arc<str>, (i64, HashSet<i64>)>,
     assembly: Assembly,
+    covered: CoveredTime,
+    is_store_file: bool,
     warnings: Vec<String>,
 }
 
 impl Reader {
     pub fn open(path: &Path, period: Period) -> Result<Self> {
-        Self::with(path, Interest { period, is_skimming: false })
+        Self::with(path, ReadOptions { period, is_scanning: false })
     }
 
-    pub(super) fn with(path: &Path, interest: Interest) -> Result<Self> {
+    pub(super) fn with(path: &Path, options: ReadOptions) -> Result<Self> {
         let name = escape_os(path);
-        let table = files::open(path, interest).with_context(|| format!("cannot read {name}"))?;
-        let is_news = table.is_none() && !files::is_journal(path);
+        let table = files::open(path, options).with_context(|| format!("cannot read {name}"))?;
+        let mut warnings = Vec::new();
+        // A new journal is empty until its first interval.
+        if table.is_none() && !files::is_journal(path) {
+            warnings.push(format!("{name} is empty"));
+        }
         Ok(Self {
-            warnings: Vec::from_iter(is_news.then(|| format!("{name} is empty"))),
+            warnings,
             name,
             origin: Origin::default(),
             table,
-            period: interest.period,
-            mark: Mark::default(),
-            mark_cells: Default::default(),
-            is_waiting: false,
+            period: options.period,
+            report_key: ReportKey::default(),
+            key_cells: Default::default(),
+            has_pending_row: false,
             has_ended: false,
-            is_cut: false,
+            is_truncated: false,
             seen: HashMap::new(),
             assembly: Assembly::default(),
+            covered: CoveredTime::default(),
+            is_store_file: files::is_store_file(path),
         })
     }
 
     /// The next report of the period, and its host.
     pub fn next(&mut self) -> Result<Option<(Report, Arc<str>)>> {
-        let Some(mark) = self.begin()? else { return Ok(None) };
-        let taken = (|| {
-            while self.peek()?
-                && self.mark == mark
-                && let Some(table) = self.table.as_deref()
-                && self.assembly.fits(Record(table))?
-            {
-                self.assembly.add(Record(table), &mark)?;
-                self.is_waiting = false;
-            }
-            Ok(())
-        })();
-        self.forgive_a_cut(taken)?;
-        if self.has_ended && self.assembly.drop_unfinished(self.is_cut) && !self.is_cut {
-            self.warnings
-                .push(format!("{} ends within a cgroup's rows, which are left out", self.name));
+        let Some(report_key) = self.begin()? else { return Ok(None) };
+        let outcome = self.assemble(&report_key);
+        self.locate_error(outcome)?;
+        if self.has_ended && self.assembly.drop_unfinished(self.is_truncated) && !self.is_truncated
+        {
+            self.warnings.push(format!(
+                "{} ends in the middle of a cgroup's rows, so those are left out",
+                self.name
+            ));
         }
         let is_empty = self.assembly.is_empty();
         ensure!(
             !is_empty || self.has_ended,
-            "{} has derived figures without their events; give a file with all its rows",
-            self.name
+            Failure::new(format!("{} has derived metrics without their events", self.name))
+                .with_hint("give a file with all its rows")
         );
-        Ok((!is_empty).then(|| (self.assembly.finish(mark.time), mark.host)))
+        if is_empty {
+            return Ok(None);
+        }
+        let report = self.assembly.finish(report_key.time);
+        let is_per_cpu = report.cpus().next().is_some();
+        let duration_ns = report.duration().as_nanos() as u64;
+        self.covered
+            .add(&report_key.host, Covered::interval(report_key.time, duration_ns, is_per_cpu));
+        Ok(Some((report, report_key.host)))
+    }
+
+    fn assemble(&mut self, report_key: &ReportKey) -> Result<()> {
+        while self.peek()?
+            && self.report_key == *report_key
+            && let Some(table) = self.table.as_deref()
+            && self.assembly.fits(Record(table))?
+        {
+            self.assembly.add(Record(table), report_key)?;
+            self.has_pending_row = false;
+        }
+        Ok(())
     }
 
     /// Whether the next report has this time and host.
-    pub(super) fn is_at(&self, mark: &Mark) -> bool {
-        self.is_waiting && self.mark == *mark
+    pub(super) fn is_at(&self, report_key: &ReportKey) -> bool {
+        self.has_pending_row && self.report_key == *report_key
     }
 
-    /// Passes over the next report, and says where it starts.
-    pub(super) fn skim(&mut self) -> Result<Option<(Mark, Position)>> {
-        let Some(mark) = self.begin()? else { return Ok(None) };
-        let position = self.table.as_ref().map(|table| table.position()).unwrap_or_default();
-        let (mut rows, mut passed) = (0, Ok(()));
-        while self.peek().unwrap_or_else(|error| {
-            passed = Err(error);
-            false
-        }) && self.mark == mark
-        {
-            (self.is_waiting, rows) = (false, rows + 1);
+    /// Skips the next report, and returns where it starts.
+    pub(super) fn scan(&mut self) -> Result<Option<(ReportKey, Position)>> {
+        let (Some(report_key), Some(table)) = (self.begin()?, self.table.as_deref()) else {
+            return Ok(None);
+        };
+        let position = table.position();
+        // A bad duration is reported when the report is read.
+        if let Ok(duration_ns) = Record(table).required(Field::Duration) {
+            let is_per_cpu = table.cell(Field::Cpu as usize) != Cell::Null;
+            self.covered
+                .add(&report_key.host, Covered::interval(report_key.time, duration_ns, is_per_cpu));
         }
-        self.forgive_a_cut(passed)?;
-        Ok((rows > 0).then_some((mark, position)))
+        let outcome = self.skip_rows(&report_key);
+        self.locate_error(outcome)?;
+        Ok(Some((report_key, position)))
+    }
+
+    fn skip_rows(&mut self, report_key: &ReportKey) -> Result<()> {
+        while self.peek()? && self.report_key == *report_key {
+            self.has_pending_row = false;
+        }
+        Ok(())
     }
 
     pub(super) fn seek(&mut self, position: Position) -> Result<()> {
         self.seen.clear();
-        self.assembly.round.clear();
-        (self.is_waiting, self.has_ended, self.is_cut) = (false, false, false);
+        self.assembly.rounded_intervals.clear();
+        self.covered = CoveredTime::default();
+        self.has_pending_row = false;
+        self.has_ended = false;
+        self.is_truncated = false;
         self.assembly.finish(0);
         self.table.iter_mut().try_for_each(|table| table.seek(position))
     }
 
-    fn begin(&mut self) -> Result<Option<Mark>> {
+    fn begin(&mut self) -> Result<Option<ReportKey>> {
         let begun = self.peek().and_then(|has_row| {
-            let Mark { time, host } = &self.mark;
+            let ReportKey { time, host } = &self.report_key;
             let (last, all) = self.seen.entry(host.clone()).or_insert((-1, HashSet::new()));
             ensure!(
                 !has_row || std::mem::replace(last, *time) == *time || all.insert(*time),
-                "the rows of this time are there twice, or are not together; remove the copy, or sort the file by time and host"
+                Failure::new(
+                    "the rows of this time are there twice, or are not next to each other"
+                )
+                .with_hint("remove the duplicates, or sort the file by time and host")
             );
             Ok(())
         });
-        self.forgive_a_cut(begun)?;
+        self.locate_error(begun)?;
         let table = self.table.as_ref().filter(|_| !self.has_ended);
-        table.iter().for_each(|table| self.origin = table.origin());
-        Ok(table.map(|_| self.mark.clone()))
+        if let Some(table) = table {
+            self.origin = table.origin();
+        }
+        Ok(table.map(|_| self.report_key.clone()))
     }
 
-    /// Goes to the next row of the period, unless one is waiting.
+    /// Advances to the next row of the period, unless the current one has yet to be consumed.
     fn peek(&mut self) -> Result<bool> {
-        while !self.is_waiting && !self.has_ended {
+        while !self.has_pending_row && !self.has_ended {
             let Some(table) = &mut self.table else { break };
             if !table.advance()? {
                 self.warnings
@@ -155,11 +188,11 @@ impl Reader {
                 self.has_ended = true;
                 break;
             }
-            let (record, (time, host)) = (Record(&**table), &mut self.mark_cells);
+            let (record, (time, host)) = (Record(&**table), &mut self.key_cells);
             match table.cell(Field::Time as usize) {
                 Cell::Text(text) if text == time && !time.is_empty() => {}
                 cell => {
-                    self.mark.time = record.time()?;
+                    self.report_key.time = record.time()?;
                     time.clear();
                     if let Cell::Text(text) = cell {
                         time.extend(text);
@@ -168,24 +201,28 @@ impl Reader {
             }
             let cell = record.name_at(Field::Host as usize)?;
             if cell != *host {
-                (self.mark.host, *host) = (respell_cell(cell.trim()).into(), cell.into());
+                self.report_key.host = respell_cell(cell.trim()).into();
+                *host = cell.into();
             }
-            self.is_waiting = self.period.meets(self.mark.time, self.mark.time);
+            self.has_pending_row = self.period.overlaps(self.report_key.time, self.report_key.time);
         }
-        Ok(self.is_waiting)
+        Ok(self.has_pending_row)
     }
 
-    /// Gives an error its place. One in a row that the file ends within is only a warning.
-    fn forgive_a_cut(&mut self, outcome: Result<()>) -> Result<()> {
+    /// Adds the file and line to an error. An error in a truncated last row is only a warning.
+    fn locate_error(&mut self, outcome: Result<()>) -> Result<()> {
         let (Err(error), Some(table)) = (outcome, &self.table) else { return Ok(()) };
         let place = format!("{}, {}", self.name, table.place());
-        if !table.is_cut() {
+        if !table.is_truncated() {
             return Err(error.context(place));
         }
         self.warnings.push(format!(
-            "{place}: the file ends within this row, so its last interval lacks some cgroups"
+            "{place}: the file ends in the middle of this row, so its last interval \
+             lacks some cgroups"
         ));
-        (self.is_waiting, self.has_ended, self.is_cut) = (false, true, true);
+        self.has_pending_row = false;
+        self.has_ended = true;
+        self.is_truncated = true;
         Ok(())
     }
 
@@ -193,9 +230,21 @@ impl Reader {
         self.table.as_ref().map_or(0, |table| table.bytes_read())
     }
 
-    /// The derived figures so far that are the user's own, whose formulas are not stored.
-    pub fn underived(&self) -> &[String] {
-        &self.assembly.underived
+    /// The user-defined metrics that have been seen. Their formulas are not stored.
+    pub fn custom_metrics(&self) -> &[String] {
+        &self.assembly.custom_metrics
+    }
+
+    /// The time that the file covers. Call it after the last report.
+    pub fn take_covered_time(&mut self) -> CoveredTime {
+        let mut covered = std::mem::take(&mut self.covered);
+        if let Some(table) = &self.table {
+            table.add_empty_intervals(self.period, &mut covered);
+        }
+        if !self.is_store_file {
+            covered.fill_holes();
+        }
+        covered
     }
 
     pub fn take_warnings(&mut self) -> Vec<String> {

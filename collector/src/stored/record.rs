@@ -1,10 +1,11 @@
-//! One row's cells as values. What could be read in two ways, or has lost digits, is refused.
+//! One row's cells as values. A cell that is ambiguous, or has lost digits, is refused.
 
-use anyhow::{Context as _, Error, Result, anyhow, ensure};
+use anyhow::{Error, Result, ensure};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use super::table::{Cell, Table};
 use crate::{
+    error::Failure,
     model::{Count, Status},
     output::{DERIVED, FIELDS},
     text::escape,
@@ -30,7 +31,8 @@ pub enum Field {
     Status,
 }
 
-const AS_TEXT: &str = "if a spreadsheet or another program has changed it, use the original file, or import every column as text";
+const AS_TEXT: &str = "if a spreadsheet or another program has changed it, use the original \
+    file, or import every column as text";
 
 /// RFC 3339 or close to it, as nanoseconds since 1970. Without an offset, it is a time in `zone`.
 pub fn parse_time(text: &str, zone: &TimeZone) -> Option<i64> {
@@ -50,14 +52,17 @@ impl<'a> Record<'a> {
             Cell::Float(number) => format!("{number:?}"),
             Cell::Text(text) => format!("\"{}\"", escape(&text[..text.len().min(80)])),
         };
-        anyhow!("{} is {cell}, {why}; {AS_TEXT}", FIELDS[field as usize])
+        let name = FIELDS[field as usize];
+        Failure::new(format!("{name} is {cell}, {why}")).with_hint(AS_TEXT).into()
     }
 
     /// Empty for null. `index` may be a label's.
     pub fn text_at(self, index: usize) -> Result<std::borrow::Cow<'a, str>> {
         Ok(match self.0.cell(index) {
             Cell::Text(text) => {
-                str::from_utf8(text).ok().context("it is not UTF-8; save the file as UTF-8")?.into()
+                let not_utf8 =
+                    |_| Failure::new("it is not UTF-8").with_hint("save the file as UTF-8");
+                str::from_utf8(text).map_err(not_utf8)?.into()
             }
             // A program that guesses types takes a job's id, or a host's name, for a number.
             Cell::Integer(number) => number.to_string().into(),
@@ -79,7 +84,10 @@ impl<'a> Record<'a> {
             && text
                 .split_once("E+")
                 .is_some_and(|(front, back)| is_number(front) && is_number(back));
-        ensure!(!is_rounded, "the name or id {text} has lost digits; {AS_TEXT}");
+        ensure!(
+            !is_rounded,
+            Failure::new(format!("the name or id {text} has lost digits")).with_hint(AS_TEXT)
+        );
         Ok(text)
     }
 
@@ -91,7 +99,7 @@ impl<'a> Record<'a> {
                 .and_then(|text| parse_time(text.trim(), &TimeZone::UTC)),
         };
         time.filter(|&time| time >= 0).ok_or_else(|| {
-            self.refuse(Field::Time, "which is no time such as 2026-01-31T12:00:00Z")
+            self.refuse(Field::Time, "which is not a time such as 2026-01-31T12:00:00Z")
         })
     }
 
@@ -124,9 +132,9 @@ impl<'a> Record<'a> {
             }
         };
         let number = number.and_then(|number| T::try_from(number).ok());
-        number
-            .map(Some)
-            .ok_or_else(|| self.refuse(field, "which is no plain whole number in its range"))
+        number.map(Some).ok_or_else(|| {
+            self.refuse(field, "which is not a plain whole number, or is out of range")
+        })
     }
 
     pub fn required(self, field: Field) -> Result<u64> {
@@ -142,10 +150,10 @@ impl<'a> Record<'a> {
         number
             .filter(|number: &f64| number.is_finite())
             .map(Some)
-            .ok_or_else(|| self.refuse(Field::Metric, "which is no number"))
+            .ok_or_else(|| self.refuse(Field::Metric, "which is not a number"))
     }
 
-    /// `None` for a derived figure.
+    /// `None` for a derived metric.
     pub fn status(self) -> Result<Option<Status>> {
         let text = self.text(Field::Status)?;
         let is = |word: &str| word.eq_ignore_ascii_case(text.trim());
@@ -154,12 +162,12 @@ impl<'a> Record<'a> {
         }
         let all = [Status::Counted, Status::Scaled, Status::NotCounted, Status::NotSupported];
         let status = all.into_iter().find(|status| is(status.as_str()));
-        status
-            .map(Some)
-            .ok_or_else(|| self.refuse(Field::Status, "which is none that collector writes"))
+        status.map(Some).ok_or_else(|| {
+            self.refuse(Field::Status, "which is not a status that collector writes")
+        })
     }
 
-    /// `None` for a derived figure.
+    /// `None` for a derived metric.
     pub fn count(self) -> Result<Option<Count>> {
         let Some(status) = self.status()? else { return Ok(None) };
         let estimate = |field| match status {

@@ -1,8 +1,12 @@
 //! What the formats have in common: rows of cells, in the order of our fields.
 
-use anyhow::Result;
+use std::sync::Arc;
 
+use anyhow::{Result, ensure};
+
+use super::gaps::CoveredTime;
 use crate::{
+    error::Failure,
     labels::{MAX_FIELDS, is_label},
     output::{FIELDS, Origin},
 };
@@ -27,22 +31,36 @@ pub struct Period {
 impl Period {
     pub const ALL: Self = Self { after: i64::MIN, until: i64::MAX };
 
-    pub fn meets(self, first: i64, last: i64) -> bool {
+    pub fn overlaps(self, first: i64, last: i64) -> bool {
         last > self.after && first <= self.until
     }
 }
 
-/// What a reader is after. A table may pass over the rest, and need not.
-#[derive(Clone, Copy)]
-pub struct Interest {
-    pub period: Period,
-    /// Only the time and the host of each report's first row.
-    pub is_skimming: bool,
+/// Which report a row belongs to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ReportKey {
+    pub time: i64,
+    pub host: Arc<str>,
 }
 
-/// Where a row starts: a table's own measure, the number of its line, and where its header starts.
+/// What a reader needs. A table may skip the rest, but does not have to.
+#[derive(Clone, Copy)]
+pub struct ReadOptions {
+    pub period: Period,
+    /// Only the time, duration, host and CPU of each report's first row are needed.
+    pub is_scanning: bool,
+}
+
+/// Where a row starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position(pub u64, pub u64, pub u64);
+pub struct Position {
+    /// A byte offset in text or in a journal, or the number of a row group in Parquet.
+    pub offset: u64,
+    /// The line number in text, or the row's number within its row group.
+    pub row: u64,
+    /// In CSV, the byte offset of the row's header.
+    pub header_offset: u64,
+}
 
 pub trait Table: Send {
     /// Goes to the next row, if there is one.
@@ -55,11 +73,11 @@ pub trait Table: Send {
     fn seek(&mut self, position: Position) -> Result<()>;
     /// The row as a message names it.
     fn place(&self) -> String;
-    /// How many of the file's bytes lie behind, roughly.
+    /// Roughly how many of the file's bytes have been read.
     fn bytes_read(&self) -> u64;
 
     /// Whether the file has ended within this row.
-    fn is_cut(&self) -> bool {
+    fn is_truncated(&self) -> bool {
         false
     }
 
@@ -67,27 +85,33 @@ pub trait Table: Send {
         Origin::default()
     }
 
-    /// Asked at the end.
+    /// Adds the intervals of `period` that the file lists as counted but without rows. It is called
+    /// after the last row.
+    fn add_empty_intervals(&self, _period: Period, _covered: &mut CoveredTime) {}
+
+    /// It is called after the last row.
     fn warning(&self) -> Option<String> {
         None
     }
 }
 
-/// With the derived figures. It is twice what one run can have, as runs may be joined.
+/// Derived metrics are included. It is twice what one run can have, because runs may be joined.
 const MAX_EVENTS: usize = 512;
 
 pub fn check_events(count: usize) -> Result<()> {
-    anyhow::ensure!(
+    ensure!(
         count <= MAX_EVENTS,
-        "the rows have more than {MAX_EVENTS} different events; give runs with other events apart"
+        Failure::new(format!("the rows have more than {MAX_EVENTS} different events"))
+            .with_hint("report runs with different events separately")
     );
     Ok(())
 }
 
 pub fn check_labels(count: usize) -> Result<()> {
-    anyhow::ensure!(
+    ensure!(
         count <= MAX_FIELDS,
-        "the rows have more than {MAX_FIELDS} fields of names; remove some of the label_ fields"
+        Failure::new(format!("the rows have more than {MAX_FIELDS} fields for names and labels"))
+            .with_hint("remove some of the label_ fields")
     );
     Ok(())
 }
@@ -108,15 +132,20 @@ impl Layout {
             let is_it = |&index: &usize| names[index].as_ref().trim().eq_ignore_ascii_case(field);
             let mut found = (0..names.len()).filter(is_it);
             let first = found.next();
-            anyhow::ensure!(found.next().is_none(), "two columns are called {field}; remove one");
-            anyhow::ensure!(
+            ensure!(
+                found.next().is_none(),
+                Failure::new(format!("two columns are called {field}"))
+                    .with_hint("remove one of them")
+            );
+            ensure!(
                 first.is_some() || !FIELDS.contains(&field) || Self::OPTIONAL.contains(&field),
-                "the field {field} is missing; give a file with all the fields that collector writes"
+                Failure::new(format!("the field {field} is missing"))
+                    .with_hint("give a file with all the fields that collector writes")
             );
             Ok(first)
         };
-        let spelt = names.iter().map(|name| name.as_ref().trim());
-        let labels: Vec<_> = spelt
+        let trimmed = names.iter().map(|name| name.as_ref().trim());
+        let labels: Vec<_> = trimmed
             .filter_map(|name| {
                 [name.to_owned(), name.to_lowercase()].into_iter().find(|name| is_label(name))
             })

@@ -136,14 +136,14 @@ fn playback_goes_on_when_its_journal_is_packed() {
 
 #[test]
 fn generic_events_are_recognised_under_any_spelling_and_others_just_work() {
-    let figures = |names: &[&str]| {
+    let metrics = |names: &[&str]| {
         let set = EventSet::from_stored(
             names.iter().map(|name| Event::from_stored(name, "", None)).collect(),
         );
-        Vec::from_iter(set.figures().into_iter().map(|figure| figure.name))
+        Vec::from_iter(set.figures().into_iter().map(|metric| metric.name))
     };
-    assert_eq!(figures(&["cpu-cycles:u", "cpu/instructions/u", "no such {event", "a:b"]), ["ipc"]);
-    assert_eq!(figures(&["cycles:u", "instructions:k", "task-clock"]), ["cpus-used"]);
+    assert_eq!(metrics(&["cpu-cycles:u", "cpu/instructions/u", "no such {event", "a:b"]), ["ipc"]);
+    assert_eq!(metrics(&["cycles:u", "instructions:k", "task-clock"]), ["cpus-used"]);
 }
 
 #[test]
@@ -250,13 +250,13 @@ fn play(text: &str) -> anyhow::Result<Playback> {
 }
 
 #[test]
-fn playback_refuses_rounded_times_and_tells_of_lifetimes_that_end_together() {
+fn playback_refuses_rounded_times_and_warns_of_lifetimes_that_end_together() {
     let csv = text(Format::Csv, &run(2));
     let rounded = csv.replace(":22.000000000Z,1000", ":21.000000000Z,1001");
     assert!(format!("{:#}", play(&rounded).err().unwrap()).contains("rounded the times"));
-    let lives = text(Format::Csv, &run(1)).replace("000,node,/a", "001,node,/a");
-    assert_eq!(read_bytes(&lives).unwrap().0.len(), 2);
-    assert!(play(&lives).unwrap().take_warnings()[0].contains("the first is played"));
+    let lifetimes = text(Format::Csv, &run(1)).replace("000,node,/a", "001,node,/a");
+    assert_eq!(read_bytes(&lifetimes).unwrap().0.len(), 2);
+    assert!(play(&lifetimes).unwrap().take_warnings()[0].contains("the first is played"));
 }
 
 #[test]
@@ -271,13 +271,76 @@ fn joined_files_are_played_each_by_its_own_header() {
 }
 
 #[test]
-fn a_directories_other_files_are_told_of() {
+fn the_other_files_of_a_directory_get_a_warning() {
     let (directory, mut said) = (tempfile::tempdir().unwrap(), String::new());
     for name in ["a.csv", "b.TSV", "c.csv.gz", "d.xlsx", ".hidden"] {
         fs::write(directory.path().join(name), "").unwrap();
     }
     assert_eq!(expand(directory.path(), |warning| said = warning).unwrap().len(), 2);
-    assert!(said.contains("c.csv.gz, like 1 more, is left out"), "{said}");
+    assert!(said.contains("c.csv.gz and 1 more: not the extension"), "{said}");
+}
+
+/// The start and the end of each gap, as seconds of [`report`].
+fn gaps(path: &Path) -> Vec<(i64, i64)> {
+    let mut covered = CoveredTime::default();
+    for file in expand(path, drop).unwrap() {
+        let mut reader = Reader::open(&file, Period::ALL).unwrap();
+        while reader.next().unwrap().is_some() {}
+        covered.merge(reader.take_covered_time());
+    }
+    let second = |time: i64| time / 1_000_000_000 - 1_700_000_000;
+    covered.gaps("node").iter().map(|gap| (second(gap.start), second(gap.end))).collect()
+}
+
+#[test]
+fn a_store_has_gaps_where_nothing_was_counted_but_not_where_an_interval_has_no_rows() {
+    let directory = tempfile::tempdir().unwrap();
+    let busy = |second| report(second, &[("/a", [counted(1, 1); 2])]);
+    let quiet = |second| report(second, &[]);
+    let files = [
+        vec![busy(1), quiet(2), quiet(3), busy(4), busy(7), quiet(8)],
+        vec![quiet(9)],
+        vec![busy(10)],
+        vec![busy(12)],
+    ];
+    let path = |number| directory.path().join(format!("node_20231114T22130{number}.000Z.journal"));
+    for (number, reports) in files.iter().enumerate() {
+        journal(&path(number), reports);
+    }
+    for is_packed in [false, true] {
+        for number in (0..files.len()).filter(|_| is_packed) {
+            journal::recover(&path(number)).unwrap();
+        }
+        assert_eq!(gaps(directory.path()), [(4, 6), (10, 11)]);
+        let mut playback = Playback::open(directory.path()).unwrap();
+        let places = [0, 1, 2, 3, 4].map(|index| playback.gaps_before(index).len());
+        assert_eq!(places, [0, 0, 1, 0, 1]);
+        let warning =
+            "2 gaps, 3.00s in total (the largest is 2.00s, starting at 2023-11-14T22:13:24.000Z)";
+        assert!(playback.take_warnings().iter().any(|text| text.contains(warning)));
+    }
+}
+
+#[test]
+fn the_quiet_intervals_of_a_run_are_not_gaps_in_any_format() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut reports = run(4);
+    reports[1] = report(2, &[]);
+    for path in in_every_format(directory.path(), &reports) {
+        assert_eq!(gaps(&path), []);
+        assert_eq!(Playback::open(&path).unwrap().gaps_before(1), []);
+    }
+}
+
+#[test]
+fn a_journal_that_cannot_be_packed_has_one_hint_even_with_a_semicolon_in_its_name() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("a; b");
+    let other_fields = run(1).remove(0).relabelled(["label_x".to_owned()].into(), ("label_x", "y"));
+    let error = journal(&path, &[run(1).remove(0), other_fields]).pack(&path, &path).unwrap_err();
+    let failure = crate::error::Failure::of_any(error);
+    assert!(failure.summary().ends_with("its intervals have different fields"), "{failure}");
+    assert!(failure.hint().unwrap().contains("--recover"), "{failure}");
 }
 
 #[test]

@@ -11,18 +11,23 @@ use super::{
     record::Record,
     table::{Cell, Position, Table},
 };
-use crate::host::encoding::{Encoding, decoder};
+use crate::{
+    error::Failure,
+    host::encoding::{Encoding, decoder},
+};
 
 /// Far more than a row with the longest paths takes.
-const MAX_LINE: usize = 1 << 20;
+const MAX_LINE_MIB: usize = 1;
+
+const FIRST_LINE: Position = Position { offset: 0, row: 1, header_offset: 0 };
 
 pub struct Lines {
     file: File,
     encoding: Encoding,
     input: BufReader<Box<dyn Read + Send>>,
     pub line: Vec<u8>,
-    /// Whether the file ends within it, for all that is known.
-    pub is_cut: bool,
+    /// Whether the file may end in the middle of this line.
+    pub is_truncated: bool,
     pub position: Position,
     next: Position,
     /// The next [`Self::advance`] stays at this line.
@@ -40,9 +45,9 @@ impl Lines {
             ),
             file,
             line: Vec::new(),
-            is_cut: false,
-            position: Position(0, 1, 0),
-            next: Position(0, 1, 0),
+            is_truncated: false,
+            position: FIRST_LINE,
+            next: FIRST_LINE,
             is_put_back: false,
         })
     }
@@ -54,12 +59,13 @@ impl Lines {
         }
         loop {
             self.line.clear();
-            (self.position, self.is_cut) = (self.next, false);
+            self.position = self.next;
+            self.is_truncated = false;
             let mut has_ended = false;
             while !has_ended {
                 let buffer = self.input.fill_buf()?;
                 if buffer.is_empty() {
-                    self.is_cut = true;
+                    self.is_truncated = true;
                     break;
                 }
                 let end = memchr::memchr2(b'\n', b'\r', buffer);
@@ -72,16 +78,16 @@ impl Lines {
                 }
                 has_ended = end.is_some();
                 ensure!(
-                    self.line.len() <= MAX_LINE,
-                    "the line is longer than {} MiB; give a file that collector wrote, with a row on each line",
-                    MAX_LINE >> 20
+                    self.line.len() <= MAX_LINE_MIB << 20,
+                    Failure::new(format!("the line is longer than {MAX_LINE_MIB} MiB"))
+                        .with_hint("give a file that collector wrote, with one row per line")
                 );
             }
-            self.next.1 += 1;
+            self.next.row += 1;
             self.encoding.check(&self.line)?;
             // DOS ends a file with Ctrl-Z.
             let is_blank = matches!(self.line.trim_ascii(), b"" | b"\x1a");
-            if !is_blank || self.is_cut {
+            if !is_blank || self.is_truncated {
                 return Ok(!is_blank);
             }
         }
@@ -89,7 +95,7 @@ impl Lines {
 
     /// The lines that follow have this one for their header.
     pub fn note_header(&mut self) {
-        self.next.2 = self.position.0;
+        self.next.header_offset = self.position.offset;
     }
 
     pub fn put_back(&mut self) {
@@ -98,20 +104,21 @@ impl Lines {
 
     fn pass(&mut self, bytes: usize) {
         self.input.consume(bytes);
-        self.next.0 += bytes as u64;
+        self.next.offset += bytes as u64;
     }
 
     fn seek(&mut self, position: Position) -> Result<()> {
         let mut file = self.file.try_clone()?;
-        if let Some(offset) = self.encoding.file_offset(position.0) {
+        if let Some(offset) = self.encoding.file_offset(position.offset) {
             file.seek(SeekFrom::Start(offset))?;
             self.input = BufReader::new(Box::new(file));
         } else {
             file.rewind()?;
             self.input = BufReader::new(Box::new(decoder(file)));
-            io::copy(&mut self.input.by_ref().take(position.0), &mut io::sink())?;
+            io::copy(&mut self.input.by_ref().take(position.offset), &mut io::sink())?;
         }
-        (self.next, self.is_put_back) = (position, false);
+        self.next = position;
+        self.is_put_back = false;
         Ok(())
     }
 }
@@ -136,7 +143,8 @@ impl<D: Dialect> Table for Text<D> {
     fn advance(&mut self) -> Result<bool> {
         let has_row = self.dialect.advance(&mut self.lines)?;
         // A row that has its cells up to the status lacks only its line break.
-        self.lines.is_cut = self.lines.is_cut && !(has_row && Record(self).status().is_ok());
+        self.lines.is_truncated =
+            self.lines.is_truncated && !(has_row && Record(self).status().is_ok());
         Ok(has_row)
     }
 
@@ -154,24 +162,24 @@ impl<D: Dialect> Table for Text<D> {
 
     fn seek(&mut self, position: Position) -> Result<()> {
         // In files that were joined, the columns may differ from one header to the next.
-        if position.2 != self.lines.next.2 {
-            self.lines.seek(Position(position.2, 0, position.2))?;
+        if position.header_offset != self.lines.next.header_offset {
+            self.lines.seek(Position { offset: position.header_offset, row: 0, ..position })?;
             self.dialect.advance(&mut self.lines)?;
         }
         self.lines.seek(position)
     }
 
     fn place(&self) -> String {
-        format!("line {}", self.lines.position.1)
+        format!("line {}", self.lines.position.row)
     }
 
     fn bytes_read(&self) -> u64 {
         let bytes_per_character = if self.lines.encoding == Encoding::Utf16 { 2 } else { 1 };
-        self.lines.next.0 * bytes_per_character
+        self.lines.next.offset * bytes_per_character
     }
 
-    fn is_cut(&self) -> bool {
-        self.lines.is_cut
+    fn is_truncated(&self) -> bool {
+        self.lines.is_truncated
     }
 
     fn warning(&self) -> Option<String> {

@@ -1,0 +1,43 @@
+//! The fields of a row, which are the same in CSV, JSON Lines and Parquet.
+
+use crate::{
+    events::Event,
+    model::{Count, Report},
+};
+
+pub const FIELDS: [&str; 15] = [
+    "time",
+    "duration_ns",
+    "host",
+    "cgroup",
+    "pid",
+    "cpu",
+    "event",
+    "value",
+    "self_value",
+    "metric",
+    "unit",
+    "count",
+    "enabled_ns",
+    "running_ns",
+    "status",
+];
+
+/// The `status` of a derived metric's row.
+pub const DERIVED: &str = "derived";
+
+/// The `metric` of an event's row.
+pub fn scaled(event: &Event, count: &Count) -> Option<f64> {
+    count.value.zip(event.scale).map(|(value, scale)| value as f64 * scale)
+}
+
+/// Nanoseconds since 1970.
+pub fn nanoseconds(time: std::time::SystemTime) -> i64 {
+    let since = time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    since.as_nanos().try_into().unwrap_or(i64::MAX)
+}
+
+/// RFC 3339, in UTC, with this many decimals.
+pub fn timestamp(report: &Report, decimals: usize) -> String {
+    format!("{:.decimals$}", jiff::Timestamp::try_from(report.time()).unwrap_or_default())
+}
