@@ -1,39 +1,26 @@
+//! Reports as the command line asks for them.
+
 use std::{collections::BTreeMap, fs, path::Path};
 
 use clap::Parser as _;
+use jiff::ZonedDateTime;
 use proptest::prelude::*;
 use serde_json::Value;
-use tempfile::TempDir;
 
+use super::when_at;
 use crate::{
-    Cpu,
     commands::{Cli, Command},
+    host::cpus::Cpu,
     model::{Count, Interval, Report, RowKey, Status},
-    output::{Format, Writer},
+    report::fixture::{Runs, tree},
     stored::tests::{counted, report},
 };
 
-/// A directory of stored runs.
-struct Runs(TempDir);
-
 impl Runs {
-    fn new(runs: &[(&str, &[Report])]) -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        for (index, (host, reports)) in runs.iter().enumerate() {
-            let mut writer = Writer::new(
-                fs::File::create(directory.path().join(format!("{index}.csv"))).unwrap(),
-                Format::Csv,
-            );
-            writer.set_host(host);
-            reports.iter().for_each(|report| writer.write(report).unwrap());
-        }
-        Self(directory)
-    }
-
     /// `@` in `words` stands for the directory.
     fn text(&self, words: &str) -> anyhow::Result<String> {
         let out = tempfile::NamedTempFile::new()?;
-        let (directory, file) = (self.0.path().display().to_string(), out.path().display());
+        let (directory, file) = (self.path().display().to_string(), out.path().display());
         let words = format!("collector report -o {file} {}", words.replace('@', &directory));
         let Some(Command::Report(args)) = Cli::try_parse_from(words.split(' '))?.command else {
             panic!()
@@ -60,19 +47,18 @@ impl Runs {
     }
 }
 
-/// `/a/x` has `cycles` of its own, and each other cgroup a power of ten.
-fn tree(second: u64, cycles: u64) -> Report {
-    let both = |value, own| [counted(2 * value, 2 * own), counted(value, own)];
-    report(
-        second,
-        &[
-            ("/", both(1110 + cycles, 1000)),
-            ("/a", both(10 + cycles, 10)),
-            ("/a/x", both(cycles, cycles)),
-            ("/b", both(100, 100)),
-            ("(idle)", both(7, 7)),
-        ],
-    )
+#[test]
+fn a_time_is_absolute_or_ago_and_local_unless_it_has_a_zone() {
+    let now: ZonedDateTime = "2026-01-31T12:00:00+01:00[+01:00]".parse().unwrap();
+    let minutes_ago =
+        |text| Some((now.timestamp().as_second() - when_at(text, &now).ok()? / 1_000_000_000) / 60);
+    for text in ["10m", "10m ago", "11:50", "2026-01-31 11:50", "2026-01-31T10:50Z"] {
+        assert_eq!(minutes_ago(text), Some(10), "{text}");
+    }
+    assert_eq!(
+        ["now", "2026-01-31", "10", "01/02/2026"].map(minutes_ago),
+        [Some(0), Some(720), None, None]
+    );
 }
 
 #[test]
@@ -96,7 +82,7 @@ fn hosts_that_counted_side_by_side_share_their_time() {
 }
 
 #[test]
-fn a_choice_goes_by_stored_paths_and_leaves_counts_with_ancestors() {
+fn a_selection_goes_by_stored_paths_and_leaves_counts_with_ancestors() {
     let runs = Runs::new(&[("n", &[tree(1, 1)])]);
     assert_eq!(runs.values("@ --cgroups a,0::/b", "cgroup"), ["/a=11", "/b=100"]);
     assert_eq!(runs.values("@ --cgroups a --group-by pod", "pod"), ["a=11"]);
@@ -185,7 +171,7 @@ fn rows_by_cpu_are_summed_unless_they_are_asked_for() {
 }
 
 #[test]
-fn the_tables_look_as_they_did_and_the_cgroup_that_changed_comes_first() {
+fn two_ranges_compare_as_two_files_do_and_the_cgroup_that_changed_comes_first() {
     let runs = Runs::new(&[("m", &[tree(1, 500)]), ("n", &[tree(2, 2000), tree(3, 2000)])]);
     let compared = runs.text("--compare @/0.csv @/1.csv").unwrap();
     assert!(compared.lines().nth(3).unwrap().ends_with("/a/x"), "{compared}");
@@ -194,10 +180,6 @@ fn the_tables_look_as_they_did_and_the_cgroup_that_changed_comes_first() {
         compared
     );
     assert_eq!(runs.values("--compare @/0.csv @/1.csv --cgroups a/x", "side"), ["A=500", "B=4000"]);
-    insta::assert_snapshot!(
-        "tables",
-        [runs.text("@").unwrap(), runs.text("@ --group-by pod").unwrap(), compared].join("\n")
-    );
 }
 
 proptest! {

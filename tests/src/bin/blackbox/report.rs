@@ -1,19 +1,23 @@
 //! `collector report` on a fleet's files, and its page in a browser.
 
-use std::{fs, process::Command};
+use std::{fs, process::Command, thread::sleep};
 
 use collector_tests::{
     cgroup::Sandbox,
-    fleet,
+    daemon::Daemon,
+    fleet, ms,
     peers::duckdb,
     run::{Call, collector},
+    wait_until,
     worker::Worker,
 };
 
 tests! {
     the_fleet_queries_of_the_manual_give_what_report_gives needs Host Duckdb,
     it_warns_of_different_cpu_models_unless_it_keeps_them_apart needs Host Duckdb,
-    a_wrong_call_names_its_mend_and_harms_no_file needs Host,
+    a_wrong_call_suggests_a_fix_and_harms_no_file needs Host,
+    a_cgroup_is_selected_even_if_a_directory_has_its_name needs Host,
+    a_store_warns_of_a_restart_and_a_pause_but_not_of_intervals_without_rows,
     the_page_draws_and_sorts_and_shows_hostile_names_as_text needs Host Chromium,
 }
 
@@ -70,7 +74,7 @@ fn it_warns_of_different_cpu_models_unless_it_keeps_them_apart() {
     assert!(apart.stderr.is_empty() && apart.stdout.contains("old chip"), "{apart:?}");
 }
 
-fn a_wrong_call_names_its_mend_and_harms_no_file() {
+fn a_wrong_call_suggests_a_fix_and_harms_no_file() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("run.csv");
     fleet::write_csv(&file, "node", (1, 1), 1);
@@ -85,6 +89,49 @@ fn a_wrong_call_names_its_mend_and_harms_no_file() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     assert_eq!(report().spawn(Some(writer.into())).wait().success().stderr, "");
+}
+
+fn a_cgroup_is_selected_even_if_a_directory_has_its_name() {
+    let directory = tempfile::tempdir().unwrap();
+    let header =
+        "time,duration_ns,host,cgroup,event,value,self_value,count,enabled_ns,running_ns,status";
+    let row = |cgroup| format!("2026-01-31T14:00:00Z,1000,h,{cgroup},cs,1,1,1,1,1,counted");
+    let text = [header.into(), row("/a"), row("/b"), row("/c")].join("\n");
+    fs::write(directory.path().join("run.csv"), text).unwrap();
+    fs::create_dir(directory.path().join("b")).unwrap();
+    let mut call = collector("report run.csv --cgroups a b");
+    call.0.current_dir(&directory);
+    let table = call.output().success().stdout;
+    assert!(table.contains("/a\n") && table.contains("/b\n") && !table.contains("/c"), "{table}");
+}
+
+fn a_store_warns_of_a_restart_and_a_pause_but_not_of_intervals_without_rows() {
+    let (sandbox, store) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let options = format!(
+        "-e cs -I 50ms --cgroups {}/* --keep-dead 1ms --store {}",
+        sandbox.path,
+        store.path().display()
+    );
+    let report = || collector("report").arg(store.path()).output().success();
+    let daemon = Daemon::start(&options);
+    // The glob matches nothing between these two.
+    for name in ["first", "second"] {
+        let cgroup = sandbox.make(name);
+        sleep(ms(200));
+        cgroup.remove();
+        sleep(ms(300));
+    }
+    daemon.run.interrupt();
+    let whole = report();
+    assert!(whole.stdout.contains("/second") && whole.stderr.is_empty(), "{whole:?}");
+
+    let daemon = Daemon::start(&options);
+    sleep(ms(200));
+    daemon.pause("-- sleep 1").output().success();
+    wait_until("it counts again", || daemon.scrape().value("collector_paused") == 0.0);
+    sleep(ms(200));
+    daemon.run.interrupt();
+    report().says("has 2 gaps, ").says("(the largest is ");
 }
 
 /// Sorts by the faults, the fewest first, and writes down what the page then has.

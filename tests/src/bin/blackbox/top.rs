@@ -18,6 +18,8 @@ tests! {
     the_tree_has_names_and_follows_the_keys_and_the_window needs Tmux,
     the_detail_pane_names_the_cpu_and_who_took_it needs Tmux,
     a_stored_run_plays_back_and_seeks needs Tmux,
+    a_gap_is_shown_where_it_lies_and_in_the_final_warnings needs Tmux,
+    a_cgroup_is_selected_whatever_the_working_directory_holds needs Tmux,
     the_terminal_is_restored_however_it_ends needs Tmux,
     without_a_terminal_it_names_the_command_to_use,
 }
@@ -131,6 +133,39 @@ fn a_stored_run_plays_back_and_seeks() {
     run.interrupt();
     Tmux::run(&top(&stored.display().to_string()))
         .await_screen(|screen| screen.contains("end 1/1") && screen.contains(&sandbox.path));
+}
+
+fn a_gap_is_shown_where_it_lies_and_in_the_final_warnings() {
+    let directory = tempfile::tempdir().unwrap();
+    let header =
+        "time,duration_ns,host,cgroup,event,value,self_value,count,enabled_ns,running_ns,status";
+    for second in ["01.000", "02.250"] {
+        let row = format!("2026-01-31T14:00:{second}Z,1000000000,h,/db,cs,1,1,1,1,1,counted");
+        fs::write(directory.path().join(format!("{second}.csv")), format!("{header}\n{row}\n"))
+            .unwrap();
+    }
+    let command = top(&format!("{} -I 1h", directory.path().display()));
+    let terminal = Tmux::run(&format!("{command}; echo closed; sleep 100"));
+    let first = terminal.await_screen(|screen| screen.contains("playing 1/2"));
+    assert!(!first.contains("gap: "), "{first}");
+    terminal.press("t");
+    terminal.await_screen(|screen| screen.contains("gap: no counts are stored for 250ms"));
+    terminal.press("q");
+    terminal.await_screen(|screen| screen.contains("closed") && screen.contains("1 gap of 250ms"));
+}
+
+fn a_cgroup_is_selected_whatever_the_working_directory_holds() {
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let cgroups = ["first", "like-a-directory", "like-a-file"].map(|name| sandbox.make(name));
+    let names = cgroups.each_ref().map(|cgroup| cgroup.path.trim_start_matches('/'));
+    fs::create_dir_all(directory.path().join(names[1])).unwrap();
+    fs::write(directory.path().join(names[2]), "").unwrap();
+    let command = top(&format!("-e cs --cgroups {}", names.join(" ")));
+    Tmux::run(&format!("cd {}; {command}; sleep 100", directory.path().display())).await_screen(
+        |screen| {
+            ["live", "like-a-directory", "like-a-file"].iter().all(|text| screen.contains(text))
+        },
+    );
 }
 
 fn the_terminal_is_restored_however_it_ends() {

@@ -1,0 +1,230 @@
+//! The arguments of `collector report`.
+
+#[cfg(all(test, feature = "parquet"))]
+mod tests;
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use jiff::{Timestamp, ZonedDateTime, civil::Time};
+
+use super::{
+    format::{Format, extension},
+    options,
+};
+use crate::{
+    cgroups::{CgroupRequest, Depth, Value, read_list},
+    error::Failure,
+    output,
+    report::{self, Input, Options, OutputFormat},
+    runtime::values,
+    stored::{Period, parse_time},
+    text::escape_os,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  collector report run.parquet                       each cgroup's totals and ratios
+  collector report store/ --from 10m -o now.html     the last ten minutes, as a page with charts
+  collector report fleet/ --group-by namespace,pod   sums over hosts and cgroups
+  collector report --compare old.csv new.csv         what changed most
+  collector report store/ --compare 2h..1h 1h..      the same, for two ranges of time";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Stored runs in Parquet, CSV or JSON Lines, or directories of them; - is standard input
+    #[arg(value_name = "FILE", required_unless_present_any = ["compare", "cgroups"])]
+    files: Vec<PathBuf>,
+    /// Use only the intervals that end after WHEN: 10m (that long ago), 14:30, or
+    /// 2026-01-31T14:30Z. A time without a zone is local time
+    #[arg(long, value_name = "WHEN", value_parser = when)]
+    from: Option<i64>,
+    /// Use only the intervals that end at or before WHEN
+    #[arg(long, value_name = "WHEN", value_parser = when)]
+    to: Option<i64>,
+    /// Add up the counts by these fields: host, cgroup, cpu, cpu_model, kernel, or a name such as
+    /// container, pod, namespace, unit_name or label_KEY [default: host,cgroup]
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
+    group_by: Vec<String>,
+    /// Show what changed most from A to B. Each is a stored run, or a time range FROM..TO within
+    /// the FILEs
+    #[arg(long, num_args = 2, value_names = ["A", "B"], action = clap::ArgAction::Set)]
+    compare: Vec<PathBuf>,
+    /// Instead of reporting, convert the FILEs that a crash or a full disk left unfinished to
+    /// Parquet
+    #[cfg(feature = "parquet")]
+    #[arg(long, conflicts_with_all = ["compare", "output", "format", "from", "to", "group_by"])]
+    recover: bool,
+
+    /// The cgroups to report: paths from the root, or quoted globs [default: all]
+    #[arg(long, value_name = "VALUE", num_args = 1.., help_heading = "Cgroups")]
+    cgroups: Vec<OsString>,
+    /// Read values for --cgroups from a file, one per line
+    #[arg(long, value_name = "FILE", help_heading = "Cgroups")]
+    cgroups_from: Vec<PathBuf>,
+    /// Also show child cgroups, down to this depth
+    #[arg(long, value_name = "N|all", help_heading = "Cgroups")]
+    depth: Option<Depth>,
+    /// Leave out the cgroups that match; their ancestors still include their counts
+    #[arg(long, value_name = "GLOB", help_heading = "Cgroups")]
+    exclude: Vec<OsString>,
+    #[command(flatten, next_help_heading = "Names")]
+    chosen: options::Chosen,
+
+    /// Report only these of the stored events [default: all]
+    #[arg(short, long, value_name = "LIST", help_heading = "Events")]
+    events: Vec<String>,
+    /// Metrics to derive from the totals: a built-in one such as ipc, or NAME=EXPRESSION
+    #[arg(short = 'M', long, value_name = "LIST", help_heading = "Events")]
+    metrics: Vec<String>,
+    /// Show a row for each CPU. The runs must have been stored with --per-cpu
+    #[arg(long, help_heading = "Events")]
+    per_cpu: bool,
+
+    /// The output format; json is JSON Lines [default: by the extension of -o, else table]
+    #[arg(long, ignore_case = true, help_heading = "Output")]
+    format: Option<Format>,
+    /// Write to FILE. A name that ends in .html gives a web page with charts
+    /// [default: standard output]
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    #[cfg(feature = "parquet")]
+    if args.recover {
+        return report::recover(&args.files);
+    }
+    report::run(&args.resolve()?)?;
+    Ok(0)
+}
+
+impl Args {
+    fn resolve(&self) -> Result<Options> {
+        let output = self.output.clone().filter(|path| path != "-");
+        let format = self.output_format(output.as_deref())?;
+        Ok(Options {
+            inputs: self.inputs()?,
+            group_by: self.group_by.clone(),
+            per_cpu: self.per_cpu,
+            cgroups: self.cgroup_request()?,
+            matchers: self.chosen.matchers()?,
+            // Parquet always has the names.
+            with_names: self.chosen.names
+                || !matches!(format, OutputFormat::Text(_) | OutputFormat::Page),
+            events: self.events.clone(),
+            metrics: self.metrics.clone(),
+            format,
+            output,
+        })
+    }
+
+    fn output_format(&self, file: Option<&Path>) -> Result<OutputFormat> {
+        if self.format.is_none() && matches!(extension(file).as_deref(), Some("html" | "htm")) {
+            return Ok(OutputFormat::Page);
+        }
+        Ok(match Format::choose(self.format, file)? {
+            Format::Table => OutputFormat::Text(output::Format::Table),
+            Format::Csv => OutputFormat::Text(output::Format::Csv),
+            Format::Json => OutputFormat::Text(output::Format::Json),
+            #[cfg(feature = "parquet")]
+            Format::Parquet => OutputFormat::Parquet,
+        })
+    }
+
+    fn cgroup_request(&self) -> Result<CgroupRequest> {
+        let mut values: Vec<_> = self.cgroups.iter().cloned().map(Value::new).collect();
+        for file in &self.cgroups_from {
+            values.extend(read_list(file)?);
+        }
+        Ok(CgroupRequest {
+            values,
+            excluded: self.exclude.clone(),
+            depth: self.depth,
+            ..CgroupRequest::default()
+        })
+    }
+
+    /// One, or the two to compare.
+    fn inputs(&self) -> Result<Vec<Input>, Failure> {
+        let whole = period(self.from, self.to)?;
+        if self.compare.is_empty() {
+            if self.files.is_empty() {
+                return Err(Failure::usage("there is no FILE to read")
+                    .with_hint("files come before --cgroups, which takes all the words after it"));
+            }
+            return Ok(vec![Input { paths: self.files.clone(), period: whole }]);
+        }
+        // Both ranges use the same "now", so that 2h..1h and 1h.. adjoin exactly.
+        let now = ZonedDateTime::now();
+        let mut has_range = false;
+        let mut inputs = Vec::new();
+        for path in &self.compare {
+            let range = path.to_str().filter(|text| !path.exists() && !text.contains('/'));
+            let Some((from, to)) = range.and_then(|text| text.split_once("..")) else {
+                inputs.push(Input { paths: vec![path.clone()], period: whole });
+                continue;
+            };
+            has_range = true;
+            let parse = |text: &str| {
+                if text.is_empty() {
+                    return Ok(None);
+                }
+                let place = format!("--compare {}", escape_os(path));
+                when_at(text, &now).map(Some).map_err(|failure| failure.within(place))
+            };
+            let period = period(parse(from)?.or(self.from), parse(to)?.or(self.to))?;
+            inputs.push(Input { paths: self.files.clone(), period });
+        }
+        if has_range == self.files.is_empty() {
+            return Err(Failure::usage("--compare does not fit the FILEs that are given")
+                .with_hint(
+                    "give --compare two stored runs and no other FILE, or give FILEs and a range \
+                     such as 2h..1h",
+                ));
+        }
+        Ok(inputs)
+    }
+}
+
+fn period(from: Option<i64>, to: Option<i64>) -> Result<Period, Failure> {
+    let period = Period { after: from.unwrap_or(i64::MIN), until: to.unwrap_or(i64::MAX) };
+    if period.after >= period.until {
+        return Err(Failure::usage("the time range ends before it begins")
+            .with_hint("put the earlier time first, as in --from 2h --to 1h"));
+    }
+    Ok(period)
+}
+
+fn when(text: &str) -> Result<i64, Failure> {
+    when_at(text, &ZonedDateTime::now())
+}
+
+/// Returns nanoseconds since 1970.
+fn when_at(text: &str, now: &ZonedDateTime) -> Result<i64, Failure> {
+    let text = text.trim();
+    let relative = || relative_time(text, now)?.as_nanosecond().try_into().ok();
+    parse_time(text, now.time_zone()).or_else(relative).ok_or_else(|| {
+        Failure::usage("it is not a time").with_hint(
+            "write how long ago, such as 10m or 48h, or a time such as 14:30 or 2026-01-31T14:30Z",
+        )
+    })
+}
+
+/// Reads `now`, a time of today, or how long ago.
+fn relative_time(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
+    if text == "now" {
+        return Some(now.timestamp());
+    }
+    if text.contains(':')
+        && let Ok(time) = text.parse::<Time>()
+    {
+        return now.with().time(time).build().ok().map(Timestamp::from);
+    }
+    let ago = values::time(text.strip_suffix("ago").unwrap_or(text)).ok()?;
+    now.timestamp().checked_sub(ago).ok()
+}

@@ -1,0 +1,172 @@
+//! Totals as cells, for the table and for the page.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use super::{
+    coverage::format_time,
+    groups::{CGROUP, CPU, Grouping, HOST},
+    totals::{Summary, Total},
+};
+use crate::{
+    labels::Labels,
+    model::{Row, Status},
+    output::{
+        layout::{ColumnLayout, TableLayout},
+        table::{Column, ESTIMATE},
+    },
+};
+
+#[derive(Serialize)]
+pub struct Line {
+    /// The text of each, and the value that the page sorts by.
+    pub numbers: Vec<(String, Option<f64>)>,
+    pub names: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Sheet {
+    pub title: String,
+    /// The headings of the columns of numbers, and of names.
+    pub numbers: Vec<String>,
+    pub names: Vec<String>,
+    pub lines: Vec<Line>,
+    pub notes: Vec<String>,
+}
+
+pub fn title(summary: &Summary) -> String {
+    let span = summary.span();
+    let hosts = Vec::from_iter(summary.hosts.keys());
+    let place =
+        if let [host] = hosts[..] { host.to_string() } else { format!("{} hosts", hosts.len()) };
+    format!(
+        "{:.3} s on {place}, from {} to {}",
+        span.duration().as_secs_f64(),
+        format_time(span.start),
+        format_time(span.end)
+    )
+}
+
+/// A column's number, in its unit.
+pub fn number(column: &Column<'_>, row: Row<'_>) -> Option<f64> {
+    match *column {
+        Column::Event(index, event) => {
+            Some(row.counts()[index].value? as f64 * event.scale.unwrap_or(1.0))
+        }
+        Column::Metric(metric) => row.figure(metric),
+        Column::Cpu | Column::Name => None,
+    }
+}
+
+/// The columns that say which group a line is for.
+pub struct NameColumns(pub Vec<String>);
+
+const NAME: &str = "name";
+
+fn title_of(total: &Total) -> Option<String> {
+    total.row().labels().and_then(Labels::title)
+}
+
+impl NameColumns {
+    pub fn new(grouping: &Grouping, summaries: &[Summary]) -> Self {
+        let has_several_hosts =
+            summaries.iter().any(|summary| summary.hosts.len() > 1) || summaries.len() > 1;
+        let has_no_other_name = grouping.names.is_empty() && !grouping.has(CGROUP);
+        let has_titles = summaries
+            .iter()
+            .flat_map(|summary| &summary.totals)
+            .any(|total| title_of(total).is_some());
+        let mut fields = Vec::new();
+        if grouping.has(HOST) && (has_several_hosts || has_no_other_name) {
+            fields.push(HOST);
+        }
+        if grouping.has(CPU) {
+            fields.push(CPU);
+        }
+        fields.extend(grouping.names.iter().map(String::as_str));
+        if grouping.has(CGROUP) {
+            if has_titles {
+                fields.push(NAME);
+            }
+            fields.push(CGROUP);
+        }
+        Self(fields.into_iter().map(Into::into).collect())
+    }
+
+    pub fn of(&self, total: &Total) -> Vec<String> {
+        let Total { group, .. } = total;
+        let name = |field: &String| match field.as_str() {
+            HOST => group.host.to_string(),
+            CPU => group.cpu.map_or("-".into(), |cpu| cpu.to_string()),
+            NAME => title_of(total).unwrap_or_default(),
+            CGROUP => group.pid.map_or(group.cgroup.to_string(), |pid| format!("pid {pid}")),
+            _ => total.row().labels().and_then(|labels| labels.get(field)).unwrap_or("-").into(),
+        };
+        let mut names: Vec<_> = self.0.iter().map(name).collect();
+        // Without a cgroup column, `(idle)` is appended to the last name.
+        if let Some(last) =
+            names.last_mut().filter(|last| !group.cgroup.is_empty() && **last != *group.cgroup)
+        {
+            *last = format!("{last} {}", group.cgroup).trim_start_matches("- ").into();
+        }
+        names
+    }
+}
+
+/// The totals, the largest first, and the event that they are ranked by: the first with values.
+pub fn ranked(summary: &Summary) -> (Vec<&Total>, usize) {
+    let has_values = |&event: &usize| {
+        summary.totals.iter().any(|total| total.row().counts()[event].value > Some(0))
+    };
+    let first = (0..summary.events.events().len()).find(has_values).unwrap_or(0);
+    let mut totals = Vec::from_iter(&summary.totals);
+    totals.sort_by_key(|total| {
+        (total.group.cgroup.starts_with('('), Reverse(total.row().counts()[first].value))
+    });
+    (totals, first)
+}
+
+impl Sheet {
+    pub fn of_totals(summary: &Summary, name_columns: &NameColumns) -> Self {
+        let metrics = summary.events.figures();
+        let columns = Vec::from_iter(Column::of_numbers(summary.events.events(), &metrics));
+        let line = |total: &Total| {
+            let cell = |column: &Column<'_>| {
+                let mut text = String::new();
+                column.cell(total.row(), &mut text);
+                (text, number(column, total.row()))
+            };
+            Line { numbers: columns.iter().map(cell).collect(), names: name_columns.of(total) }
+        };
+        let is_scaled = summary
+            .totals
+            .iter()
+            .flat_map(|total| total.row().counts())
+            .any(|count| count.status == Status::Scaled);
+        Self {
+            title: title(summary),
+            numbers: columns.iter().map(Column::heading).collect(),
+            names: name_columns.0.clone(),
+            lines: ranked(summary).0.into_iter().map(line).collect(),
+            notes: Vec::from_iter(is_scaled.then(|| ESTIMATE.into())),
+        }
+    }
+
+    /// The names come last, as in the main command's table.
+    pub fn to_text(&self) -> String {
+        let mut rows = vec![Vec::from_iter(self.numbers.iter().chain(&self.names))];
+        for line in &self.lines {
+            rows.push(line.numbers.iter().map(|(text, _)| text).chain(&line.names).collect());
+        }
+        let numbers = self.numbers.iter().map(|_| ColumnLayout::RIGHT);
+        let names = self.names.iter().map(|_| ColumnLayout::LEFT);
+        let table = TableLayout::new(numbers.chain(names)).render(&rows);
+        let mut text = format!("{}\n{table}", self.title);
+        for note in &self.notes {
+            text.push_str(note);
+            text.push('\n');
+        }
+        text
+    }
+}

@@ -1,0 +1,291 @@
+//! Adding reports up. Memory grows with the groups and their hosts, and not with the rows.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Result, ensure};
+
+use super::{
+    coverage::{Coverage, Span},
+    groups::{CGROUP, CPU, CPU_MODEL, Group, Grouping, HOST},
+    options::Options,
+};
+use crate::{
+    error::Failure,
+    events::{Event, EventSet},
+    labels::{self, Labels},
+    model::{Count, Interval, Report, Row, RowKey, Status, Sum},
+    output::Origin,
+    stored::{check_events, check_labels},
+};
+
+/// One event of one group on one host.
+#[derive(Clone, Copy)]
+struct EventSum {
+    sum: Sum,
+    /// How many of the group's busy rows had the event.
+    rows: u64,
+}
+
+impl Default for EventSum {
+    /// A run that lacks an event is like a machine that does not support it.
+    fn default() -> Self {
+        Self { sum: Count::NOT_SUPPORTED.into(), rows: 0 }
+    }
+}
+
+/// One group on one host.
+#[derive(Default)]
+struct Sums {
+    /// The rows in which a cgroup ran.
+    busy_rows: u64,
+    events: Vec<EventSum>,
+    labels: Option<Arc<Labels>>,
+}
+
+#[derive(Default)]
+pub struct Totals {
+    events: Vec<Event>,
+    metrics: Vec<String>,
+    labels: Vec<String>,
+    sums: HashMap<(Group, Arc<str>), Sums>,
+    hosts: BTreeMap<Arc<str>, Coverage>,
+    origins: Vec<Origin>,
+}
+
+/// A group's total, as a report of one row.
+pub struct Total {
+    pub group: Group,
+    pub hosts: Vec<Arc<str>>,
+    pub report: Report,
+}
+
+impl Total {
+    pub fn row(&self) -> Row<'_> {
+        self.report.rows().next().expect("it was made with a row")
+    }
+}
+
+pub struct Summary {
+    pub events: Arc<EventSet>,
+    pub totals: Vec<Total>,
+    pub hosts: BTreeMap<Arc<str>, Coverage>,
+    pub origins: Vec<Origin>,
+    pub warnings: Vec<String>,
+}
+
+impl Summary {
+    pub fn span(&self) -> Span {
+        Coverage::union(self.hosts.values())
+    }
+}
+
+pub fn push_unique<T: PartialEq + Clone>(list: &mut Vec<T>, item: &T) {
+    if !list.contains(item) {
+        list.push(item.clone());
+    }
+}
+
+impl Totals {
+    pub fn is_empty(&self) -> bool {
+        self.hosts.is_empty()
+    }
+
+    pub fn add(
+        &mut self,
+        grouping: &mut Grouping,
+        mut report: Report,
+        host: &Arc<str>,
+        origin: &Origin,
+    ) -> Result<()> {
+        let columns = report.events().events().iter().map(|event| self.column(event));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        for metric in report.events().metrics() {
+            push_unique(&mut self.metrics, &metric.name);
+        }
+        for name in report.label_names() {
+            push_unique(&mut self.labels, name);
+        }
+        check_events(self.events.len() + self.metrics.len())?;
+        check_labels(self.labels.len())?;
+        push_unique(&mut self.origins, origin);
+        self.hosts.entry(host.clone()).or_default().add(Span::of(&report));
+        grouping.split(&mut report, (host, origin), |group, row, counts| {
+            let sums = self.sums.entry((group, host.clone())).or_default();
+            sums.events.resize(self.events.len(), EventSum::default());
+            sums.labels = row.shared().1.cloned();
+            let is_busy = counts.iter().any(|count| !count.is_blank());
+            sums.busy_rows += u64::from(is_busy);
+            for (&column, &count) in columns.iter().zip(counts) {
+                let EventSum { sum, rows } = &mut sums.events[column];
+                sum.add(count);
+                *rows += u64::from(is_busy && count.status != Status::NotSupported);
+            }
+            Ok(())
+        })
+    }
+
+    fn column(&mut self, event: &Event) -> Result<usize> {
+        let Some(column) = self.events.iter().position(|own| own.name == event.name) else {
+            self.events.push(event.clone());
+            return Ok(self.events.len() - 1);
+        };
+        let own = &mut self.events[column];
+        // A scale shows only in a row whose value is not 0.
+        let [ours, theirs] =
+            [own.scale, event.scale].map(|scale| scale.filter(|&scale| scale != 0.0));
+        ensure!(
+            own.unit == event.unit
+                && ours.zip(theirs).is_none_or(|(a, b)| (a / b - 1.0).abs() < 1e-3),
+            Failure::new(format!("the files count {} in different units", event.name))
+                .with_hint("report them separately")
+        );
+        own.scale = ours.or(event.scale).or(own.scale);
+        Ok(column)
+    }
+
+    /// The names of the labels that the totals have as fields.
+    fn label_fields(&self, options: &Options, grouping: &Grouping) -> Arc<[String]> {
+        let mut fields = Vec::new();
+        if options.with_names && grouping.has(CGROUP) {
+            fields = labels::FIELDS.map(String::from).into();
+            for name in &self.labels {
+                push_unique(&mut fields, name);
+            }
+        }
+        for name in &grouping.names {
+            push_unique(&mut fields, name);
+        }
+        fields.into()
+    }
+
+    pub fn finish(self, options: &Options, grouping: &Grouping) -> Result<Summary> {
+        let mut events = EventSet::from_stored(self.events.clone());
+        if options.wants_all_events() {
+            for name in &self.metrics {
+                events.stored_metric(name);
+            }
+        } else {
+            events = events.narrowed(&options.events, &options.metrics)?;
+        }
+        let column = |event: &Event| self.events.iter().position(|own| own.name == event.name);
+        let columns: Vec<_> = events.events().iter().filter_map(column).collect();
+        let events = Arc::new(events);
+        let fields = self.label_fields(options, grouping);
+
+        let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for ((group, host), sums) in self.sums {
+            groups.entry(group).or_default().insert(host, sums);
+        }
+        let mut totals = Vec::new();
+        let mut incomplete_events = BTreeSet::new();
+        let mut spans = HashMap::new();
+        for (group, by_host) in groups {
+            let mut counts = Vec::new();
+            for &column in &columns {
+                let total = over_hosts(by_host.values(), column)?;
+                if total.is_incomplete {
+                    incomplete_events.insert(self.events[column].name.as_str());
+                }
+                counts.push(total.count);
+            }
+            let own = by_host
+                .values()
+                .find_map(|sums| sums.labels.as_deref())
+                .filter(|_| grouping.has(CGROUP));
+            let names = grouping.names.iter().zip(&group.names);
+            let labels = names.fold(own.cloned().unwrap_or_default(), |labels, (name, value)| {
+                labels.with(name, value)
+            });
+            let row_key = RowKey {
+                cgroup: group.cgroup.clone(),
+                pid: group.pid,
+                cpu: group.cpu,
+                labels: Some(labels.into()),
+            };
+            let hosts: Vec<_> = by_host.into_keys().collect();
+            let span = *spans
+                .entry(hosts.clone())
+                .or_insert_with(|| Coverage::union(hosts.iter().map(|host| &self.hosts[host])));
+            let end = SystemTime::UNIX_EPOCH + Duration::from_nanos(span.end.cast_unsigned());
+            let interval =
+                Interval { end, duration: span.duration(), skew: Duration::ZERO, cpus: Vec::new() };
+            totals.push(Total {
+                group,
+                hosts,
+                report: Report::of_rows(
+                    interval,
+                    events.clone(),
+                    fields.clone(),
+                    vec![(row_key, counts)],
+                ),
+            });
+        }
+
+        let mut warnings = Vec::new();
+        for event in incomplete_events {
+            warnings.push(format!(
+                "some rows have no value for {event}, because it was not counted on all \
+                 their hosts or in all their runs; add host to --group-by, or give only \
+                 the runs that have it"
+            ));
+        }
+        warnings.extend(grouping_warnings(&totals, grouping, &self.origins));
+        Ok(Summary { events, totals, hosts: self.hosts, origins: self.origins, warnings })
+    }
+}
+
+/// Warnings about fields that the files lack.
+fn grouping_warnings(totals: &[Total], grouping: &Grouping, origins: &[Origin]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (index, name) in grouping.names.iter().enumerate() {
+        if totals.iter().all(|total| total.group.names[index].is_empty()) {
+            warnings.push(format!(
+                "no row has a {name}; Parquet files have every name that was known, but CSV \
+                 and JSON Lines have names only if they were written with --names"
+            ));
+        }
+    }
+    if grouping.has(CPU) && totals.iter().any(|total| total.group.cpu.is_none()) {
+        warnings.push("some runs were stored without --per-cpu, so their rows have no CPU".into());
+    }
+    let mixes_hosts = totals.iter().any(|total| total.hosts.len() > 1) && !grouping.has(HOST);
+    if mixes_hosts && origins.iter().any(|origin| origin.cpu_model.is_none()) {
+        warnings.push(format!(
+            "some files do not record a {CPU_MODEL}, so counts of different CPU models may be \
+             mixed; add host to --group-by to show them separately"
+        ));
+    }
+    warnings
+}
+
+struct EventTotal {
+    count: Count,
+    /// The value was dropped because some host or run lacks the event. It would be too low, and so
+    /// would make every ratio wrong.
+    is_incomplete: bool,
+}
+
+fn over_hosts<'a>(hosts: impl Iterator<Item = &'a Sums>, column: usize) -> Result<EventTotal> {
+    let mut total = Sum::default();
+    let mut lacks_a_part = false;
+    for sums in hosts {
+        let EventSum { sum, rows } = sums.events.get(column).copied().unwrap_or_default();
+        lacks_a_part |= rows != sums.busy_rows || sum.status() == Status::NotCounted;
+        total.add(sum);
+    }
+    ensure!(
+        !total.has_overflowed,
+        Failure::new("a total is larger than 2^64")
+            .with_hint("use a shorter time range, or add host to --group-by")
+    );
+    let mut count = total.to_count();
+    let is_incomplete = lacks_a_part && count.value.is_some();
+    if is_incomplete {
+        count = Count { value: None, self_value: None, status: Status::NotCounted, ..count };
+    }
+    Ok(EventTotal { count, is_incomplete })
+}
