@@ -1,4 +1,4 @@
-//! The one text decoder: UTF-16 with a byte order mark becomes UTF-8, and all else passes unchanged.
+//! The one text decoder: UTF-16 with a byte order mark becomes UTF-8, and all else is unchanged.
 
 use std::io::{BufReader, Read};
 
