@@ -1,0 +1,227 @@
+//! The checks that count: a test workload with known counts, and the cost of a context switch.
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context as _, Result, ensure};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+
+use super::{
+    finding::{
+        Finding,
+        Verdict::{self, Fail, Note, Skipped},
+    },
+    workload::{INSTRUCTIONS, PAGES, Request, TestWorkload},
+};
+use crate::{
+    cgroups::{CgroupRequest, Value},
+    counter::{Collector, CounterOptions},
+    error::Failure,
+    events::EventRequest,
+    labels::LabelSpec,
+    model::{Count, Status},
+    runtime::supervision::Signals,
+};
+
+const COST_ROUNDS: usize = 5;
+const REPORT_THE_BUG: &str = "this is a bug in collector or the kernel. Report it with this output";
+
+pub fn run() -> Vec<Finding> {
+    // Measured first, because the other checks add context switches of their own.
+    let switch_rate = switches_per_second();
+    let mut workload = match start_workload() {
+        Ok(workload) => workload,
+        Err(error) => return vec![failed("count", Fail, error)],
+    };
+    let mut findings = match check_counts(&mut workload) {
+        Ok(findings) => findings,
+        Err(error) => vec![failed("count", Fail, error)],
+    };
+    match switch_rate.and_then(|rate| measure_cost(&mut workload, rate)) {
+        Ok(finding) => findings.push(finding),
+        Err(error) => findings.push(failed("cost", Skipped, error)),
+    }
+    findings
+}
+
+fn failed(check: &'static str, verdict: Verdict, error: anyhow::Error) -> Finding {
+    Finding::from_failure(check, verdict, &Failure::of_any(error))
+}
+
+fn start_workload() -> Result<TestWorkload> {
+    // Ctrl-C must not leave the workload's cgroup behind, and the checks take about a second.
+    let _signals = Signals::take_over()?;
+    TestWorkload::start()
+}
+
+fn start_counting(cgroups: &CgroupRequest, events: &EventRequest) -> Result<Collector, Failure> {
+    let events = events.resolve()?;
+    let cgroups = cgroups.resolve()?;
+    Collector::start(cgroups, events, &LabelSpec::default(), &CounterOptions::default())
+}
+
+/// What the workload's cgroup counted during one request.
+struct Counts {
+    page_faults: Count,
+    cpu_clock: Count,
+    instructions: Count,
+    cycles: Count,
+}
+
+impl Counts {
+    const EVENTS: &str = "page-faults,cpu-clock,instructions:u,cycles:u";
+
+    fn measure(counter: &Collector, workload: &mut TestWorkload, request: Request) -> Result<Self> {
+        let report =
+            || counter.report().map_err(|error| Failure::from(error).with_hint(REPORT_THE_BUG));
+        report()?;
+        workload.perform(request)?;
+        let report = report()?;
+        let row = report.rows().next().context("the test workload's cgroup has no row")?;
+        let counts = row.counts();
+        Ok(Self {
+            page_faults: counts[0],
+            cpu_clock: counts[1],
+            instructions: counts[2],
+            cycles: counts[3],
+        })
+    }
+}
+
+fn check_counts(workload: &mut TestWorkload) -> Result<Vec<Finding>> {
+    let values = vec![Value::new(workload.cgroup.clone().into())];
+    let mut events = EventRequest::default();
+    events.lists.push(Counts::EVENTS.into());
+    let counter = start_counting(&CgroupRequest { values, ..CgroupRequest::default() }, &events)?;
+
+    // If the workload shares its cgroup, only a count that is too low proves anything.
+    let has_own_cgroup = workload.has_own_cgroup();
+    let is_right = |counted: u64, expected: u64| {
+        let tolerance = expected / 100;
+        counted >= expected - tolerance && (!has_own_cgroup || counted <= expected + tolerance)
+    };
+
+    let counts = Counts::measure(&counter, workload, Request::TouchPages)?;
+    let faults = counts.page_faults.value.unwrap_or(0);
+    let mut detail = format!("touched {PAGES} pages and counted {faults} page faults");
+    if !has_own_cgroup {
+        detail.push_str(", including those of other processes in this cgroup");
+    }
+    let finding = Finding::ok("count", detail)
+        .with_metric("expected", PAGES)
+        .with_metric("counted", faults)
+        .mark_if(!is_right(faults, PAGES), Fail, REPORT_THE_BUG);
+    let mut findings = vec![finding];
+
+    let counts = Counts::measure(&counter, workload, Request::RunInstructions)?;
+    if counts.instructions.status == Status::NotSupported {
+        return Ok(findings);
+    }
+    findings.push(match (counts.cpu_clock.value, counts.instructions.value) {
+        (Some(time_ns), Some(instructions)) => {
+            let is_estimate = counts.instructions.status != Status::Counted;
+            let is_plausible = is_estimate || is_right(instructions, INSTRUCTIONS);
+            check_pmu(instructions, is_plausible, counts.cycles.value, time_ns)
+        }
+        _ => Finding::ok("hardware count", "no counter was free to count instructions")
+            .mark(Note, "stop the program that is using the PMU"),
+    });
+    Ok(findings)
+}
+
+/// A virtual PMU can open an event and count nonsense. No CPU runs under 10 MHz or over 10 GHz.
+fn check_pmu(instructions: u64, is_plausible: bool, cycles: Option<u64>, time_ns: u64) -> Finding {
+    let ghz = cycles.map(|cycles| cycles as f64 / time_ns as f64);
+    let speed = ghz.map_or(String::new(), |ghz| format!(", at {ghz:.2} GHz"));
+    let detail = format!("ran {INSTRUCTIONS} instructions and counted {instructions}{speed}");
+    Finding::ok("hardware count", detail)
+        .with_metric("expected", INSTRUCTIONS)
+        .with_metric("counted", instructions)
+        .mark_if(
+            !is_plausible || ghz.is_some_and(|ghz| !(0.01..10.0).contains(&ghz)),
+            Fail,
+            "use software events only: this PMU gives wrong counts, as some virtual PMUs do",
+        )
+}
+
+/// The rate of context switches on the whole host.
+fn switches_per_second() -> Result<f64> {
+    let since_boot = || -> Result<f64> {
+        let stat = std::fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
+        stat.lines()
+            .find_map(|line| line.strip_prefix("ctxt ")?.parse().ok())
+            .context("/proc/stat has no ctxt line")
+    };
+    let before = since_boot()?;
+    let began = Instant::now();
+    sleep(Duration::from_millis(300));
+    Ok((since_boot()? - before) / began.elapsed().as_secs_f64())
+}
+
+fn measure_cost(workload: &mut TestWorkload, switch_rate: f64) -> Result<Finding> {
+    ensure!(
+        workload.has_own_cgroup(),
+        Failure::new("cannot create the cgroup that is needed to time a switch between cgroups")
+            .with_hint("run as root, with a writable cgroup mount")
+    );
+    let mut one_cpu = CpuSet::new();
+    one_cpu.set(sched_getcpu());
+    sched_setaffinity(None, &one_cpu)?;
+    sched_setaffinity(Some(workload.pid()), &one_cpu)?;
+
+    let mut differences = Vec::new();
+    for _ in 0..COST_ROUNDS {
+        let without_counting = switch_time_ns(workload)?;
+        let _counter = start_counting(&CgroupRequest::default(), &EventRequest::default())?;
+        differences.push(switch_time_ns(workload)? - without_counting);
+    }
+    differences.sort_by(f64::total_cmp);
+    let added_ns = differences[COST_ROUNDS / 2];
+    ensure!(
+        added_ns > 0.0,
+        Failure::new("timings on this machine vary too much to measure the cost of a switch")
+            .with_hint("try again when the machine is less busy")
+    );
+    let cpus = added_ns * switch_rate / 1e9;
+    let detail = format!(
+        "the default events add {added_ns:.0} ns to a switch between cgroups: at this host's \
+         {switch_rate:.0} switches a second, at most {:.4}% of one CPU",
+        100.0 * cpus
+    );
+    Ok(Finding::ok("cost", detail)
+        .with_metric("switch_ns", added_ns.round())
+        .with_metric("switches_per_second", switch_rate.round())
+        .with_metric("cpus", cpus))
+}
+
+/// Times round trips to the workload, each of which is two switches. The fastest burst counts.
+fn switch_time_ns(workload: &mut TestWorkload) -> Result<f64> {
+    const ROUND_TRIPS: u32 = 200;
+    let began = Instant::now();
+    let mut fastest = Duration::MAX;
+    while began.elapsed() < Duration::from_millis(30) {
+        let burst = Instant::now();
+        for _ in 0..ROUND_TRIPS {
+            workload.perform(Request::Echo)?;
+        }
+        fastest = fastest.min(burst.elapsed());
+    }
+    Ok(fastest.as_nanos() as f64 / f64::from(2 * ROUND_TRIPS))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pmu_that_counts_nonsense_is_exposed() {
+        let verdict = |is_right, cycles| check_pmu(1, is_right, cycles, 1_000_000).verdict;
+        assert_eq!([verdict(true, Some(3_000_000)), verdict(true, None)], [Verdict::Ok; 2]);
+        assert_eq!(
+            [verdict(false, Some(3_000_000)), verdict(true, Some(0)), verdict(true, Some(1 << 47))],
+            [Fail; 3]
+        );
+    }
+}
