@@ -35,6 +35,8 @@ mod daemon;
 #[cfg(feature = "cli")]
 mod doctor;
 mod error;
+#[cfg(feature = "cli")]
+mod event_list;
 pub mod events;
 mod host;
 mod kernel;

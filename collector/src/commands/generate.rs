@@ -9,7 +9,8 @@ use crate::{host::place::Place, runtime::destination::Destination, text::escape_
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The directory that holds man, bash-completion, zsh and fish, such as /usr/local/share
+    /// Write the files under DIR, such as /usr/local/share. They go into its subdirectories man,
+    /// bash-completion, zsh and fish
     #[arg(value_name = "DIR")]
     share: PathBuf,
 }
@@ -34,15 +35,19 @@ pub fn run(args: &Args, cli: &clap::Command) -> Result<u8> {
 
 fn write_pages(command: &clap::Command, directory: &Path) -> Result<()> {
     let source = concat!("collector ", env!("CARGO_PKG_VERSION"));
-    let (page, mut text) = (clap_mangen::Man::new(command.clone()).source(source), Vec::new());
+    let page = clap_mangen::Man::new(command.clone()).source(source);
+    let mut text = Vec::new();
     page.render(&mut text)?;
     write(&directory.join(page.get_filename()), &text)?;
-    command.get_subcommands().try_for_each(|command| write_pages(command, directory))
+    for subcommand in command.get_subcommands() {
+        write_pages(subcommand, directory)?;
+    }
+    Ok(())
 }
 
 fn write(path: &Path, content: &[u8]) -> Result<()> {
     let directory = path.parent().unwrap_or(path);
     Place::make_directory(directory, 0o777)
-        .with_context(|| format!("cannot make {}", escape_os(directory)))?;
+        .with_context(|| format!("cannot create {}", escape_os(directory)))?;
     Destination::file(path, false)?.answer(|out| Ok(out.write_all(content)?))
 }
