@@ -39,12 +39,12 @@ impl Choice {
             ignore: Vec::new(),
         };
         for id in paths.into_keys() {
-            choice.judge(id);
+            choice.classify(id);
         }
         Ok((choice, warnings))
     }
 
-    fn judge(&mut self, id: CgroupId) {
+    fn classify(&mut self, id: CgroupId) {
         let is_selected = match self.follower.path(id) {
             Some(path) => self.label_cache.look_up(&path).is_shown(),
             None => self.selects_everything,
@@ -59,7 +59,7 @@ impl Choice {
     pub fn path(&mut self, id: CgroupId) -> Result<Option<Arc<str>>> {
         if !self.is_selected.contains_key(&id) {
             self.catch_up()?;
-            self.judge(id);
+            self.classify(id);
         }
         let path = || self.follower.path(id).unwrap_or_else(|| UNATTRIBUTED.into());
         Ok(self.is_selected[&id].then(path))
@@ -68,7 +68,7 @@ impl Choice {
     fn catch_up(&mut self) -> Result<()> {
         for Update { id, kind, .. } in self.follower.catch_up()? {
             match kind {
-                UpdateKind::Placed(_) => self.judge(id),
+                UpdateKind::Placed(_) => self.classify(id),
                 UpdateKind::Removed => {}
                 UpdateKind::Forgotten => {
                     if self.is_selected.remove(&id) == Some(false) {
@@ -80,13 +80,13 @@ impl Choice {
         Ok(())
     }
 
-    /// Judges the new and the renamed cgroups, and those whose labels may have arrived since.
+    /// Classifies the new and the renamed cgroups, and those whose labels may have arrived since.
     pub fn reconsider(&mut self) -> Result<()> {
         self.catch_up()?;
         if self.label_cache.begin_round() {
             let unselected = self.is_selected.iter().filter(|(_, is_selected)| !**is_selected);
             for id in unselected.map(|(&id, _)| id).collect::<Vec<_>>() {
-                self.judge(id);
+                self.classify(id);
             }
         }
         Ok(())

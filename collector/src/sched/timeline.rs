@@ -1,11 +1,12 @@
-//! A recording as a Perfetto trace: the scheduler's own events, for which it has its own tracks.
+//! Converts a recording to a Perfetto trace. It uses ftrace's scheduler events, for which Perfetto
+//! has built-in tracks.
 
 use std::io::{Read, Write};
 
 use anyhow::Result;
 use prost::Message;
 
-use super::recording::{Event, Identity, Reader, What};
+use super::recording::{Event, EventKind, Identity, Reader};
 
 // The fields that we write, under their numbers in Perfetto's `protos/perfetto/trace`.
 
@@ -100,8 +101,11 @@ const RUNNABLE: i64 = 0;
 const SLEEPING: i64 = 1;
 const DEAD: i64 = 16;
 
-/// A task, and the CPU that it was last on.
-type Placed = (Identity, u32);
+#[derive(Clone)]
+struct Task {
+    identity: Identity,
+    last_cpu: u32,
+}
 
 /// Whatever is not recorded shows as an idle CPU.
 pub fn write(reader: &mut Reader<impl Read>, out: &mut impl Write) -> Result<()> {
@@ -114,17 +118,20 @@ pub fn write(reader: &mut Reader<impl Read>, out: &mut impl Write) -> Result<()>
     Ok(out.flush()?)
 }
 
-fn packet(tasks: &mut Vec<Placed>, Event { time, task, what, .. }: Event) -> Option<Packet> {
+fn packet(tasks: &mut Vec<Task>, Event { time, task, kind, .. }: Event) -> Option<Packet> {
     let bundle = |bundle| Some(Packet { ftrace_events: Some(bundle), process_tree: None });
-    match &what {
-        What::Lost(_) => return bundle(Bundle { cpu: 0, event: None, lost_events: true }),
-        What::Appears(identity) => tasks.push((*identity.clone(), 0)),
-        What::Becomes(identity) => tasks[task as usize].0.name.clone_from(&identity.name),
-        &What::Arrives(cpu) => tasks[task as usize].1 = cpu,
+    match &kind {
+        EventKind::Lost(_) => return bundle(Bundle { cpu: 0, event: None, lost_events: true }),
+        EventKind::Added(identity) => tasks.push(Task { identity: *identity.clone(), last_cpu: 0 }),
+        EventKind::Changed(identity) => {
+            tasks[task as usize].identity.name.clone_from(&identity.name)
+        }
+        &EventKind::SwitchIn(cpu) => tasks[task as usize].last_cpu = cpu,
         _ => {}
     }
-    let (Identity { tid, pid, ppid, name, .. }, cpu) = tasks.get(task as usize)?.clone();
-    let leave = |prev_state| Switch {
+    let Task { identity, last_cpu: cpu } = tasks.get(task as usize)?.clone();
+    let Identity { tid, pid, ppid, name, .. } = identity;
+    let switch_out = |prev_state| Switch {
         prev_comm: name.clone(),
         prev_pid: tid,
         prev_state,
@@ -133,25 +140,27 @@ fn packet(tasks: &mut Vec<Placed>, Event { time, task, what, .. }: Event) -> Opt
     let wake = |other: u32| {
         tasks
             .get(other as usize)
-            .map(|(other, _)| Waking { comm: other.name.clone(), pid: other.tid })
+            .map(|other| Waking { comm: other.identity.name.clone(), pid: other.identity.tid })
     };
-    let (actor, sched_switch, sched_waking) = match what {
-        What::Appears(_) | What::Becomes(_) => {
+    let (running_tid, sched_switch, sched_waking) = match kind {
+        EventKind::Added(_) | EventKind::Changed(_) => {
             let process = (tid == pid).then(|| Process { pid, ppid, cmdline: name.clone() });
             let process_tree =
                 Some(ProcessTree { process, thread: Thread { tid, name, tgid: pid } });
             return Some(Packet { ftrace_events: None, process_tree });
         }
-        What::Arrives(_) => {
+        EventKind::SwitchIn(_) => {
             (0, Some(Switch { next_comm: name, next_pid: tid, ..Switch::default() }), None)
         }
-        What::Leaves => (tid, Some(leave(RUNNABLE)), None),
-        What::Blocks => (tid, Some(leave(SLEEPING)), None),
-        What::Exits(_) => (tid, Some(leave(DEAD)), None),
-        What::Wakes(other) | What::Forks(other) => (tid, None, wake(other)),
-        What::IsWoken | What::IsBorn => (0, None, wake(task)),
-        What::Vanishes | What::Reappears | What::Lost(_) | What::Ends => return None,
+        EventKind::Preempted => (tid, Some(switch_out(RUNNABLE)), None),
+        EventKind::Blocked => (tid, Some(switch_out(SLEEPING)), None),
+        EventKind::Exit(_) => (tid, Some(switch_out(DEAD)), None),
+        EventKind::Wake(other) | EventKind::Fork(other) => (tid, None, wake(other)),
+        EventKind::Woken | EventKind::Forked => (0, None, wake(task)),
+        EventKind::MovedOut | EventKind::Resync | EventKind::Lost(_) | EventKind::End => {
+            return None;
+        }
     };
-    let event = Some(FtraceEvent { timestamp: time, pid: actor, sched_switch, sched_waking });
+    let event = Some(FtraceEvent { timestamp: time, pid: running_tid, sched_switch, sched_waking });
     bundle(Bundle { cpu, event, lost_events: false })
 }

@@ -1,106 +1,118 @@
-//! Each task's sums, as a tree by parent. Memory follows the tasks, not the events.
+//! Each task's total times, in the order of the process tree. Memory use grows with the number of
+//! tasks, not with the number of events.
 
-use std::io::Read;
+use std::{collections::BTreeMap, io::Read};
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{
-    intentions::{self, Step},
     recording::{Identity, Reader},
+    steps::{self, Step},
 };
 
-/// In nanoseconds.
+/// Times are in nanoseconds.
 #[derive(Clone, Debug, Default)]
-pub struct Total {
+pub struct TaskTotals {
     pub identity: Identity,
     pub burn: u64,
     pub sleep: u64,
     pub runqueue: u64,
-    /// Where events were lost.
-    pub unknown: u64,
+    /// The time for which its events were lost.
+    pub lost: u64,
     pub start: u64,
     pub exit_code: Option<u8>,
-    /// Its depth in the tree.
-    pub level: usize,
+    /// Its depth in the process tree.
+    pub depth: usize,
 }
 
-/// Each process, then its threads, then its children.
-pub fn of(reader: &mut Reader<impl Read>) -> Result<Vec<Total>> {
-    let (mut all, mut parents) = (Vec::<Total>::new(), Vec::new());
-    // For each process's number, the first task of the last process to have it.
-    let mut leaders = FxHashMap::default();
-    intentions::read(reader, |_, task, step| {
-        if let Step::Appear(identity) = step {
-            let is_first = identity.tid == identity.pid;
-            let is_over = |&leader: &usize| is_first && all[leader].identity.tid == identity.tid;
-            let own = leaders.get(&identity.pid).copied().filter(|leader| !is_over(leader));
-            parents.push(own);
-            leaders.insert(identity.pid, own.unwrap_or(all.len()));
-            return all.push(Total { identity: *identity, ..Total::default() });
-        }
-        let total = &mut all[task as usize];
-        let add = |sum: &mut u64, time: u64| *sum = sum.saturating_add(time);
-        match step {
-            // The parent stays, since an orphan's new one has not started it.
-            Step::Become(identity) => {
-                (total.identity.name, total.identity.cgroup) = (identity.name, identity.cgroup)
+/// The kernel reuses pids, so a process is identified by the index of its first recorded task.
+type ProcessKey = usize;
+
+/// Each process is followed by its threads, and then by its children.
+pub fn read(reader: &mut Reader<impl Read>) -> Result<Vec<TaskTotals>> {
+    let mut tasks = Vec::<TaskTotals>::new();
+    let mut tasks_by_process = BTreeMap::<ProcessKey, Vec<usize>>::new();
+    let mut latest_by_pid = FxHashMap::<u32, ProcessKey>::default();
+    steps::read(reader, |_, task, step| match step {
+        Step::Added(identity) => {
+            let index = tasks.len();
+            let process = latest_by_pid.entry(identity.pid).or_insert(index);
+            // A second main thread with the same id means that the pid has been reused.
+            if identity.is_main_thread()
+                && tasks.get(*process).is_some_and(|first| first.identity.tid == identity.tid)
+            {
+                *process = index;
             }
-            Step::Start(time) => total.start = time,
-            Step::Burn(time) => add(&mut total.burn, time),
-            Step::Runqueue(time) => add(&mut total.runqueue, time),
-            Step::Sleep(time) | Step::Wait(_, time) | Step::Rest(time) => {
-                add(&mut total.sleep, time)
-            }
-            Step::Unknown(time) => add(&mut total.unknown, time),
-            Step::Exit(code) => total.exit_code = Some(code),
-            Step::Appear(_) | Step::Offer(_) | Step::Fork(_) => {}
+            tasks_by_process.entry(*process).or_default().push(index);
+            tasks.push(TaskTotals { identity: *identity, ..TaskTotals::default() });
         }
+        step => tasks[task as usize].add(step),
     })?;
-    Ok(as_a_tree(all, &parents))
+    Ok(in_tree_order(tasks, tasks_by_process))
 }
 
-/// `siblings` has for each task an earlier one of its process, unless it is the first.
-fn as_a_tree(mut all: Vec<Total>, siblings: &[Option<usize>]) -> Vec<Total> {
-    let mut processes: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
-    siblings
-        .iter()
-        .enumerate()
-        .for_each(|(task, first)| processes.entry(first.unwrap_or(task)).or_default().push(task));
-    let mut firsts: Vec<_> = processes.keys().copied().collect();
-    firsts.sort_unstable();
-    let mut by_pid: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
-    firsts.iter().for_each(|&first| by_pid.entry(all[first].identity.pid).or_default().push(first));
-
-    let mut children: FxHashMap<Option<usize>, Vec<usize>> = FxHashMap::default();
-    for &first in &firsts {
-        // The last of that number before it, or else one that did something only later.
-        let namesakes = by_pid.get(&all[first].identity.ppid).map_or(&[][..], Vec::as_slice);
-        let parent =
-            namesakes.get(namesakes.partition_point(|&other| other < first).saturating_sub(1));
-        children.entry(parent.copied()).or_default().push(first);
-    }
-    let roots = children.remove(&None).unwrap_or_default();
-    // The others come last in case their parents form a ring, which no kernel would record.
-    let mut to_visit: Vec<_> =
-        roots.into_iter().chain(firsts).rev().map(|first| (first, 0)).collect();
-    let mut tree = Vec::new();
-    while let Some((first, level)) = to_visit.pop() {
-        let Some(mut tasks) = processes.remove(&first) else { continue };
-        tasks.sort_by_key(|&task| {
-            (all[task].identity.tid != all[task].identity.pid, all[task].identity.tid)
-        });
-        for (place, task) in tasks.into_iter().enumerate() {
-            tree.push(Total { level: level + place.min(1), ..std::mem::take(&mut all[task]) });
+impl TaskTotals {
+    fn add(&mut self, step: Step) {
+        match step {
+            // The parent is kept: the process that adopts an orphan did not start it.
+            Step::Changed(identity) => {
+                self.identity.name = identity.name;
+                self.identity.cgroup = identity.cgroup;
+            }
+            Step::Start(time) => self.start = time,
+            Step::Burn(time) => self.burn = self.burn.saturating_add(time),
+            Step::Runqueue(time) => self.runqueue = self.runqueue.saturating_add(time),
+            Step::Sleep(time) | Step::Wait(_, time) | Step::SleepUntilEnd(time) => {
+                self.sleep = self.sleep.saturating_add(time);
+            }
+            Step::Lost(time) => self.lost = self.lost.saturating_add(time),
+            Step::Exit(code) => self.exit_code = Some(code),
+            Step::Added(_) | Step::Wake(_) | Step::Fork(_) => {}
         }
-        to_visit.extend(
-            children
-                .remove(&Some(first))
-                .into_iter()
-                .flatten()
-                .rev()
-                .map(|child| (child, level + 1)),
-        );
+    }
+}
+
+fn in_tree_order(
+    mut tasks: Vec<TaskTotals>,
+    mut tasks_by_process: BTreeMap<ProcessKey, Vec<usize>>,
+) -> Vec<TaskTotals> {
+    let processes: Vec<ProcessKey> = tasks_by_process.keys().copied().collect();
+    let mut by_pid = FxHashMap::<u32, Vec<ProcessKey>>::default();
+    for &process in &processes {
+        by_pid.entry(tasks[process].identity.pid).or_default().push(process);
+    }
+
+    let mut roots = Vec::new();
+    let mut children = FxHashMap::<ProcessKey, Vec<ProcessKey>>::default();
+    for &process in &processes {
+        let Some(candidates) = by_pid.get(&tasks[process].identity.ppid) else {
+            roots.push(process);
+            continue;
+        };
+        // The parent is the last process with that pid to appear before the child. If there is
+        // none, it is the first, which was idle until after the child appeared.
+        let earlier = candidates.partition_point(|&other| other < process);
+        children.entry(candidates[earlier.saturating_sub(1)]).or_default().push(process);
+    }
+
+    // All processes follow the roots, in case a damaged file has parents that form a cycle.
+    let starts = roots.into_iter().chain(processes);
+    let mut to_visit: Vec<_> = starts.rev().map(|process| (process, 0)).collect();
+    let mut tree = Vec::new();
+    while let Some((process, depth)) = to_visit.pop() {
+        let Some(mut threads) = tasks_by_process.remove(&process) else { continue };
+        threads.sort_by_key(|&task| {
+            let identity = &tasks[task].identity;
+            (!identity.is_main_thread(), identity.tid)
+        });
+        for (position, task) in threads.into_iter().enumerate() {
+            let depth = if position == 0 { depth } else { depth + 1 };
+            tree.push(TaskTotals { depth, ..std::mem::take(&mut tasks[task]) });
+        }
+        for child in children.remove(&process).unwrap_or_default().into_iter().rev() {
+            to_visit.push((child, depth + 1));
+        }
     }
     tree
 }

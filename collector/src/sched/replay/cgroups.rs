@@ -1,13 +1,12 @@
-//! `--under DIR`: the recorded cgroups, built again.
+//! Recreates the recorded cgroups under another cgroup, for `--under` and `--quota`.
 
 use std::{
     ffi::OsStr,
-    io,
     os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     cgroups::scratch::Scratch,
@@ -18,63 +17,66 @@ use crate::{
 
 const PROCS: &str = "cgroup.procs";
 
-/// A script's paths have no `..`.
+/// The result is always under `top`, because a script's paths contain no `..`.
 pub fn directory_of(top: &Path, cgroup: &str) -> PathBuf {
     top.join(OsStr::from_bytes(&unescape(cgroup.trim_start_matches('/').as_bytes())))
 }
 
-/// Those that had to be made. Dropping it removes them.
+/// The cgroups that were created for a replay. Dropping this removes them.
 #[derive(Default)]
-pub struct Rebuilt(Scratch);
+pub struct ReplayCgroups(Scratch);
 
-impl Rebuilt {
-    /// `top` must be a cgroup, or be able to become one.
-    pub fn check(top: &Path) -> Result<()> {
+impl ReplayCgroups {
+    /// Fails unless `top` is a cgroup, or could be created as one.
+    pub fn check_top(top: &Path) -> Result<()> {
         let top = std::path::absolute(top)?;
-        if top
-            .ancestors()
-            .find(|directory| directory.exists())
-            .is_some_and(|directory| directory.join(PROCS).exists())
-        {
-            return Ok(());
-        }
-        Err(Failure::cgroup(format!(
-            "{} is no cgroup; give --under a directory under a cgroup mount",
-            escape_os(top)
-        ))
-        .into())
+        let nearest_existing = top.ancestors().find(|directory| directory.exists());
+        ensure!(
+            nearest_existing.is_some_and(|directory| directory.join(PROCS).exists()),
+            Failure::cgroup(format!("{} is not a cgroup", escape_os(&top)))
+                .with_hint("give --under a directory inside a cgroup mount")
+        );
+        Ok(())
     }
 
-    /// Returns, by process, the file through which it enters its cgroup: that of its first task.
-    /// On v2 a cgroup that passes a controller on can hold no task, so such a one gets a child for them.
-    pub fn make(
+    /// Returns the `cgroup.procs` file that each process is to write itself to. A process goes into
+    /// the cgroup of its first task.
+    ///
+    /// On cgroup v2, a cgroup that enables a controller for its children cannot hold tasks. Its
+    /// tasks go into an extra child instead.
+    pub fn create(
         &mut self,
         top: &Path,
         script: &Script,
         plan: &Plan,
-        is_inner: impl Fn(&str) -> bool,
+        enables_controller: impl Fn(&str) -> bool,
     ) -> Result<Vec<PathBuf>> {
-        let mut homes = vec![PathBuf::new(); plan.processes.len()];
+        let mut directories = vec![PathBuf::new(); plan.processes.len()];
         for (task, &process) in script.tasks.iter().zip(&plan.process_of).rev() {
-            homes[process] = directory_of(top, &task.cgroup);
-            homes[process].extend(is_inner(&task.cgroup).then_some("collector-own"));
+            directories[process] = directory_of(top, &task.cgroup);
+            if enables_controller(&task.cgroup) {
+                directories[process].push("collector-own");
+            }
         }
-        for home in &mut homes {
-            let missing: Vec<_> = home
-                .ancestors()
-                .take_while(|directory| !directory.is_dir() && *directory != "")
-                .collect();
-            let made: io::Result<()> =
-                missing.into_iter().rev().try_for_each(|one| self.0.make(one));
-            let usual =
-                "that needs root, a writable cgroup mount, and names that are no control file's";
-            made.map_err(|error| {
-                Failure::new(format_args!("cannot make the cgroup {}", escape_os(&home)))
+        for directory in &directories {
+            self.create_with_ancestors(directory).map_err(|error| {
+                Failure::new(format!("cannot create the cgroup {}", escape_os(directory)))
                     .with_cause(error)
-                    .with_hint(usual)
+                    .with_hint(
+                        "run as root with a writable cgroup mount, and do not name a cgroup after \
+                         a control file",
+                    )
             })?;
-            home.push(PROCS);
         }
-        Ok(homes)
+        Ok(directories.iter().map(|directory| directory.join(PROCS)).collect())
+    }
+
+    fn create_with_ancestors(&mut self, directory: &Path) -> std::io::Result<()> {
+        let missing: Vec<_> =
+            directory.ancestors().take_while(|path| !path.is_dir() && *path != "").collect();
+        for path in missing.into_iter().rev() {
+            self.0.make(path)?;
+        }
+        Ok(())
     }
 }

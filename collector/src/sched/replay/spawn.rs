@@ -13,7 +13,7 @@ use rustix::process::Pid;
 
 const STACK_BYTES: usize = 256 << 10;
 
-/// `work` gives the exit code. It must take no lock of the standard library's, and so not print.
+/// `work` returns the exit code. It must not print, or take any other standard library lock.
 pub fn process(work: impl FnOnce() -> u8) -> io::Result<Pid> {
     // SAFETY: the child runs `work`, under that rule, and leaves without any destructor or handler.
     match unsafe { libc::fork() } {
@@ -29,7 +29,7 @@ pub fn exit(code: u8) -> ! {
 
 pub fn thread<F: FnOnce() + Send + 'static>(work: F) -> io::Result<()> {
     extern "C" fn run<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
-        // SAFETY: the box that `thread` has given up, once.
+        // SAFETY: this is the box that `thread` leaked, and it is reclaimed only here.
         unsafe { Box::from_raw(work.cast::<F>())() };
         std::ptr::null_mut()
     }
@@ -49,9 +49,9 @@ pub fn thread<F: FnOnce() + Send + 'static>(work: F) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(status)) }
 }
 
-/// Makes this process a group, which the kernel kills when the pipe's last writer has gone. The
-/// signal at a parent's death would not do: a worker may rightly outlive the one that forked it.
-pub fn tie_to(lifeline: BorrowedFd<'_>) -> io::Result<()> {
+/// Starts a process group that the kernel kills when the pipe's last writer has closed it.
+/// `PR_SET_PDEATHSIG` would not do, because a worker may outlive the worker that forked it.
+pub fn die_with(kill_switch: BorrowedFd<'_>) -> io::Result<()> {
     const F_SETSIG: i32 = 10;
     rustix::process::setpgid(None, None)?;
     let group = -rustix::process::getpid().as_raw_pid();
@@ -59,11 +59,11 @@ pub fn tie_to(lifeline: BorrowedFd<'_>) -> io::Result<()> {
         [(libc::F_SETOWN, group), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)]
     {
         // SAFETY: an open descriptor, and commands that take an integer.
-        if unsafe { libc::fcntl(lifeline.as_raw_fd(), command, value) } < 0 {
+        if unsafe { libc::fcntl(kill_switch.as_raw_fd(), command, value) } < 0 {
             return Err(io::Error::last_os_error());
         }
     }
-    // SAFETY: ignoring is no handler. Children that end are then reaped by the kernel.
+    // SAFETY: `SIG_IGN` installs no handler. It makes the kernel reap children that exit.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
     Ok(())
 }

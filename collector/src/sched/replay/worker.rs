@@ -1,4 +1,4 @@
-//! The threads and processes that play the tasks.
+//! The threads and processes that run the tasks.
 
 use std::{
     ffi::CString,
@@ -17,21 +17,24 @@ use rustix::{
     time::{ClockId, Timespec, clock_gettime},
 };
 
-use super::{spawn, stage::Stage};
+use super::{
+    shared_memory::{ReplayedTimes, SharedMemory},
+    spawn,
+};
 use crate::{
     host::own_monotonic_ns,
-    sched::script::{Index, Plan, Script, Statement},
+    sched::script::{Channel, Plan, Script, Statement, TaskIndex},
     text::unescape,
 };
 
-/// What every worker has, as a copy or through `stage`.
-pub struct Play {
+/// The state of a replay. Each worker process inherits a copy, of which only `shared` changes.
+pub struct Workers {
     pub script: Script,
     pub plan: Plan,
-    pub stage: Stage,
-    /// By process, the `cgroup.procs` that it enters. Empty without `--under`.
-    pub homes: Vec<PathBuf>,
-    /// On the monotonic clock.
+    pub shared: SharedMemory,
+    /// For each process, the `cgroup.procs` of its cgroup. Empty if cgroups are not recreated.
+    pub procs_files: Vec<PathBuf>,
+    /// When the replay started, on the monotonic clock.
     pub start: u64,
 }
 
@@ -39,15 +42,15 @@ fn cpu_time() -> u64 {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default().as_nanos() as u64
 }
 
-/// Until a moment and not for a time, so that a signal does not make it longer.
-fn sleep_until(moment: u64) {
-    let until = Timespec::try_from(Duration::from_nanos(moment)).unwrap_or_default();
-    while own_monotonic_ns() < moment {
+/// The deadline is absolute, so that a signal does not make the sleep longer.
+fn sleep_until(deadline: u64) {
+    let until = Timespec::try_from(Duration::from_nanos(deadline)).unwrap_or_default();
+    while own_monotonic_ns() < deadline {
         let _ = clock_nanosleep_absolute(ClockId::Monotonic, &until);
     }
 }
 
-/// In user mode, and in steps, since asking for the CPU time is a system call.
+/// It spins in user mode between readings of the CPU time, because each is a system call.
 fn burn_until(target: u64) {
     while let left @ 1.. = target.saturating_sub(cpu_time()) {
         let until = own_monotonic_ns() + left.min(100_000);
@@ -55,119 +58,127 @@ fn burn_until(target: u64) {
     }
 }
 
-fn note(failure: &AtomicU32, outcome: io::Result<impl Sized>) {
-    outcome
-        .err()
-        .into_iter()
-        .for_each(|error| failure.store(error.raw_os_error().unwrap_or(libc::EIO) as u32, SeqCst));
+fn store_errno(errno: &AtomicU32, outcome: io::Result<impl Sized>) {
+    if let Err(error) = outcome {
+        errno.store(error.raw_os_error().unwrap_or(libc::EIO) as u32, SeqCst);
+    }
 }
 
-impl Play {
-    /// The task that a process's first thread plays.
-    fn first_of(&self, process: usize) -> Index {
-        let own = &self.plan.processes[process];
-        let is_a_thread = |&&task: &&Index| {
-            self.script.tasks[task as usize].id != self.script.tasks[task as usize].process
+/// How long the calling thread has waited for a CPU, if the kernel reports that.
+fn runqueue_wait() -> Option<u64> {
+    fs::read_to_string("/proc/thread-self/schedstat").ok()?.split(' ').nth(1)?.parse().ok()
+}
+
+impl Workers {
+    /// The task that a process's main thread runs.
+    fn main_task(&self, process: usize) -> TaskIndex {
+        let process = &self.plan.processes[process];
+        let is_extra_thread = |&index: &TaskIndex| {
+            let task = &self.script.tasks[index as usize];
+            task.id != task.process
         };
-        own.forked.or(own.unforked.iter().min_by_key(is_a_thread).copied()).unwrap_or_default()
+        let unforked = process.unforked.iter().copied();
+        process.forked.or(unforked.min_by_key(is_extra_thread)).unwrap_or_default()
     }
 
-    fn start_of(&self, task: Index) -> u64 {
+    fn start_time(&self, task: TaskIndex) -> u64 {
         self.start.saturating_add(self.script.tasks[task as usize].start)
     }
 
-    /// Starts the processes that nobody forks, each at its time.
-    pub fn begin(&'static self) {
+    /// Starts each process that no task forks, at its start time.
+    pub fn start_unforked_processes(&'static self) {
         let _ = set_current_timer_slack(NonZero::new(1));
-        let unforked =
-            self.plan.processes.iter().enumerate().filter(|(_, process)| process.forked.is_none());
-        let mut starts: Vec<_> = unforked
-            .filter_map(|(number, own)| {
-                Some((own.unforked.iter().map(|&task| self.start_of(task)).min()?, number))
-            })
-            .collect();
+        let mut starts = Vec::new();
+        for (index, process) in self.plan.processes.iter().enumerate() {
+            if process.forked.is_none()
+                && let Some(time) = process.unforked.iter().map(|&task| self.start_time(task)).min()
+            {
+                starts.push((time, index));
+            }
+        }
         starts.sort_unstable();
-        for (moment, process) in starts {
-            sleep_until(moment);
+        for (time, process) in starts {
+            sleep_until(time);
             self.fork(process, None);
         }
     }
 
-    fn fork(&'static self, process: usize, from: Option<usize>) {
-        let first = self.first_of(process);
-        let forked = spawn::process(|| {
-            let (own, progress) =
-                (&self.plan.processes[process], &self.stage.tasks[first as usize]);
-            progress.pid.store(std::process::id(), SeqCst);
-            // A move takes the kernel milliseconds, so it is made only where there is one.
-            if let Some(home) = self
-                .homes
-                .get(process)
-                .filter(|&home| from.is_none_or(|from| self.homes[from] != *home))
-            {
-                // Before Linux 6.2, a move to another cpuset undoes `taskset`.
-                let cpus = sched_getaffinity(None);
-                note(&progress.not_moved, fs::write(home, "0"));
-                let _ = cpus.and_then(|cpus| sched_setaffinity(None, &cpus));
+    fn fork(&'static self, process: usize, parent: Option<usize>) {
+        let main_task = self.main_task(process);
+        let forked = spawn::process(|| self.run_process(process, parent, main_task));
+        store_errno(&self.shared.tasks[main_task as usize].start_errno, forked);
+    }
+
+    /// Returns the exit code, once all of the process's tasks have ended.
+    fn run_process(&'static self, index: usize, parent: Option<usize>, main_task: TaskIndex) -> u8 {
+        let process = &self.plan.processes[index];
+        let status = &self.shared.tasks[main_task as usize];
+        status.pid.store(std::process::id(), SeqCst);
+        // A move takes the kernel milliseconds, so it is skipped if the parent is already there.
+        if let Some(file) = self.procs_files.get(index)
+            && parent.is_none_or(|parent| self.procs_files[parent] != *file)
+        {
+            // Before Linux 6.2, a move to another cpuset undoes `taskset`.
+            let cpus = sched_getaffinity(None);
+            store_errno(&status.move_errno, fs::write(file, "0"));
+            let _ = cpus.and_then(|cpus| sched_setaffinity(None, &cpus));
+        }
+        for &task in &process.unforked {
+            if task != main_task {
+                self.spawn_thread(task, Some(self.start_time(task)));
             }
-            own.unforked
-                .iter()
-                .filter(|&&task| task != first)
-                .for_each(|&task| self.spawn(task, self.start_of(task)));
-            let code =
-                self.play(first, if own.forked.is_some() { 0 } else { self.start_of(first) });
-            (0..own.tasks).for_each(|_| self.stage.endings[process].take());
-            progress.pid.store(0, SeqCst);
-            code
-        });
-        note(&self.stage.tasks[first as usize].not_started, forked);
+        }
+        let start = process.forked.is_none().then(|| self.start_time(main_task));
+        let code = self.run_task(main_task, start);
+        for _ in 0..process.task_count {
+            self.shared.task_exits[index].wait();
+        }
+        status.pid.store(0, SeqCst);
+        code
     }
 
-    fn spawn(&'static self, task: Index, start: u64) {
-        note(
-            &self.stage.tasks[task as usize].not_started,
-            spawn::thread(move || _ = self.play(task, start)),
-        );
+    fn spawn_thread(&'static self, task: TaskIndex, start: Option<u64>) {
+        let spawned = spawn::thread(move || _ = self.run_task(task, start));
+        store_errno(&self.shared.tasks[task as usize].start_errno, spawned);
     }
 
-    /// Returns the exit code.
-    fn play(&'static self, index: Index, start: u64) -> u8 {
-        let (task, progress) =
-            (&self.script.tasks[index as usize], &self.stage.tasks[index as usize]);
+    /// Runs a task's statements, at once or from the time `start`. Returns its exit code.
+    fn run_task(&'static self, index: TaskIndex, start: Option<u64>) -> u8 {
+        let task = &self.script.tasks[index as usize];
+        let status = &self.shared.tasks[index as usize];
         let process = self.plan.process_of[index as usize];
-        let channel = |pair| &self.stage.channels[self.plan.channels[&pair]];
+        let semaphore = |channel: Channel| &self.shared.channels[self.plan.channels[&channel]];
         let _ = CString::new(unescape(task.name.as_bytes())).map(|name| set_name(&name));
-        sleep_until(start);
+        if let Some(start) = start {
+            sleep_until(start);
+        }
 
-        // What waking, sleeping and forking cost was in the recorded burns, and so comes off these.
-        let (mut burned, mut code) = (0u64, 0);
+        // The recorded burns include the cost of waking, sleeping and forking. Burning up to a
+        // running total keeps that cost from being added a second time.
+        let mut burn_target = 0u64;
+        let mut exit_code = 0;
         for (done, &statement) in (1..).zip(&task.statements) {
             match statement {
                 Statement::Burn(time) => {
-                    burned = burned.saturating_add(time);
-                    burn_until(burned);
+                    burn_target = burn_target.saturating_add(time);
+                    burn_until(burn_target);
                 }
                 Statement::Sleep(time) => sleep_until(own_monotonic_ns().saturating_add(time)),
-                Statement::Wait(other, _) => channel([other, index]).take(),
-                Statement::Wake(other) => channel([index, other]).give(),
+                Statement::Wait(waker, _) => semaphore(Channel { waker, waiter: index }).wait(),
+                Statement::Wake(waiter) => semaphore(Channel { waker: index, waiter }).post(),
                 Statement::Fork(child) => match self.plan.process_of[child as usize] {
-                    same if same == process => self.spawn(child, 0),
+                    same if same == process => self.spawn_thread(child, None),
                     other => self.fork(other, Some(process)),
                 },
-                Statement::Exit(own) => code = own,
+                Statement::Exit(code) => exit_code = code,
                 Statement::Lost(_) => {}
             }
-            progress.statements.store(done, SeqCst);
+            status.statements.store(done, SeqCst);
         }
 
-        progress.end.store(own_monotonic_ns() - self.start, SeqCst);
-        progress.burn.store(cpu_time(), SeqCst);
-        let waited = fs::read_to_string("/proc/thread-self/schedstat")
-            .ok()
-            .and_then(|line| line.split(' ').nth(1)?.parse().ok());
-        progress.runqueue.store(waited.unwrap_or(u64::MAX), SeqCst);
-        progress.has_ended.store(1, SeqCst);
-        self.stage.endings[process].give();
-        code
+        let end = own_monotonic_ns() - self.start;
+        status.finish(ReplayedTimes { end, burn: cpu_time(), runqueue: runqueue_wait() });
+        self.shared.task_exits[process].post();
+        exit_code
     }
 }

@@ -1,95 +1,105 @@
-//! A part of a script: `-s`.
+//! Selects some of a script's tasks, for `--select`.
 
-use anyhow::Result;
-
-use super::{Index, Script, Statement, Task};
+use super::model::{Script, Statement, Task, TaskIndex};
 use crate::{
     cgroups::{CgroupPath, Patterns},
-    error::Failure,
+    error::{Failure, Result},
     labels::ancestors,
     text::{escape_os, nearest, suggest, unescape},
 };
 
 impl Script {
-    /// Which tasks have one of these ids or names, or lie in one of these cgroups. Each must match.
-    pub fn find(&self, wanted: &[String]) -> Result<Vec<bool>> {
-        let mut chosen = vec![wanted.is_empty(); self.tasks.len()];
-        // A comma makes a list, unless it is a name's or a glob's own.
-        let is_whole = |text: &str| {
-            text.contains('{')
-                || self
-                    .tasks
-                    .iter()
-                    .any(|task| task.name.contains(text) || task.cgroup.contains(text))
-        };
-        let parts = wanted.iter().flat_map(|text| {
-            let is_list = text.contains(',') && !is_whole(text);
-            text.split(move |mark| is_list && mark == ',')
-        });
-        for text in parts {
-            let pattern = Patterns::new(vec![text.into()]).ok();
-            let is_like = |name: &str| {
-                name == text || pattern.as_ref().is_some_and(|pattern| pattern.is_match(name))
-            };
-            let path = CgroupPath::parse(&unescape(text.as_bytes()))
-                .map(|path| path.to_string())
-                .unwrap_or_default();
-            let by_name = |task: &Task| {
-                task.id == text
-                    || is_like(&task.name)
-                    || format!("{}/{}", task.name, task.id) == text
-            };
-            let by_cgroup = |task: &Task| {
-                !task.cgroup.is_empty()
-                    && ancestors(&task.cgroup).any(|above| above == path || is_like(above))
-            };
-            // A cgroup may lack its first slash, unless a task has that name.
-            let is_a_name = self.tasks.iter().any(by_name);
-            let found = self
-                .tasks
-                .iter()
-                .zip(&mut chosen)
-                .filter(|(task, _)| if is_a_name { by_name(task) } else { by_cgroup(task) });
-            if found.map(|(_, is_chosen)| *is_chosen = true).count() == 0 {
-                let names = self.tasks.iter().flat_map(|task| [&task.name, &task.cgroup]);
-                let hint = suggest(
-                    nearest(text, names),
-                    "`collector sched list` shows the ids, names and cgroups",
-                );
-                return Err(
-                    Failure::usage(format!("no task matches {}; {hint}", escape_os(text))).into()
-                );
+    /// For each task, whether it has one of these ids or names, or is in one of these cgroups.
+    /// Every value must match some task. Without values, every task is selected.
+    pub fn select(&self, values: &[String]) -> Result<Vec<bool>> {
+        let mut selected = vec![values.is_empty(); self.tasks.len()];
+        for value in values {
+            if self.is_list(value) {
+                for item in value.split(',') {
+                    self.mark_matches(item, &mut selected)?;
+                }
+            } else {
+                self.mark_matches(value, &mut selected)?;
             }
         }
-        Ok(chosen)
+        Ok(selected)
     }
 
-    /// Keeps the chosen tasks. Returns how many waits were for others: those are dropped, or with
-    /// `preserve_timing` become sleeps.
-    pub fn keep(&mut self, chosen: &[bool], preserve_timing: bool) -> usize {
-        if !chosen.contains(&false) {
+    /// A comma separates items, unless it is part of a glob, a name or a cgroup.
+    fn is_list(&self, value: &str) -> bool {
+        let is_part_of = |task: &Task| task.name.contains(value) || task.cgroup.contains(value);
+        value.contains(',') && !value.contains('{') && !self.tasks.iter().any(is_part_of)
+    }
+
+    fn mark_matches(&self, text: &str, selected: &mut [bool]) -> Result<()> {
+        let glob = Patterns::new(vec![text.into()]).ok();
+        let matches =
+            |name: &str| name == text || glob.as_ref().is_some_and(|glob| glob.is_match(name));
+        let path = CgroupPath::parse(&unescape(text.as_bytes()))
+            .map(|path| path.to_string())
+            .unwrap_or_default();
+        let by_name = |task: &Task| {
+            task.id == text || matches(&task.name) || format!("{}/{}", task.name, task.id) == text
+        };
+        let by_cgroup = |task: &Task| {
+            !task.cgroup.is_empty()
+                && ancestors(&task.cgroup).any(|ancestor| ancestor == path || matches(ancestor))
+        };
+        // A cgroup may be given without its leading slash, unless a task has that name.
+        let is_a_name = self.tasks.iter().any(by_name);
+        let mut has_match = false;
+        for (task, is_selected) in self.tasks.iter().zip(selected) {
+            let is_match = if is_a_name { by_name(task) } else { by_cgroup(task) };
+            *is_selected |= is_match;
+            has_match |= is_match;
+        }
+        if has_match {
+            return Ok(());
+        }
+        let names = self.tasks.iter().flat_map(|task| [&task.name, &task.cgroup]);
+        let hint = suggest(
+            nearest(text, names),
+            "`collector sched list` shows the ids, names and cgroups",
+        );
+        Err(Failure::usage(format!("no task matches {}", escape_os(text))).with_hint(hint))
+    }
+
+    /// Keeps only the selected tasks. Their waits for other tasks are dropped, or become sleeps
+    /// with `preserve_timing`. Returns the number of such waits.
+    pub fn retain(&mut self, selected: &[bool], preserve_timing: bool) -> usize {
+        if !selected.contains(&false) {
             return 0;
         }
-        let mut next = 0..;
-        let places: Vec<Option<Index>> =
-            chosen.iter().map(|&is_chosen| is_chosen.then(|| next.next()).flatten()).collect();
-        let (mut chosen, mut cut) = (chosen.iter(), 0);
-        self.tasks.retain(|_| chosen.next() == Some(&true));
-        for statement in self.tasks.iter_mut().flat_map(|task| &mut task.statements) {
-            let (place, nothing) = (|other: Index| places[other as usize], Statement::Burn(0));
-            *statement = match *statement {
-                Statement::Wait(other, time) => {
-                    place(other).map(|other| Statement::Wait(other, time)).unwrap_or_else(|| {
-                        cut += 1;
-                        Statement::Sleep(if preserve_timing { time } else { 0 })
-                    })
-                }
-                Statement::Wake(other) => place(other).map_or(nothing, Statement::Wake),
-                Statement::Fork(other) => place(other).map_or(nothing, Statement::Fork),
-                statement => statement,
-            };
+        let mut new_indexes: Vec<Option<TaskIndex>> = Vec::new();
+        for (task, &is_selected) in std::mem::take(&mut self.tasks).into_iter().zip(selected) {
+            new_indexes.push(is_selected.then_some(self.tasks.len() as TaskIndex));
+            if is_selected {
+                self.tasks.push(task);
+            }
         }
-        self.tasks.iter_mut().for_each(Task::tidy);
-        cut
+        let new_index = |task: TaskIndex| new_indexes[task as usize];
+        let mut removed_waits = 0;
+        for task in &mut self.tasks {
+            for statement in &mut task.statements {
+                *statement = match *statement {
+                    Statement::Wait(waker, time) => match new_index(waker) {
+                        Some(waker) => Statement::Wait(waker, time),
+                        None => {
+                            removed_waits += 1;
+                            if preserve_timing { Statement::Sleep(time) } else { Statement::NO_OP }
+                        }
+                    },
+                    Statement::Wake(other) => {
+                        new_index(other).map_or(Statement::NO_OP, Statement::Wake)
+                    }
+                    Statement::Fork(other) => {
+                        new_index(other).map_or(Statement::NO_OP, Statement::Fork)
+                    }
+                    statement => statement,
+                };
+            }
+            task.simplify();
+        }
+        removed_waits
     }
 }
