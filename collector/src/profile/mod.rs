@@ -1,26 +1,27 @@
-//! Which code causes an event.
+//! `collector profile`: which code causes an event.
 //!
-//! The kernel side sums samples by task and stack. The [`Profiler`] drains those sums a few times
-//! a second, and turns each address into a place in a file while its process's memory is still
-//! known. At the stop the places get their names, and the [`Profile`] is written in some format.
+//! The BPF programs sum samples by task and stack. The [`Profiler`] drains those sums several times
+//! a second, and resolves each address to an offset in a file while its process's mappings are
+//! still known. When profiling stops, the offsets are resolved to function names, and the profile
+//! is written in one of the formats.
 
-// In the order of a sample's way: a module imports only from those above it.
+// In the order in which a sample passes through them. Each imports only from those above it.
 
 mod model;
 
+mod address_space;
 mod files;
-mod space;
 mod symbols;
 
 mod modules;
 mod processes;
 mod rows;
 
-mod tally;
+mod aggregator;
 
 mod formats;
 
-mod caveats;
+mod warnings;
 
 mod profiler;
 

@@ -38,10 +38,10 @@ impl Module {
 
 #[derive(Debug)]
 pub struct Frame {
-    /// Its function's; or else its file, build id and offset.
+    /// The function's name or, if that is unknown, the file, build id and offset.
     pub name: Rc<str>,
     pub module: usize,
-    /// As the linker gave it, or where there is no file, as it was in memory.
+    /// The address that the linker assigned or, if there is no file, the address in memory.
     pub address: u64,
 }
 
@@ -57,7 +57,7 @@ pub struct Thread {
 #[derive(Debug)]
 pub struct Row {
     pub path: String,
-    /// If they were asked for.
+    /// Only with `--names`.
     pub labels: Option<Arc<Labels>>,
 }
 
@@ -75,7 +75,7 @@ pub struct Stack {
     pub event: usize,
     pub row: Rc<Row>,
     pub process: String,
-    /// If the format has a place for it.
+    /// Only if the output format can hold it.
     pub thread: Option<Thread>,
     /// Innermost first.
     pub frames: Vec<u32>,
@@ -88,7 +88,7 @@ pub struct Stack {
 
 impl Profile {
     /// The names from the cgroup to the innermost function, and then the data's mapping.
-    pub fn lineage(&self, stack: &Stack) -> Vec<Rc<str>> {
+    pub fn names_from_root(&self, stack: &Stack) -> Vec<Rc<str>> {
         let frames =
             stack.frames.iter().rev().map(|&frame| self.frames[frame as usize].name.clone());
         let data = stack.data.iter().map(|data| format!("data:{data}").into());

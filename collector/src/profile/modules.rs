@@ -1,7 +1,7 @@
-//! The files in which samples fell, and the places in them. Each is numbered once.
+//! Gives a number to each module (a file of code) that was sampled, and to each frame in it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     fs::File,
     os::unix::fs::{FileExt as _, MetadataExt as _},
     rc::Rc,
@@ -10,10 +10,10 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    files::{Hold, path_of},
+    address_space::Mapping,
+    files::{ProcessHandles, path_of},
     model::{Frame, Module},
-    space::Mapping,
-    symbols::{Job, Reader, Symbols, demangle, jit, kernel},
+    symbols::{Job, SymbolReader, demangle, jit, kernel},
 };
 use crate::{
     error::Result,
@@ -23,28 +23,34 @@ use crate::{
 /// The modules that are always there. A frame in the last two has no offset.
 pub const KERNEL: u32 = 0;
 pub const UNKNOWN: u32 = 1;
-/// Two things were mapped at the address while its samples were summed.
+/// The address was mapped to something else while its samples were being summed.
 pub const REMAPPED: u32 = 2;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
-    /// What `stat` says: the device, the inode, the size and the time of the last write.
-    Opened([u64; 5]),
-    /// What the kernel's record says: the name, the inode, the device and the generation.
-    Told(Vec<u8>, u64, [u64; 2]),
+    /// For a file that could be opened.
+    FromStat { device: u64, inode: u64, size: u64, mtime: i64, mtime_nsec: i64 },
+    /// From the kernel's record of the mapping.
+    FromRecord { name: Vec<u8>, inode: u64, device_and_generation: [u64; 2] },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Location {
+    module: u32,
+    offset: u64,
 }
 
 pub struct Modules {
     paths: Vec<String>,
     /// With the standard hasher, because unprivileged users choose the keys.
     numbers: HashMap<Identity, u32>,
-    places: HashMap<(u32, u64), u32>,
-    lists: Vec<(u32, jit::List)>,
-    reader: Reader,
+    frames: HashMap<Location, u32>,
+    perf_maps: Vec<(u32, jit::PerfMap)>,
+    reader: SymbolReader,
     has_kernel: bool,
 }
 
-pub struct Named {
+pub struct Symbolized {
     pub modules: Vec<Module>,
     pub frames: Vec<Frame>,
     pub kernel_is_hidden: bool,
@@ -55,9 +61,9 @@ impl Modules {
         Ok(Self {
             paths: ["[kernel]", "[unknown]", "[remapped]"].map(String::from).into(),
             numbers: HashMap::new(),
-            places: HashMap::new(),
-            lists: Vec::new(),
-            reader: Reader::start()?,
+            frames: HashMap::new(),
+            perf_maps: Vec::new(),
+            reader: SymbolReader::start()?,
             has_kernel: false,
         })
     }
@@ -68,26 +74,27 @@ impl Modules {
     }
 
     pub fn frame(&mut self, module: u32, offset: u64) -> u32 {
-        if module == KERNEL && !std::mem::replace(&mut self.has_kernel, true) {
-            self.reader.ask(KERNEL, Job::Kernel);
+        if module == KERNEL && !self.has_kernel {
+            self.has_kernel = true;
+            self.reader.submit(KERNEL, Job::Kernel);
         }
-        let next = self.places.len() as u32;
-        *self.places.entry((module, offset)).or_insert(next)
+        let next = self.frames.len() as u32;
+        *self.frames.entry(Location { module, offset }).or_insert(next)
     }
 
-    /// The frame of an address of a process. `compiled` is the module of its own code.
+    /// The frame of a user-space address. `jit_module` holds the process's JIT-compiled code.
     pub fn frame_in(
         &mut self,
         mapping: &Mapping,
         address: u64,
-        hold: &Hold,
-        compiled: &mut Option<u32>,
+        handles: &ProcessHandles,
+        jit_module: &mut Option<u32>,
     ) -> u32 {
-        match *mapping.module.get_or_init(|| self.module_of(mapping, hold)) {
+        match *mapping.module.get_or_init(|| self.module_of(mapping, handles)) {
             UNKNOWN => {
-                let module = *compiled.get_or_insert_with(|| {
+                let module = *jit_module.get_or_insert_with(|| {
                     let module = self.add("[compiled]".into());
-                    self.lists.push((module, jit::List::of(hold)));
+                    self.perf_maps.push((module, jit::PerfMap::of(handles)));
                     module
                 });
                 self.frame(module, address)
@@ -101,90 +108,113 @@ impl Modules {
     }
 
     /// [`UNKNOWN`] for code that came from no ELF file.
-    fn module_of(&mut self, mapping: &Mapping, hold: &Hold) -> u32 {
+    fn module_of(&mut self, mapping: &Mapping, handles: &ProcessHandles) -> u32 {
         let mapped = &mapping.mapped;
-        let told = Identity::Told(mapped.name.clone(), mapped.inode, mapped.device_and_generation);
-        let file = (mapped.inode != 0).then(|| hold.open(mapped, mapping.at)).flatten();
-        let Some((facts, file)) = file.and_then(|file| Some((file.metadata().ok()?, file))) else {
+        let from_record = Identity::FromRecord {
+            name: mapped.name.clone(),
+            inode: mapped.inode,
+            device_and_generation: mapped.device_and_generation,
+        };
+        let file = (mapped.inode != 0).then(|| handles.open(mapped, mapping.at)).flatten();
+        let Some((metadata, file)) = file.and_then(|file| Some((file.metadata().ok()?, file)))
+        else {
             if mapped.inode == 0 && !mapped.name.starts_with(b"[v") {
                 return UNKNOWN;
             }
-            // Another process may have had it open for us.
-            let known = self.numbers.get(&told).copied();
+            // It may have been opened through another process that maps it.
+            let known = self.numbers.get(&from_record).copied();
             let module = known.unwrap_or_else(|| self.add(escape_os(path_of(&mapped.name))));
-            return *self.numbers.entry(told).or_insert(module);
+            return *self.numbers.entry(from_record).or_insert(module);
         };
-        let written = [facts.mtime(), facts.mtime_nsec()].map(|time| time as u64);
-        let opened =
-            Identity::Opened([facts.dev(), facts.ino(), facts.len(), written[0], written[1]]);
+        let opened = Identity::FromStat {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.len(),
+            mtime: metadata.mtime(),
+            mtime_nsec: metadata.mtime_nsec(),
+        };
         let module = match self.numbers.get(&opened) {
             Some(&module) => module,
             None if !is_elf(&file) => return UNKNOWN,
             None => {
                 let path = path_of(&mapped.name).to_owned();
                 let module = self.add(escape_os(&path));
-                self.reader.ask(module, Job::Elf { file, path, root: hold.root.clone() });
+                self.reader.submit(module, Job::Elf { file, path, root: handles.root.clone() });
                 *self.numbers.entry(opened).or_insert(module)
             }
         };
         // Without a generation, a later file could have the same name and inode.
         if mapped.device_and_generation[1] != 0 {
-            self.numbers.insert(told, module);
+            self.numbers.insert(from_record, module);
         }
         module
     }
 
-    pub fn name(self, progress: impl FnMut(usize, usize)) -> Named {
+    /// Waits until all symbols have been read, and names every frame.
+    pub fn symbolize(self, progress: impl FnMut(usize, usize)) -> Symbolized {
         let mut symbols = self.reader.finish(progress);
-        let in_kernel = self.places.keys().filter(|place| place.0 == KERNEL).map(|place| place.1);
-        symbols.entry(KERNEL).and_modify(|own| kernel::renew(own, in_kernel));
-        let build_id = |module| symbols.get(&module).map(|own: &Symbols| hex(&own.build_id));
-        let modules: Vec<_> = (0..)
-            .zip(self.paths)
-            .map(|(module, path)| Module { path, build_id: build_id(module).unwrap_or_default() })
-            .collect();
-
-        let mut places: Vec<_> = self.places.into_iter().collect();
-        places.sort_unstable_by_key(|&(_, frame)| frame);
-        let mut compiled: FxHashMap<_, _> =
-            self.lists.iter().map(|(module, _)| (*module, BTreeMap::new())).collect();
-        for &((module, address), _) in &places {
-            compiled.entry(module).and_modify(|addresses| _ = addresses.insert(address, None));
+        if let Some(kernel_symbols) = symbols.get_mut(&KERNEL) {
+            let in_kernel = self.frames.keys().filter(|location| location.module == KERNEL);
+            kernel::reload_if_needed(kernel_symbols, in_kernel.map(|location| location.offset));
         }
-        for (module, list) in self.lists {
-            compiled.entry(module).and_modify(|addresses| list.name(addresses));
+        let kernel_is_hidden = self.has_kernel && !symbols.contains_key(&KERNEL);
+        let mut modules = Vec::new();
+        for (module, path) in (0..).zip(self.paths) {
+            let build_id = symbols.get(&module).map(|table| hex(&table.build_id));
+            modules.push(Module { path, build_id: build_id.unwrap_or_default() });
         }
 
-        let mut names: HashMap<&[u8], Rc<str>> = HashMap::new();
-        let frame = |((module, offset), _): ((u32, u64), u32)| {
-            let symbol = (symbols.get(&module).and_then(|own| own.at(offset)))
-                .or_else(|| compiled.get(&module)?.get(&offset)?.as_deref());
-            let readable =
-                |symbol| escape(demangle(symbol).as_ref().map_or(symbol, String::as_bytes));
-            let (own, is_bare) = (&modules[module as usize], [UNKNOWN, REMAPPED].contains(&module));
+        let mut numbered: Vec<_> = self.frames.into_iter().collect();
+        numbered.sort_unstable_by_key(|&(_, frame)| frame);
+        let locations: Vec<_> = numbered.into_iter().map(|(location, _)| location).collect();
+        let jit_names = read_jit_names(self.perf_maps, &locations);
+
+        let mut demangled: HashMap<&[u8], Rc<str>> = HashMap::new();
+        let mut frames = Vec::with_capacity(locations.len());
+        for Location { module, offset } in locations {
+            let table = symbols.get(&module);
+            let symbol = (table.and_then(|table| table.at(offset)))
+                .or_else(|| jit_names.get(&module)?.get(&offset)?.as_deref());
             // An address that the kernel hides from this user stays hidden.
-            let is_bare = is_bare || (module == KERNEL && !symbols.contains_key(&KERNEL));
+            let has_no_address =
+                [UNKNOWN, REMAPPED].contains(&module) || (module == KERNEL && kernel_is_hidden);
+            let file = &modules[module as usize];
             let name = match symbol {
-                Some(symbol) => {
-                    names.entry(symbol).or_insert_with(|| readable(symbol).into()).clone()
+                Some(symbol) => demangled.entry(symbol).or_insert_with(|| readable(symbol)).clone(),
+                None if has_no_address => file.path.as_str().into(),
+                None if file.build_id.is_empty() => {
+                    format!("{}+{offset:#x}", file.short_name()).into()
                 }
-                None if is_bare => own.path.as_str().into(),
-                None if own.build_id.is_empty() => {
-                    format!("{}+{offset:#x}", own.short_name()).into()
-                }
-                None => format!("{}@{}+{offset:#x}", own.short_name(), own.build_id).into(),
+                None => format!("{}@{}+{offset:#x}", file.short_name(), file.build_id).into(),
             };
-            let linked = symbols.get(&module).and_then(|own| own.address(offset));
-            let address = if is_bare { 0 } else { linked.unwrap_or(offset) };
-            Frame { name, module: module as usize, address }
-        };
-        let frames = places.into_iter().map(frame).collect();
-        Named {
-            kernel_is_hidden: self.has_kernel && !symbols.contains_key(&KERNEL),
-            modules,
-            frames,
+            let linked = table.and_then(|table| table.address(offset));
+            let address = if has_no_address { 0 } else { linked.unwrap_or(offset) };
+            frames.push(Frame { name, module: module as usize, address });
+        }
+        Symbolized { modules, frames, kernel_is_hidden }
+    }
+}
+
+/// For each module of JIT-compiled code, the names of its sampled addresses.
+fn read_jit_names(
+    perf_maps: Vec<(u32, jit::PerfMap)>,
+    locations: &[Location],
+) -> FxHashMap<u32, jit::Names> {
+    let mut by_module: FxHashMap<_, _> =
+        perf_maps.iter().map(|(module, _)| (*module, jit::Names::new())).collect();
+    for location in locations {
+        if let Some(names) = by_module.get_mut(&location.module) {
+            names.insert(location.offset, None);
         }
     }
+    for (module, perf_map) in perf_maps {
+        perf_map.fill_in(by_module.entry(module).or_default());
+    }
+    by_module
+}
+
+fn readable(symbol: &[u8]) -> Rc<str> {
+    escape(demangle(symbol).as_ref().map_or(symbol, String::as_bytes)).into()
 }
 
 fn is_elf(file: &File) -> bool {

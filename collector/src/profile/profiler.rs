@@ -12,11 +12,12 @@ use collector_common::{
 use rustix::process::Pid;
 
 use super::{
-    caveats,
+    aggregator::{Aggregator, Total},
+    files::{self, TaskIds},
     formats::Format,
     model::{self, Profile, Stack},
     rows::Rows,
-    tally::{Tally, Total},
+    warnings,
 };
 use crate::{
     cgroups::CgroupSpec,
@@ -28,8 +29,8 @@ use crate::{
     labels::LabelSpec,
 };
 
-/// How long a process is remembered after its end, for the samples of its last moments.
-const AFTERLIFE_NS: u64 = 1_000_000_000;
+/// How long a process is remembered after it exits, so that its last samples can be resolved.
+const KEEP_AFTER_EXIT_NS: u64 = 1_000_000_000;
 
 pub struct Request<'a> {
     pub cgroups: CgroupSpec,
@@ -49,30 +50,34 @@ pub struct Profiler {
     pub events: Vec<Sampled>,
     sampler: Sampler,
     rows: Rows,
-    tally: Tally,
+    aggregator: Aggregator,
     with_labels: bool,
     with_data: bool,
     format: Format,
     online: CpuSet,
-    began: (jiff::Timestamp, Instant),
-    forgot_at: u64,
+    began: jiff::Timestamp,
+    began_instant: Instant,
+    last_cleanup: u64,
 }
 
-/// The kernel's objects. Closing them can take longer than writing the profile, so it comes after.
-pub struct Remains {
-    _kept: (Sampler, Rows),
+/// Closing these can take longer than writing the profile, so the caller drops them afterwards.
+pub struct KernelResources {
+    _sampler: Sampler,
+    _rows: Rows,
 }
 
 impl Profiler {
     /// It takes no samples until [`Self::set_enabled`] says so.
     pub fn open(request: &Request<'_>) -> Result<Self> {
-        let asked = request.events.explicit.iter().flat_map(|set| set.events().to_vec());
-        let mut events: Vec<_> =
-            asked.map(|event| Sampled::new(event, request.rate)).collect::<Result<_>>()?;
+        let mut events = Vec::new();
+        if let Some(set) = &request.events.explicit {
+            for event in set.events() {
+                events.push(Sampled::new(event.clone(), request.rate)?);
+            }
+        }
         if events.len() > EVENTS {
-            return Err(Failure::event(format!(
-                "a profile takes at most {EVENTS} events; name fewer"
-            )));
+            return Err(Failure::event(format!("a profile can sample at most {EVENTS} events"))
+                .with_hint("name fewer with -e"));
         }
         let online = CpuSet::online()?;
         let checked = request.options.check()?;
@@ -93,28 +98,34 @@ impl Profiler {
         let setup = Setup { events: &events, cpus: &cpus, with_data, follows, table_bytes };
         let mut sampler =
             Sampler::open(&rows.follower.listener, &setup, request.followed.unwrap_or_default())?;
-        rows.unchosen.drain(..).for_each(|cgroup| sampler.ignore(cgroup));
-        // No other format has a place for a thread's number.
-        let mut tally = Tally::new(format == Format::Pprof)?;
-        for pid in request.followed.unwrap_or_default() {
-            tally.processes.meet([pid.as_raw_pid() as u32; 3], || sampler.records());
+        for cgroup in rows.newly_ignored.drain(..) {
+            sampler.ignore(cgroup);
         }
-        let began = (jiff::Timestamp::now(), Instant::now());
+        // Only pprof's format can hold thread ids.
+        let mut aggregator = Aggregator::new(format == Format::Pprof)?;
+        for pid in request.followed.unwrap_or_default() {
+            let pid = pid.as_raw_pid() as u32;
+            let ids = TaskIds { process: pid, thread: pid, parent: pid };
+            aggregator.processes.inspect(ids, || sampler.records());
+        }
+
         Ok(Self {
             events,
             sampler,
             rows,
-            tally,
+            aggregator,
             with_labels,
             with_data,
             format,
             online,
-            began,
-            forgot_at: 0,
+            began: jiff::Timestamp::now(),
+            began_instant: Instant::now(),
+            last_cleanup: 0,
         })
     }
 
-    /// A call that follows a child, which must not have called `exec` yet, from when it does.
+    /// Returns a function that makes the profile follow a child process from its `exec` on. The
+    /// child must not have called `exec` yet.
     pub fn follower(&self) -> impl FnOnce(Pid) + Send {
         let followed = &self.sampler.kin;
         move |pid| followed.set(pid, kin::FROM_EXEC)
@@ -128,7 +139,7 @@ impl Profiler {
         std::mem::take(&mut self.rows.warnings)
     }
 
-    /// One is readable when [`Self::drain`] should be called before its usual time.
+    /// When one of these is readable, [`Self::drain`] should be called without delay.
     pub fn doorbells(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.sampler.doorbells().chain([self.rows.follower.as_fd()])
     }
@@ -136,9 +147,9 @@ impl Profiler {
     pub fn drain(&mut self) -> Result<()> {
         let now = monotonic_ns();
         self.drain_until(now)?;
-        if now - self.forgot_at > AFTERLIFE_NS {
-            self.forgot_at = now;
-            self.tally.processes.forget_before(now - AFTERLIFE_NS);
+        if now - self.last_cleanup > KEEP_AFTER_EXIT_NS {
+            self.last_cleanup = now;
+            self.aggregator.processes.forget_before(now - KEEP_AFTER_EXIT_NS);
             self.rows.refresh_labels();
         }
         Ok(())
@@ -149,51 +160,55 @@ impl Profiler {
         self.rows.follower.catch_up()?;
         for mut sum in sums {
             let task = sum.stack.task;
-            // The kernel tells a program no period where every event is a sample.
+            // When every event is sampled, the kernel gives the BPF program no period.
             if let Some(period) = self.events.get(task.event as usize).and_then(Sampled::period) {
                 sum.counts.weight = sum.counts.samples.saturating_mul(period);
             }
             if let Some(path) = self.rows.path(Owner(task.cgroup)) {
-                self.tally.add(sum, path);
+                self.aggregator.add(sum, path);
             }
         }
-        self.rows.unchosen.drain(..).for_each(|cgroup| self.sampler.ignore(cgroup));
-        self.tally.work_until(time, || self.sampler.records());
+        for cgroup in self.rows.newly_ignored.drain(..) {
+            self.sampler.ignore(cgroup);
+        }
+        self.aggregator.resolve_until(time, || self.sampler.records());
         Ok(())
     }
 
-    /// The profile and its caveats. `progress` hears how many of how many files have been read.
+    /// Returns the profile and the warnings about it. `progress` is called with the number of files
+    /// whose symbols have been read, and the number of all files.
     pub fn stop(
         mut self,
         progress: impl FnMut(usize, usize),
-    ) -> Result<(Profile, Vec<String>, Remains)> {
+    ) -> Result<(Profile, Vec<Failure>, KernelResources)> {
         self.sampler.set_enabled(false)?;
-        let duration = self.began.1.elapsed();
+        let duration = self.began_instant.elapsed();
         self.drain_until(u64::MAX)?;
         let rows = self.rows.finish(self.with_labels);
-        let mut said: Vec<_> = self.take_warnings().iter().map(ToString::to_string).collect();
-        let Tally { processes, modules, mut totals, .. } = self.tally;
+        let mut all_warnings: Vec<_> = self.take_warnings().iter().map(Failure::new).collect();
+        let Aggregator { processes, modules, mut totals, .. } = self.aggregator;
         totals.retain(|key, _| rows.contains_key(&key.cgroup));
-        let troubles: Vec<_> = caveats::of_records(&processes.troubles).collect();
-        // Naming may need the descriptors that these hold.
+        let record_warnings = warnings::of_records(&processes.losses);
+        // Reading symbols may need the file descriptors that these hold.
         drop(processes);
-        let named = modules.name(progress);
+        let symbolized = modules.symbolize(progress);
 
         for (sampled, losses) in self.events.iter().zip(self.sampler.losses()?) {
-            said.extend(caveats::of_event(&sampled.event.name, losses));
+            all_warnings.extend(warnings::of_event(&sampled.event.name, losses));
         }
-        said.extend(troubles.into_iter().chain(caveats::of_stacks(&totals)));
-        said.extend(caveats::of_files(super::files::refused()));
-        said.extend(caveats::of_kernel(named.kernel_is_hidden));
-        said.extend(caveats::of_cpus(&self.online));
+        all_warnings.extend(record_warnings);
+        all_warnings.extend(warnings::of_stacks(&totals));
+        all_warnings.extend(warnings::of_files(files::failed_opens()));
+        all_warnings.extend(warnings::of_kernel(symbolized.kernel_is_hidden));
+        all_warnings.extend(warnings::of_cpus(&self.online));
 
         let stacks = totals.into_iter().map(|(key, Total { samples, weight })| Stack {
             event: key.event as usize,
             row: rows[&key.cgroup].clone(),
             process: key.process,
             thread: key.thread,
-            frames: key.meaning.frames,
-            data: key.meaning.data,
+            frames: key.stack.frames,
+            data: key.stack.data,
             samples,
             weight,
         });
@@ -204,18 +219,18 @@ impl Profiler {
         };
         let profile = Profile {
             events: self.events.into_iter().map(event).collect(),
-            modules: named.modules,
-            frames: named.frames,
+            modules: symbolized.modules,
+            frames: symbolized.frames,
             stacks: stacks.collect(),
-            began: self.began.0,
+            began: self.began,
             duration,
         };
-        let of_data = self.with_data.then(|| caveats::of_data(&profile)).flatten();
-        let said = of_data
-            .into_iter()
-            .chain(said)
-            .chain(caveats::of_format(self.format, &profile))
-            .collect();
-        Ok((profile, said, Remains { _kept: (self.sampler, self.rows) }))
+        if self.with_data
+            && let Some(warning) = warnings::of_data(&profile)
+        {
+            all_warnings.insert(0, warning);
+        }
+        all_warnings.extend(warnings::of_format(self.format, &profile));
+        Ok((profile, all_warnings, KernelResources { _sampler: self.sampler, _rows: self.rows }))
     }
 }

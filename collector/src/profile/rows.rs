@@ -22,28 +22,28 @@ pub struct Rows {
     label_cache: LabelCache,
     /// The paths that have samples.
     sampled: HashSet<Rc<str>>,
-    /// A cgroup's name may come later than its samples, so they are kept until the stop.
-    chooses_by_name: bool,
-    chooses: bool,
-    /// Those whose samples are not wanted, and that the kernel side has yet to be told of.
-    pub unchosen: Vec<Owner>,
+    /// A cgroup's name may arrive after its samples, so all samples are kept until the end.
+    selects_by_name: bool,
+    has_selection: bool,
+    /// Cgroups that are not selected, and that the BPF programs do not know to ignore yet.
+    pub newly_ignored: Vec<Owner>,
     pub warnings: Vec<Warning>,
 }
 
 impl Rows {
     pub fn new(cgroups: CgroupSpec, labels: &LabelSpec) -> Result<Self> {
         let follower = CgroupFollower::open(&cgroups.hierarchy)?;
-        let chooses_by_name = !labels.matchers.is_empty();
-        let chooses = chooses_by_name || !cgroups.selection.is_empty();
+        let selects_by_name = !labels.matchers.is_empty();
+        let has_selection = selects_by_name || !cgroups.selection.is_empty();
         let paths = follower.existing()?;
         let (mut label_cache, warnings) =
             LabelCache::start_and_check(labels, cgroups.selection, paths.values())?;
-        let mut unchosen = Vec::new();
-        if chooses {
+        let mut newly_ignored = Vec::new();
+        if has_selection {
             let cgroups = paths.iter().map(|(id, path)| (Owner(id.0), path.as_str()));
             for (owner, path) in cgroups.chain([(Owner::IDLE, IDLE)]) {
                 if row_of(&mut label_cache, path).is_none() {
-                    unchosen.push(owner);
+                    newly_ignored.push(owner);
                 }
             }
         }
@@ -51,9 +51,9 @@ impl Rows {
             follower,
             label_cache,
             sampled: HashSet::new(),
-            chooses_by_name,
-            chooses,
-            unchosen,
+            selects_by_name,
+            has_selection,
+            newly_ignored,
             warnings,
         })
     }
@@ -69,9 +69,9 @@ impl Rows {
             return Some(Rc::clone(sampled));
         }
         // What lies outside the mount has no path, and cannot have been selected.
-        let is_outside = self.chooses && &*path == UNATTRIBUTED && self.follower.is_partial();
-        if is_outside || (!self.chooses_by_name && row_of(&mut self.label_cache, &path).is_none()) {
-            self.unchosen.push(cgroup);
+        let is_outside = self.has_selection && &*path == UNATTRIBUTED && self.follower.is_partial();
+        if is_outside || (!self.selects_by_name && row_of(&mut self.label_cache, &path).is_none()) {
+            self.newly_ignored.push(cgroup);
             return None;
         }
         self.label_cache.look_up(&path);
@@ -80,10 +80,12 @@ impl Rows {
         Some(path)
     }
 
-    /// Takes in the labels that have arrived.
+    /// Picks up the labels that have arrived.
     pub fn refresh_labels(&mut self) {
         self.label_cache.begin_round();
-        self.sampled.iter().for_each(|path| _ = self.label_cache.look_up(path));
+        for path in &self.sampled {
+            self.label_cache.look_up(path);
+        }
     }
 
     /// The row of each path that has one.

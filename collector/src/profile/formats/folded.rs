@@ -10,18 +10,23 @@ use crate::profile::model::Profile;
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let mut lines = BTreeMap::<String, u64>::new();
     for stack in &profile.stacks {
+        let mut line = String::new();
         // Samples of different events must not be added up.
-        let event = Some(profile.events[stack.event].name.as_str());
-        let (lineage, mut line) = (profile.lineage(stack), String::new());
-        let event = event.filter(|_| profile.events.len() > 1);
-        for name in event.into_iter().chain(lineage.iter().map(|name| &**name)) {
-            push_field(&mut line, name);
+        if profile.events.len() > 1 {
+            push_field(&mut line, &profile.events[stack.event].name);
+            line.push(';');
+        }
+        for name in profile.names_from_root(stack) {
+            push_field(&mut line, &name);
             line.push(';');
         }
         line.pop();
         *lines.entry(line).or_default() += stack.samples;
     }
-    lines.iter().try_for_each(|(line, samples)| writeln!(out, "{line} {samples}"))
+    for (line, samples) in lines {
+        writeln!(out, "{line} {samples}")?;
+    }
+    Ok(())
 }
 
 /// Escapes `;`, and a space that a reader would trim, or take for the start of a count.

@@ -1,6 +1,7 @@
-//! A profile for people, and for other programs.
+//! The output formats of a profile.
 
 mod folded;
+mod numbers;
 mod pprof;
 mod svg;
 mod table;
@@ -9,8 +10,7 @@ mod tests;
 
 use std::io::{self, Write};
 
-use super::model::{Event, Profile};
-use crate::output::numbers;
+use super::model::Profile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -30,13 +30,4 @@ impl Format {
             Self::Svg => svg::write(profile, &mut out),
         }
     }
-}
-
-/// A weight, for people.
-fn amount(event: &Event, weight: u64) -> String {
-    numbers::shown(if event.is_time { numbers::time } else { numbers::magnitude }, weight)
-}
-
-fn percent(part: u64, whole: u64) -> f64 {
-    100.0 * part as f64 / whole.max(1) as f64
 }

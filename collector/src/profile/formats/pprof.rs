@@ -80,7 +80,8 @@ impl Strings {
 }
 
 pub fn write(profile: &model::Profile, out: &mut impl Write) -> io::Result<()> {
-    let (mut message, mut strings) = (Profile::default(), Strings::default());
+    let mut message = Profile::default();
+    let mut strings = Strings::default();
     strings.number("");
     let mut value_type =
         |name: &str, unit| ValueType { name: strings.number(name), unit: strings.number(unit) };
@@ -124,8 +125,12 @@ pub fn write(profile: &model::Profile, out: &mut impl Write) -> io::Result<()> {
                 label(key, &id.to_string());
             }
         }
-        stack.data.iter().for_each(|data| label("data", data));
-        stack.row.labels.iter().flat_map(|all| all.iter()).for_each(|(key, text)| label(key, text));
+        if let Some(data) = &stack.data {
+            label("data", data);
+        }
+        for (key, text) in stack.row.labels.iter().flat_map(|labels| labels.iter()) {
+            label(key, text);
+        }
         let locations = stack.frames.iter().map(|&frame| u64::from(frame) + 1).collect();
         message.samples.push(Sample { locations, values, labels });
     }
@@ -133,32 +138,37 @@ pub fn write(profile: &model::Profile, out: &mut impl Write) -> io::Result<()> {
     message.time_ns = profile.began.as_nanosecond() as i64;
     message.duration_ns = profile.duration.as_nanos() as i64;
     message.strings = vec![String::new(); strings.0.len()];
-    strings.0.into_iter().for_each(|(text, number)| message.strings[number as usize] = text);
+    for (text, number) in strings.0 {
+        message.strings[number as usize] = text;
+    }
     let mut packed = GzEncoder::new(out, Compression::fast());
     packed.write_all(&message.encode_to_vec())?;
     packed.finish().map(drop)
 }
 
-/// Each file is a mapping of the whole address space, in which pprof takes an address for the
-/// linker's own when it looks up lines or instructions.
+/// Each file is declared as a mapping of the whole address space. pprof then takes an address to
+/// be the one that the linker assigned, when it looks up source lines or instructions.
 fn add_code(message: &mut Profile, profile: &model::Profile, strings: &mut Strings) {
-    let (mut functions, mut is_used) = (HashMap::new(), vec![false; profile.modules.len()]);
+    let mut functions = HashMap::new();
+    let mut is_used = vec![false; profile.modules.len()];
     for (id, frame) in (1..).zip(&profile.frames) {
         let function = *functions.entry((frame.module, &frame.name)).or_insert_with(|| {
             let id = message.functions.len() as u64 + 1;
             message.functions.push(Function { id, name: strings.number(&frame.name) });
             id
         });
-        let (mapping, lines) = (frame.module as u64 + 1, vec![Line { function }]);
+        let mapping = frame.module as u64 + 1;
+        let lines = vec![Line { function }];
         message.locations.push(Location { id, mapping, address: frame.address, lines });
         is_used[frame.module] = true;
     }
     let used = (1..).zip(&profile.modules).zip(is_used).filter(|&(_, is_used)| is_used);
     message.mappings.extend(used.map(|((id, module), _)| {
-        let (file, build_id) = (strings.number(&module.path), strings.number(&module.build_id));
+        let file = strings.number(&module.path);
+        let build_id = strings.number(&module.build_id);
         Mapping { id, limit: u64::MAX, file, build_id, has_functions: true }
     }));
-    // pprof takes the first for the program.
+    // pprof takes the first mapping to be the main program.
     message
         .mappings
         .sort_by_key(|mapping| !profile.modules[mapping.id as usize - 1].path.starts_with('/'));

@@ -6,15 +6,27 @@ use std::{
     io::{self, Write},
 };
 
-use unicode_width::UnicodeWidthStr as _;
+use super::numbers::{amount, percent};
+use crate::{
+    output::layout::{ColumnLayout, TableLayout},
+    profile::model::{Profile, Stack},
+};
 
-use super::{amount, percent};
-use crate::profile::model::{Profile, Stack};
+/// What one line of the table is about.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Function<'a> {
+    process: &'a str,
+    file: &'a str,
+    /// The mapping that holds the data address.
+    data: &'a str,
+    name: &'a str,
+}
 
 #[derive(Clone, Copy, Default)]
 struct Share {
-    /// The weight of the samples in it, and of those in it or in what it calls.
+    /// The weight of the samples in the function itself.
     own: u64,
+    /// The weight of the samples in the function or in anything that it calls.
     total: u64,
     samples: u64,
 }
@@ -45,62 +57,73 @@ pub fn write(profile: &Profile, top: usize, out: &mut impl Write) -> io::Result<
                 event.name,
                 percent(own, all),
             )?;
-            write_cgroup(profile, &stacks, own, top, out)?;
+            out.write_all(cgroup_table(profile, &stacks, own, top).as_bytes())?;
         }
     }
     Ok(())
 }
 
-fn write_cgroup(
-    profile: &Profile,
-    stacks: &[&Stack],
-    weight: u64,
-    top: usize,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    // By process, file, mapping and function.
-    let mut shares = BTreeMap::<[&str; 4], Share>::new();
+/// The functions in which samples fell, heaviest first.
+fn functions<'a>(profile: &'a Profile, stacks: &[&'a Stack]) -> Vec<(Function<'a>, Share)> {
+    let mut shares = BTreeMap::<Function<'_>, Share>::new();
     for stack in stacks {
-        let key = |&frame: &u32| {
+        let function_of = |&frame: &u32| {
             let frame = &profile.frames[frame as usize];
-            let file = profile.modules[frame.module].short_name();
-            [stack.process.as_str(), file, stack.data.as_deref().unwrap_or("-"), &frame.name]
+            Function {
+                process: &stack.process,
+                file: profile.modules[frame.module].short_name(),
+                data: stack.data.as_deref().unwrap_or("-"),
+                name: &frame.name,
+            }
         };
-        let mut keys: Vec<_> = stack.frames.iter().map(key).collect();
-        if let Some(&innermost) = keys.first() {
+        let mut functions: Vec<_> = stack.frames.iter().map(function_of).collect();
+        if let Some(&innermost) = functions.first() {
             let share = shares.entry(innermost).or_default();
-            (share.own, share.samples) = (share.own + stack.weight, share.samples + stack.samples);
+            share.own += stack.weight;
+            share.samples += stack.samples;
         }
-        // A function that calls itself is in the stack once.
-        keys.sort_unstable();
-        keys.dedup();
-        keys.into_iter().for_each(|key| shares.entry(key).or_default().total += stack.weight);
+        // A recursive function counts once for each stack.
+        functions.sort_unstable();
+        functions.dedup();
+        for function in functions {
+            shares.entry(function).or_default().total += stack.weight;
+        }
     }
     let mut shares: Vec<_> = shares.into_iter().filter(|(_, share)| share.samples > 0).collect();
     shares.sort_by_key(|(_, share)| Reverse(share.own));
-    let rest = shares.split_off(top.min(shares.len()));
+    shares
+}
 
-    const HEADINGS: [&str; 4] = ["process", "file", "data", "function"];
+fn cgroup_table(profile: &Profile, stacks: &[&Stack], weight: u64, top: usize) -> String {
+    let mut shown = functions(profile, stacks);
+    let rest = shown.split_off(top.min(shown.len()));
     let has_data = stacks.iter().any(|stack| stack.data.is_some());
-    let width = |column: usize| {
-        shares.iter().map(|(key, _)| key[column].width()).fold(HEADINGS[column].len(), usize::max)
+    let percentage = |part: u64| format!("{:.1}%", percent(part, weight));
+    let row = |numbers: [String; 3], function: &Function<'_>| {
+        let mut cells = Vec::from(numbers);
+        cells.extend([function.process, function.file].map(String::from));
+        if has_data {
+            cells.push(function.data.into());
+        }
+        cells.push(function.name.into());
+        cells
     };
-    let widths = [width(0), width(1), width(2)];
-    let names = |key: &[&str; 4]| {
-        let padded = key.iter().zip(widths).take(if has_data { 3 } else { 2 });
-        let padded =
-            padded.map(|(name, width)| format!("{name}{}  ", " ".repeat(width - name.width())));
-        padded.collect::<String>() + key[3]
-    };
-    writeln!(out, "{:>7} {:>7} {:>8}  {}", "self", "total", "samples", names(&HEADINGS))?;
-    for (key, Share { own, total, samples }) in &shares {
-        let [own, total] = [own, total].map(|&part| percent(part, weight));
-        writeln!(out, "{own:>6.1}% {total:>6.1}% {samples:>8}  {}", names(key))?;
+    let headings = Function { process: "process", file: "file", data: "data", name: "function" };
+    let mut rows = vec![row(["self", "total", "samples"].map(String::from), &headings)];
+    for (function, share) in &shown {
+        let numbers = [percentage(share.own), percentage(share.total), share.samples.to_string()];
+        rows.push(row(numbers, function));
     }
+
+    let numbers = [7, 7, 8].map(|width| ColumnLayout::RIGHT.fixed_width(width).gap(1));
+    let layout = TableLayout::new(numbers.into_iter().chain([ColumnLayout::LEFT; 4]));
+    let mut text = layout.clone().render(&rows);
+    // This line is not fitted, because its note would widen the column of processes.
     if !rest.is_empty() {
-        let own = percent(rest.iter().map(|(_, share)| share.own).sum(), weight);
+        let own = percentage(rest.iter().map(|(_, share)| share.own).sum());
         let samples: u64 = rest.iter().map(|(_, share)| share.samples).sum();
-        writeln!(out, "{own:>6.1}% {:7} {samples:>8}  ({} more; see --top)", "", rest.len())?;
+        let note = format!("({} more; see --top)", rest.len());
+        layout.push_line(&mut text, &[own, String::new(), samples.to_string(), note]);
     }
-    Ok(())
+    text
 }

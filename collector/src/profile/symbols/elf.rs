@@ -14,32 +14,38 @@ use object::{
     read::elf::{ElfFile, FileHeader, ProgramHeader as _, SectionHeader as _, Sym as _},
 };
 
-use super::{Symbol, Symbols};
-use crate::{profile::files::Root, text::hex};
+use super::table::{Symbol, Symbols};
+use crate::{profile::files::RootDirectory, text::hex};
 
 const DEBUG: &str = "/usr/lib/debug";
 
 struct Parsed {
     symbols: Symbols,
-    /// It has more than the symbols that it exports.
-    is_whole: bool,
+    /// It has a full symbol table, not only the symbols that it exports.
+    has_symtab: bool,
     /// The name and the checksum of its debug file.
     link: Option<(PathBuf, u32)>,
 }
 
-pub fn read(file: File, path: &Path, root: Option<Root>) -> Option<Symbols> {
+pub fn read(file: File, path: &Path, root: Option<RootDirectory>) -> Option<Symbols> {
     let own = parse(&file)?;
-    if own.is_whole {
+    if own.has_symtab {
         return Some(own.symbols);
     }
-    let (id, places) = (&own.symbols.build_id, places(&own, path));
-    let is_its = |file: &File, found: &Parsed| match id.is_empty() {
-        false => found.symbols.build_id == *id,
-        true => own.link.as_ref().is_some_and(|link| checksum(file).ok() == Some(link.1)),
+    let id = &own.symbols.build_id;
+    let candidates = debug_file_paths(&own, path);
+    let belongs_to_it = |file: &File, found: &Parsed| {
+        if id.is_empty() {
+            own.link.as_ref().is_some_and(|(_, crc)| checksum(file).ok() == Some(*crc))
+        } else {
+            found.symbols.build_id == *id
+        }
     };
-    let found = root.into_iter().chain(Root::ours()).find_map(|root| {
-        let mut files = places.iter().filter_map(|place| root.open(place));
-        files.find_map(|file| parse(&file).filter(|found| found.is_whole && is_its(&file, found)))
+    let found = root.into_iter().chain(RootDirectory::ours()).find_map(|root| {
+        let mut files = candidates.iter().filter_map(|candidate| root.open(candidate));
+        files.find_map(|file| {
+            parse(&file).filter(|found| found.has_symtab && belongs_to_it(&file, found))
+        })
     });
     // A debug file has the addresses of the original, but not its offsets.
     Some(match found {
@@ -48,26 +54,27 @@ pub fn read(file: File, path: &Path, root: Option<Root>) -> Option<Symbols> {
     })
 }
 
-/// Where gdb looks.
-fn places(own: &Parsed, path: &Path) -> Vec<PathBuf> {
-    let mut places = Vec::new();
+/// The same paths that gdb tries.
+fn debug_file_paths(own: &Parsed, path: &Path) -> Vec<PathBuf> {
+    let mut candidates = Vec::new();
     if let Some((first, rest)) = own.symbols.build_id.split_first() {
-        places.push(format!("{DEBUG}/.build-id/{first:02x}/{}.debug", hex(rest)).into());
+        candidates.push(format!("{DEBUG}/.build-id/{first:02x}/{}.debug", hex(rest)).into());
     }
     if let Some(((name, _), directory)) = own.link.as_ref().zip(path.parent()) {
         let mirrored = Path::new(DEBUG).join(directory.strip_prefix("/").unwrap_or(directory));
-        places.extend([
+        candidates.extend([
             directory.join(name),
             directory.join(".debug").join(name),
             mirrored.join(name),
         ]);
     }
-    places
+    candidates
 }
 
 fn checksum(mut file: &File) -> io::Result<u32> {
     file.rewind()?;
-    let (mut reader, mut hasher) = (io::BufReader::new(file), crc32fast::Hasher::new());
+    let mut reader = io::BufReader::new(file);
+    let mut hasher = crc32fast::Hasher::new();
     while let piece @ [_, ..] = reader.fill_buf()? {
         let length = piece.len();
         hasher.update(piece);
@@ -85,12 +92,12 @@ fn parse(file: &File) -> Option<Parsed> {
 fn parse_as<H: FileHeader<Endian = Endianness>>(data: &ReadCache<&File>) -> Option<Parsed> {
     let elf = ElfFile::<H, _>::parse(data).ok()?;
     let endian = elf.endian();
-    let is_whole = !elf.elf_symbol_table().is_empty();
-    let table = if is_whole { elf.elf_symbol_table() } else { elf.elf_dynamic_symbol_table() };
+    let has_symtab = !elf.elf_symbol_table().is_empty();
+    let table = if has_symtab { elf.elf_symbol_table() } else { elf.elf_dynamic_symbol_table() };
     let names = elf.elf_section_table().section(table.string_section());
     let names = names.and_then(|section| section.data(endian, data)).unwrap_or_default();
 
-    // One without a size is left out: it would lend its name to whatever follows it.
+    // A symbol without a size is left out, or the code after it would get its name.
     let functions = table.iter().filter(|symbol| {
         matches!(symbol.st_type(), STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE)
             && !symbol.is_undefined(endian)
@@ -124,7 +131,7 @@ fn parse_as<H: FileHeader<Endian = Endianness>>(data: &ReadCache<&File>) -> Opti
             names: names.to_vec(),
             ..Symbols::default()
         },
-        is_whole,
+        has_symtab,
         link: link.map(|(name, checksum)| (OsStr::from_bytes(name).into(), checksum)),
     })
 }

@@ -7,59 +7,65 @@ use std::{
     os::unix::fs::MetadataExt as _,
 };
 
-use crate::profile::files::{Hold, Root};
+use crate::profile::files::{ProcessHandles, RootDirectory};
 
-/// Far above what runtimes write. They bound the time and the memory that a stranger's file takes.
-const MOST_BYTES: u64 = 1 << 30;
-const LONGEST_LINE: u64 = 64 << 10;
+/// Far above what runtimes write. They limit the time and memory that an untrusted file takes.
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_LINE_BYTES: u64 = 64 << 10;
 
-/// It is read at the stop, because it grows until then.
+/// Sampled addresses, each with the name of its function once that is known.
+pub type Names = BTreeMap<u64, Option<Vec<u8>>>;
+
+/// A process's perf map. It is read when profiling stops, because it grows until then.
 #[derive(Debug)]
-pub struct List {
-    root: Option<Root>,
-    own_number: u32,
+pub struct PerfMap {
+    root: Option<RootDirectory>,
+    namespace_pid: u32,
     user: Option<u32>,
-    /// In case it is deleted meanwhile.
-    early: Option<File>,
+    /// Opened at the first sample, in case the file is deleted before it is read.
+    opened_early: Option<File>,
 }
 
-impl List {
-    pub fn of(hold: &Hold) -> Self {
-        let Hold { own_number, user, .. } = *hold;
-        let mut list = Self { root: hold.root.clone(), own_number, user, early: None };
-        list.early = list.open();
-        list.root.take_if(|_| list.early.is_some());
+impl PerfMap {
+    pub fn of(handles: &ProcessHandles) -> Self {
+        let ProcessHandles { namespace_pid, user, .. } = *handles;
+        let mut list = Self { root: handles.root.clone(), namespace_pid, user, opened_early: None };
+        list.opened_early = list.open();
+        if list.opened_early.is_some() {
+            list.root = None;
+        }
         list
     }
 
-    /// Anyone may write to `/tmp`, so only the process's own user and root are believed.
+    /// Anyone may write to `/tmp`, so only the process's own user and root are trusted.
     fn open(&self) -> Option<File> {
         let file =
-            self.root.as_ref()?.open(format!("/tmp/perf-{}.map", self.own_number).as_ref())?;
-        let facts = file.metadata().ok()?;
-        (facts.uid() == 0 || self.user == Some(facts.uid())).then_some(file)
+            self.root.as_ref()?.open(format!("/tmp/perf-{}.map", self.namespace_pid).as_ref())?;
+        let metadata = file.metadata().ok()?;
+        (metadata.uid() == 0 || self.user == Some(metadata.uid())).then_some(file)
     }
 
-    /// Gives names to the addresses that have one.
-    pub fn name(mut self, addresses: &mut BTreeMap<u64, Option<Vec<u8>>>) {
-        if let Some(file) = self.early.take().or_else(|| self.open()) {
-            name_from(BufReader::new(file.take(MOST_BYTES)), addresses);
+    /// Names each address that the map covers.
+    pub fn fill_in(mut self, addresses: &mut Names) {
+        if let Some(file) = self.opened_early.take().or_else(|| self.open()) {
+            name_from(BufReader::new(file.take(MAX_BYTES)), addresses);
         }
     }
 }
 
 /// A later line wins, as code is compiled again in the same place.
-fn name_from(mut lines: impl BufRead, addresses: &mut BTreeMap<u64, Option<Vec<u8>>>) {
+fn name_from(mut lines: impl BufRead, addresses: &mut Names) {
     let mut line = Vec::new();
-    while matches!(lines.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line), Ok(1..)) {
+    while matches!(lines.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line), Ok(1..)) {
         let mut fields = line.trim_ascii_end().splitn(3, |&byte| byte == b' ');
         let mut hex = || {
             let text = str::from_utf8(fields.next()?).ok()?;
             u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
         };
         if let (Some(start), Some(size), Some(name)) = (hex(), hex(), fields.next()) {
-            let within = addresses.range_mut(start..start.saturating_add(size));
-            within.for_each(|(_, known)| *known = Some(name.to_vec()));
+            for (_, known) in addresses.range_mut(start..start.saturating_add(size)) {
+                *known = Some(name.to_vec());
+            }
         }
         line.clear();
     }

@@ -1,9 +1,9 @@
 //! The kernel's functions.
 
-use super::{Symbol, Symbols};
+use super::table::{Symbol, Symbols};
 
 /// The list has no sizes. A function ends where the next symbol starts, and no later than this.
-const LONGEST: u64 = 64 << 10;
+const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 
 /// `None` if the addresses are hidden from us.
 pub fn read() -> Option<Symbols> {
@@ -12,7 +12,7 @@ pub fn read() -> Option<Symbols> {
 
 /// Reads the list again if an address lies in a module or a BPF program. One that was loaded after
 /// the first reading would otherwise get the name of its neighbour.
-pub fn renew(all: &mut Symbols, mut addresses: impl Iterator<Item = u64>) {
+pub fn reload_if_needed(all: &mut Symbols, mut addresses: impl Iterator<Item = u64>) {
     if addresses.any(|address| !all.fixed.contains(&address))
         && let Some(later) = read()
     {
@@ -43,7 +43,11 @@ fn parse(list: &[u8]) -> Option<Symbols> {
         // What is not a function has the empty name, and only ends the one before it.
         let is_function = matches!(kind, b"t" | b"T" | b"w" | b"W") && name != b"_etext";
         let place = if is_function { all.names.len() } else { 0 };
-        all.symbols.push(Symbol { start, end: start.saturating_add(LONGEST), name: place });
+        all.symbols.push(Symbol {
+            start,
+            end: start.saturating_add(MAX_FUNCTION_BYTES),
+            name: place,
+        });
         if is_function {
             all.names.extend_from_slice(name);
             all.names.push(0);
@@ -61,7 +65,8 @@ mod tests {
     fn a_function_ends_at_the_next_symbol_and_hidden_addresses_name_nothing() {
         let all =
             parse(b"2000 T _etext\n1000 T first\n1100 t second\n9000 t fourth\t[ext4]\n").unwrap();
-        let names = [0xfff, 0x10ff, 0x1100, 0x2001, 0x9010, 0x9000 + LONGEST].map(|at| all.at(at));
+        let names = [0xfff, 0x10ff, 0x1100, 0x2001, 0x9010, 0x9000 + MAX_FUNCTION_BYTES]
+            .map(|at| all.at(at));
         assert_eq!(
             names,
             [None, Some(&b"first"[..]), Some(b"second"), None, Some(b"fourth"), None]

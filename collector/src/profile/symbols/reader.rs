@@ -1,5 +1,4 @@
-//! Reading symbols on a thread of its own while the profile runs, so that little is left for the
-//! stop.
+//! Reads symbols on a separate thread while the profile runs, so that stopping is quick.
 
 use std::{
     fs::File,
@@ -11,63 +10,73 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::{Symbols, elf, kernel};
+use super::{elf, kernel, table::Symbols};
 use crate::{
     error::{During as _, Result},
-    profile::files::Root,
+    profile::files::RootDirectory,
 };
 
-const BETWEEN_PROGRESS: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 pub enum Job {
     /// `path` and `root` are for finding its separate debug file.
     Elf {
         file: File,
         path: PathBuf,
-        root: Option<Root>,
+        root: Option<RootDirectory>,
     },
     Kernel,
 }
 
-pub struct Reader {
+pub struct SymbolReader {
     jobs: Sender<(u32, Job)>,
-    answers: Receiver<(u32, Option<Symbols>)>,
-    asked: usize,
+    results: Receiver<(u32, Option<Symbols>)>,
+    submitted: usize,
 }
 
-impl Reader {
+impl SymbolReader {
     pub fn start() -> Result<Self> {
-        let ((jobs, to_do), (done, answers)) = (mpsc::channel(), mpsc::channel());
+        let (jobs, job_receiver) = mpsc::channel();
+        let (result_sender, results) = mpsc::channel();
         let work = move || {
-            to_do.into_iter().try_for_each(|(module, job)| {
+            for (module, job) in job_receiver {
                 let symbols = match job {
                     Job::Elf { file, path, root } => elf::read(file, &path, root),
                     Job::Kernel => kernel::read(),
                 };
-                done.send((module, symbols)).ok()
-            })
+                if result_sender.send((module, symbols)).is_err() {
+                    break;
+                }
+            }
         };
         thread::Builder::new().name("symbols".into()).spawn(work).during("start a thread")?;
-        Ok(Self { jobs, answers, asked: 0 })
+        Ok(Self { jobs, results, submitted: 0 })
     }
 
-    pub fn ask(&mut self, module: u32, job: Job) {
-        self.asked += usize::from(self.jobs.send((module, job)).is_ok());
+    pub fn submit(&mut self, module: u32, job: Job) {
+        if self.jobs.send((module, job)).is_ok() {
+            self.submitted += 1;
+        }
     }
 
-    /// By module, those that could be read. `progress` hears how many of how many are done.
+    /// Returns the symbols of each module that could be read. While it waits, it calls `progress`
+    /// with the number of finished jobs and the number of all jobs.
     pub fn finish(self, mut progress: impl FnMut(usize, usize)) -> FxHashMap<u32, Symbols> {
-        let (mut all, mut done) = (FxHashMap::default(), 0);
-        let mut next_word = Instant::now() + BETWEEN_PROGRESS;
-        while done < self.asked {
-            match self.answers.recv_timeout(next_word.saturating_duration_since(Instant::now())) {
+        let mut all = FxHashMap::default();
+        let mut done = 0;
+        let mut next_progress = Instant::now() + PROGRESS_INTERVAL;
+        while done < self.submitted {
+            match self.results.recv_timeout(next_progress.saturating_duration_since(Instant::now()))
+            {
                 Ok((module, symbols)) => {
                     done += 1;
-                    all.extend(symbols.map(|symbols| (module, symbols)));
+                    if let Some(symbols) = symbols {
+                        all.insert(module, symbols);
+                    }
                 }
                 Err(RecvTimeoutError::Timeout) => {
-                    progress(done, self.asked);
-                    next_word = Instant::now() + BETWEEN_PROGRESS;
+                    progress(done, self.submitted);
+                    next_progress = Instant::now() + PROGRESS_INTERVAL;
                 }
                 Err(RecvTimeoutError::Disconnected) => break,
             }

@@ -8,7 +8,6 @@ use std::{fs, process::Command};
 use collector_tests::{
     cgroup::Sandbox,
     folded::Folded,
-    perf::has_pmu,
     program,
     run::{Call, Run, collector, confined},
     wait_until,
@@ -29,11 +28,12 @@ tests! {
     it_works_from_inside_a_pid_namespace needs V2,
     an_interrupt_keeps_the_few_samples_of_a_sleeper_every_time needs Host,
     samples_that_find_the_table_full_are_counted needs Host,
-    a_lack_of_descriptors_is_said_and_the_profile_kept needs Host,
+    a_lack_of_descriptors_is_reported_and_the_profile_kept needs Host,
     folded_lines_that_could_mislead_have_a_warning needs Host,
     throttling_is_reported needs Guest X86,
     a_unit_is_chosen_by_name needs Host,
     it_stops_and_refuses_as_the_main_job_does needs Host,
+    without_a_pmu_the_default_is_cpu_clock_and_cycles_are_refused needs Host NoPmu,
 }
 
 const FAULTS: &str = "profile -e page-faults -c 1";
@@ -140,19 +140,19 @@ fn only_chosen_cgroups_are_sampled_and_those_that_came_and_went_have_names() {
 }
 
 fn a_process_is_followed_with_its_threads_and_descendants_and_no_other() {
-    let (mut worker, mut stranger) = (Worker::start(), Worker::start());
+    let (mut worker, mut unrelated) = (Worker::start(), Worker::start());
     worker.ask("fault anon 1");
     let run = start(format!("{FAULTS} -p {}", worker.pid()));
     worker.ask("fault anon 1000; fork fork fault anon 200");
     worker.ask("thread fault anon 30");
-    stranger.ask("fault anon 4000");
+    unrelated.ask("fault anon 4000");
     drop(worker);
     let folded = Folded::parse(&run.wait().success().stdout);
     assert_eq!(folded.samples(&[], &TOUCHER), 1230, "{folded:?}");
 
-    // The stranger is older than the profile, and a child of this process.
+    // The unrelated worker is older than the profile, and a child of this process.
     let run = start(format!("{FAULTS} -p {}", std::process::id()));
-    stranger.ask("fault anon 5");
+    unrelated.ask("fault anon 5");
     assert_eq!(stop(run).samples(&[], &TOUCHER), 5);
 }
 
@@ -202,17 +202,18 @@ fn samples_that_find_the_table_full_are_counted() {
     wait_until("it has stopped", || fs::read_to_string(&status).unwrap().contains("T (stopped)"));
     worker.ask("fault anon 5000");
     run.signal(Signal::CONT);
-    let ended = run.interrupt().says("samples of page-faults found a CPU's table full");
+    let ended =
+        run.interrupt().says("samples of page-faults were lost because a CPU's table was full");
     let lost = ended.stderr.split_whitespace().find_map(|word| word.parse::<u64>().ok()).unwrap();
     crate::assert_touches(lost + Folded::parse(&ended.stdout).samples(&[], &[]), 5000);
 }
 
-fn a_lack_of_descriptors_is_said_and_the_profile_kept() {
+fn a_lack_of_descriptors_is_reported_and_the_profile_kept() {
     let limit = 56 + 8 * collector_tests::online_cpus().len();
     let mut call = Call(Command::new("prlimit")).arg(format!("--nofile={limit}"));
     call = call.arg(program("collector")).words(FAULTS).words("--format folded -- sh -c");
     let ended = call.arg(format!("for n in $(seq {limit}); do sleep 1 & done; wait")).output();
-    let ended = ended.success().says("no descriptor");
+    let ended = ended.success().says("no file descriptor");
     assert!(ended.stdout.contains(";sleep;"), "{}", ended.stdout);
 }
 
@@ -264,10 +265,11 @@ fn it_stops_and_refuses_as_the_main_job_does() {
         collector("profile -d 1ms").words(words).output().fails(2, complaint);
     }
     confined("--nobody", "profile -d 1ms").output().fails(1, "CAP_BPF");
-    if !has_pmu() {
-        collector("profile -d 1ms -e cycles:pp").output().fails(1, "no hardware PMU");
-        assert!(collector("profile -d 1ms").output().success().stdout.contains("cpu-clock"));
-    }
+}
+
+fn without_a_pmu_the_default_is_cpu_clock_and_cycles_are_refused() {
+    collector("profile -d 1ms -e cycles:pp").output().fails(1, "no hardware PMU");
+    assert!(collector("profile -d 1ms").output().success().stdout.contains("cpu-clock"));
 }
 
 fn a_precise_event_has_its_stacks() {

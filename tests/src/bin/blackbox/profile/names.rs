@@ -15,7 +15,7 @@ use super::{FAULTS, TOUCHER, of_workload, start, stop};
 
 tests! {
     a_process_that_ended_before_its_samples_were_read_has_names,
-    compiled_code_is_named_from_its_list,
+    jit_compiled_code_is_named_from_its_perf_map,
     a_deleted_program_has_names needs Host,
     a_program_in_another_mount_namespace_is_not_taken_for_the_file_at_its_path needs Host,
     a_stripped_program_keeps_its_build_id_and_offsets_or_finds_its_debug_file needs Host,
@@ -36,7 +36,7 @@ fn a_process_that_ended_before_its_samples_were_read_has_names() {
     assert_eq!(stop(run).samples(&[&sandbox.path, "workload"], &TOUCHER), 42);
 }
 
-fn compiled_code_is_named_from_its_list() {
+fn jit_compiled_code_is_named_from_its_perf_map() {
     let mut worker = Worker::start();
     let run = start(format!("{FAULTS} -p {}", worker.pid()));
     worker.ask("fault compiled 60");

@@ -4,66 +4,78 @@ use std::{cell::OnceCell, collections::BTreeMap, rc::Rc};
 
 use crate::kernel::sampler::Mapped;
 
-/// The kernel keeps more than this free below the first thread's stack.
-const BELOW_THE_STACK: u64 = 64 << 20;
+/// The kernel keeps more than this free below the main thread's stack.
+const STACK_GAP: u64 = 64 << 20;
 
 #[derive(Debug)]
 pub struct Mapping {
     pub mapped: Mapped,
-    /// A time at which it was there, on the monotonic clock.
+    /// A time at which it existed, on the monotonic clock.
     pub at: u64,
-    /// Its file's number, once a sample has fallen in it.
+    /// The number of its file's module, set at the first sample in it.
     pub module: OnceCell<u32>,
 }
 
-/// By start: the end, and the mapping of which that range is left. A copy shares it until it writes.
-#[derive(Clone, Debug, Default)]
-pub struct Space(Rc<BTreeMap<u64, (u64, Rc<Mapping>)>>);
+/// What later mappings have left of a mapping, from some start address up to `end`.
+#[derive(Clone, Debug)]
+struct Region {
+    end: u64,
+    mapping: Rc<Mapping>,
+}
 
-impl Space {
-    /// It takes the place of whatever was there.
+/// Regions by start address. A clone shares them until one side changes.
+#[derive(Clone, Debug, Default)]
+pub struct AddressSpace(Rc<BTreeMap<u64, Region>>);
+
+impl AddressSpace {
+    /// The new mapping replaces whatever was at its addresses.
     pub fn map(&mut self, mapped: Mapped, at: u64) {
-        let (start, end) = (mapped.start, mapped.end);
+        let Mapped { start, end, .. } = mapped;
         self.put(start, end, Rc::new(Mapping { mapped, at, module: OnceCell::new() }));
     }
 
     fn put(&mut self, start: u64, end: u64, mapping: Rc<Mapping>) {
         if start < end {
             self.unmap(start, end);
-            Rc::make_mut(&mut self.0).insert(start, (end, mapping));
+            Rc::make_mut(&mut self.0).insert(start, Region { end, mapping });
         }
     }
 
     pub fn unmap(&mut self, start: u64, end: u64) {
-        let ranges = Rc::make_mut(&mut self.0);
-        while let Some((&from, (to, old))) = ranges.range(..end).next_back()
-            && *to > start
+        let regions = Rc::make_mut(&mut self.0);
+        while let Some((&old_start, old)) = regions.range(..end).next_back()
+            && old.end > start
             && start < end
         {
-            let (to, old) = (*to, Rc::clone(old));
-            ranges.remove(&from);
-            ranges.extend((from < start).then(|| (from, (start, Rc::clone(&old)))));
-            ranges.extend((to > end).then_some((end, (to, old))));
+            let old = old.clone();
+            regions.remove(&old_start);
+            if old_start < start {
+                regions.insert(old_start, Region { end: start, ..old.clone() });
+            }
+            if old.end > end {
+                regions.insert(end, old);
+            }
         }
     }
 
-    /// Takes from `other` what lies where this has nothing.
-    pub fn fill_from(&mut self, other: Self) {
-        for (&start, (end, mapping)) in std::mem::replace(self, other).0.iter() {
+    /// Adds `other`'s mappings at the addresses where this has none.
+    pub fn fill_gaps_from(&mut self, other: Self) {
+        for (&start, Region { end, mapping }) in std::mem::replace(self, other).0.iter() {
             self.put(start, *end, Rc::clone(mapping));
         }
     }
 
     pub fn at(&self, address: u64) -> Option<&Rc<Mapping>> {
-        let (_, (end, mapping)) = self.0.range(..=address).next_back()?;
+        let (_, Region { end, mapping }) = self.0.range(..=address).next_back()?;
         (address < *end).then_some(mapping)
     }
 
-    /// The same, for data. A stack grows only after the fault that makes it grow.
-    pub fn around(&self, address: u64) -> Option<&Rc<Mapping>> {
+    /// Like [`Self::at`], but an address just below the stack belongs to the stack: it grows only
+    /// after the page fault that is being sampled.
+    pub fn for_data_at(&self, address: u64) -> Option<&Rc<Mapping>> {
         self.at(address).or_else(|| {
-            let (start, (_, above)) = self.0.range(address..).next()?;
-            (above.mapped.name == b"[stack]" && start - address <= BELOW_THE_STACK).then_some(above)
+            let (start, Region { mapping: above, .. }) = self.0.range(address..).next()?;
+            (above.mapped.name == b"[stack]" && start - address <= STACK_GAP).then_some(above)
         })
     }
 }
@@ -74,7 +86,9 @@ pub fn parse_line(line: &[u8]) -> Option<Mapped> {
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = text()?.split_once('-')?;
-    let (is_code, offset, _device) = (text()?.contains('x'), hex(text()?)?, text()?);
+    let is_code = text()?.contains('x');
+    let offset = hex(text()?)?;
+    let _device = text()?;
     Some(Mapped {
         start: hex(start)?,
         end: hex(end)?,
@@ -112,16 +126,17 @@ mod tests {
             ranges in prop::collection::vec((0..40u64, 0..40u64), 0..12),
             older in 0..12usize,
         ) {
-            let (mut spaces, mut expected) = ([Space::default(), Space::default()], [None; 40]);
+            let mut spaces = [AddressSpace::default(), AddressSpace::default()];
+            let mut expected = [None; 40];
             for (number, &(start, end)) in ranges.iter().enumerate() {
                 let mapped = Mapped { start, end, ..Mapped::default() };
                 spaces[usize::from(number >= older)].map(mapped, number as u64);
                 (start..end).for_each(|address| expected[address as usize] = Some(number as u64));
             }
-            let [below, mut space] = spaces;
-            space.fill_from(below);
+            let [below, mut address_space] = spaces;
+            address_space.fill_gaps_from(below);
             for (address, expected) in (0..).zip(expected) {
-                prop_assert_eq!(space.at(address).map(|mapping| mapping.at), expected);
+                prop_assert_eq!(address_space.at(address).map(|mapping| mapping.at), expected);
             }
         }
     }
