@@ -33,6 +33,7 @@ pub enum Need {
     V1,
     PerfEventV1,
     Quota,
+    Cpuset,
     TwoCpus,
     ManyCpus,
     X86,
@@ -97,6 +98,9 @@ impl Need {
                     .and_then(|v2| fs::read_to_string(v2.join("cgroup.subtree_control")).ok())
                     .is_some_and(|names| names.split_whitespace().any(|name| name == "cpu")),
             },
+            Self::Cpuset => cgroup::mount(None)
+                .and_then(|v2| fs::read_to_string(v2.join("cgroup.controllers")).ok())
+                .is_some_and(|names| names.split_whitespace().any(|name| name == "cpuset")),
             Self::TwoCpus => online_cpus().len() >= 2,
             Self::ManyCpus => online_cpus().len() >= 16,
             Self::X86 => cfg!(target_arch = "x86_64"),
@@ -186,6 +190,7 @@ impl Need {
             Self::V1 => "the pids controller on cgroup v1",
             Self::PerfEventV1 => "the perf_event controller on cgroup v1",
             Self::Quota => "the cpu controller",
+            Self::Cpuset => "the cpuset controller on cgroup v2",
             Self::TwoCpus => "two CPUs",
             Self::ManyCpus => "16 CPUs",
             Self::X86 => "x86-64",

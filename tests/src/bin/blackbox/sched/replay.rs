@@ -15,7 +15,7 @@ use super::MS;
 use crate::assert_near;
 
 tests! {
-    a_move_to_another_cpuset_keeps_the_affinity needs Guest Quota TwoCpus,
+    a_move_to_another_cpuset_keeps_the_affinity needs Guest Cpuset TwoCpus,
     a_quota_slows_its_cgroup_alone_and_leaves_nothing needs Quota,
     tasks_are_real_threads_and_processes_that_keep_their_order,
     any_part_of_a_real_recording_replays_to_its_end needs Host,
@@ -34,7 +34,7 @@ fn tasks_are_real_threads_and_processes_that_keep_their_order() {
         "wait 1;burn 1ms;".repeat(10),
         "sleep 10ms;burn 1ms;".repeat(20),
     ));
-    let (again, said) = script.replayed("");
+    let (again, table) = script.replayed("");
     let [producer, consumer, ticker] =
         ["producer", "consumer", "ticker"].map(|name| again.task(name));
     assert_eq!(
@@ -52,8 +52,8 @@ fn tasks_are_real_threads_and_processes_that_keep_their_order() {
     assert!(
         ["burn\n", "runqueue-wait\n", "total time\n", "530ms"]
             .iter()
-            .all(|text| said.contains(text)),
-        "{said}"
+            .all(|text| table.contains(text)),
+        "{table}"
     );
 }
 
@@ -164,7 +164,12 @@ fn the_cgroups_are_rebuilt_for_the_counter_and_removed() {
     // The clock counts time that a hypervisor steals too, and the start-up comes before the move.
     assert!(db >= 300 * MS && other >= 150 * MS, "{db} {other}");
     assert!(kept.directory.exists() && !kept.at("db").directory.exists());
-    script.call("replay").arg("--under").arg(script.directory()).output().fails(2, "is no cgroup");
+    script
+        .call("replay")
+        .arg("--under")
+        .arg(script.directory())
+        .output()
+        .fails(2, "is not a cgroup");
 }
 
 fn a_script_as_people_save_it_needs_no_privilege() {
@@ -172,8 +177,8 @@ fn a_script_as_people_save_it_needs_no_privilege() {
         "\u{feff}[worker/2580]\r;\tBurn 36000000 \r;\r; sleep 5000000\r;exit 0\r;end",
     );
     fs::set_permissions(script.directory(), fs::Permissions::from_mode(0o755)).unwrap();
-    let said = confined("--nobody", "sched replay").arg(script.path()).output().success().stdout;
-    assert!(said.contains("36.0ms") && said.contains("burn of [worker/2580]"), "{said}");
+    let table = confined("--nobody", "sched replay").arg(script.path()).output().success().stdout;
+    assert!(table.contains("36.0ms") && table.contains("burn of [worker/2580]"), "{table}");
 }
 
 fn the_short_forms_run_nothing_and_a_mistake_has_its_line() {
@@ -204,21 +209,21 @@ fn a_quota_slows_its_cgroup_alone_and_leaves_nothing() {
         .unwrap();
     let top = mount.join(format!("collector-replay-{}", run.pid()));
     wait_until("the cgroups are made", || top.join("shop/batch").exists());
-    let said = run.wait().success().stdout;
+    let table = run.wait().success().stdout;
     let end = |cgroup: &str| {
-        let line = said
+        let line = table
             .lines()
             .find(|line| line.ends_with(&format!("total time of /shop/{cgroup}")))
-            .expect(&said);
+            .expect(&table);
         line.split_whitespace().nth(1).unwrap().parse::<jiff::SignedDuration>().unwrap().as_millis()
     };
-    assert!(end("batch") > 1500 && end("db") < end("batch") && !top.exists(), "{said}");
+    assert!(end("batch") > 1500 && end("db") < end("batch") && !top.exists(), "{table}");
 }
 
 fn a_move_to_another_cpuset_keeps_the_affinity() {
     let (sandbox, script) = (Sandbox::new(), File::of_script(ENDLESS));
-    let controllers = sandbox.outside.directory.join("cgroup.subtree_control");
-    let has_cpuset = fs::write(&controllers, "+cpuset").is_ok();
+    sandbox.outside.write("cgroup.subtree_control", "+cpuset");
+    assert!(sandbox.directory.join("cpuset.cpus").exists(), "the sandbox has no cpuset of its own");
     let _kept_off = collector_tests::KeptOff::cpu(1);
     let run = script.call("replay").arg("--under").arg(&sandbox.directory).spawn(None);
     for pid in await_the_endless(&sandbox) {
@@ -228,5 +233,5 @@ fn a_move_to_another_cpuset_keeps_the_affinity() {
         });
     }
     run.interrupt();
-    let _ = has_cpuset.then(|| fs::write(controllers, "-cpuset"));
+    sandbox.outside.write("cgroup.subtree_control", "-cpuset");
 }
