@@ -40,7 +40,7 @@ pub fn run() -> Vec<Finding> {
             findings.push(cpus(&online));
             findings.extend(pmus(&online, is_privileged));
         }
-        Err(error) => findings.push(Finding::from_failure("cpus", Fail, &error.into())),
+        Err(failure) => findings.push(Finding::from_failure("cpus", Fail, &failure)),
     }
     findings.extend(leftover_pins());
     findings

@@ -102,7 +102,7 @@ fn matching(catalog: &Catalog, pattern: &str) -> Result<Vec<Listed>> {
             meaning: String::new(),
             encoding: None,
         }]),
-        Err(error) if pattern.contains(['/', ':', '{']) => Err(error.into()),
+        Err(error) if pattern.contains(['/', ':', '{']) => Err(error),
         Err(_) => {
             let hint = suggest(
                 nearest(pattern, others.iter().map(|listed| &listed.name)),
