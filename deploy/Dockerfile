@@ -1,13 +1,14 @@
-# From the top of the repository: docker build --file deploy/Dockerfile --tag collector .
+# Build from the root of the repository: docker build --file deploy/Dockerfile --tag collector .
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-# For --version: --build-arg COLLECTOR_COMMIT=$(git rev-parse --short=12 HEAD)
+# To show the commit in --version, pass:
+#   --build-arg COLLECTOR_COMMIT=$(git rev-parse --short=12 HEAD)
 ARG COLLECTOR_COMMIT
 RUN cargo build --release --locked
 
-# libpfm4 is loaded at run time, for the CPU vendors' event names, so the image has glibc.
+# The image needs glibc, because libpfm4 is loaded at run time to resolve CPU vendors' event names.
 FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libpfm4 ca-certificates \

@@ -3,7 +3,7 @@ kind: Namespace
 metadata:
   name: collector
   labels:
-    # The baseline level allows neither hostPath volumes nor these capabilities.
+    # The baseline Pod Security level allows neither hostPath volumes nor BPF and PERFMON.
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: apps/v1
@@ -18,7 +18,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: collector
   updateStrategy:
-    # No surge: two daemons on a node would compete for its counters.
+    # maxSurge is 0, because two daemons on one node would compete for its PMU counters.
     rollingUpdate:
       maxUnavailable: 10%
       maxSurge: 0
@@ -27,7 +27,7 @@ spec:
       labels:
         app.kubernetes.io/name: collector
     spec:
-      # Names come from the kubelet's log directories, so it never talks to the API server.
+      # The daemon gets names from the kubelet's log directories, and never calls the API server.
       automountServiceAccountToken: false
       enableServiceLinks: false
       nodeSelector:
@@ -38,7 +38,8 @@ spec:
         - name: collector
           # Build deploy/Dockerfile, push it to your registry, and name it here.
           image: localhost/collector:0.1.0
-          # No --state: nothing would release the pins on a node that the pod has left for good.
+          # --state is not used, because nothing would release the pinned counters after the pod
+          # has left a node for good.
           args:
             - serve
             - --listen=:9783
@@ -57,7 +58,7 @@ spec:
               port: metrics
             periodSeconds: 30
             timeoutSeconds: 10
-          # No CPU limit: a throttled daemon would be late to drain the kernel's tables.
+          # There is no CPU limit, because a throttled daemon would empty the kernel tables late.
           resources:
             requests:
               cpu: 10m
@@ -65,7 +66,7 @@ spec:
             limits:
               memory: 256Mi
           securityContext:
-            # Kubernetes gives added capabilities to root alone.
+            # In Kubernetes, added capabilities take effect only for root.
             runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -85,7 +86,7 @@ spec:
             - name: container-logs
               mountPath: /var/log/containers
               readOnly: true
-            # For the sockets of `collector pause`, which `kubectl exec` can run.
+            # Holds the socket for `collector pause`, which you can run with `kubectl exec`.
             - name: run
               mountPath: /run/collector
       volumes:

@@ -1,4 +1,4 @@
-# The files are built already, and lie in the folder that the macro `tree` names.
+# The files are already built. The macro `tree` names the directory that contains them.
 %global debug_package %{nil}
 %global __os_install_post %{nil}
 %global _build_id_links none
@@ -18,10 +18,11 @@ Requires: glibc >= @GLIBC@, libgcc_s.so.1()(64bit)
 Recommends: libpfm, ca-certificates
 
 %description
-Each counter is opened once per CPU, and an eBPF program adds its deltas to
-the cgroup that ran. It needs Linux 5.10 or later.
+collector opens each counter once per CPU, and an eBPF program charges the
+counts to the cgroup that was running. It needs Linux 5.10 or later.
 
-The daemon is installed but not started: systemctl enable --now collector
+The daemon is installed but not started. To start it, run:
+systemctl enable --now collector
 
 %install
 cp -a %{tree}/. %{buildroot}

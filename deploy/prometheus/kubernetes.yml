@@ -1,4 +1,5 @@
-# For the DaemonSet, and a Prometheus inside the cluster that may list and watch its pods.
+# Scrapes the DaemonSet. Prometheus must run inside the cluster, with permission to list and watch
+# the DaemonSet's pods.
 global:
   scrape_interval: 15s
   evaluation_interval: 1m
@@ -8,8 +9,9 @@ rule_files:
 
 scrape_configs:
   - job_name: collector
-    # `pod`, `namespace` and `container` name what was counted, not the daemon's own pod. So no
-    # target label has those names, and if one is added the daemon's value still wins.
+    # `pod`, `namespace` and `container` identify the workload that was counted, not the daemon's
+    # own pod. This job sets no target labels with those names. If you add one, honor_labels keeps
+    # the value that the daemon exports.
     honor_labels: true
     kubernetes_sd_configs:
       - role: pod
@@ -21,6 +23,6 @@ scrape_configs:
           - __meta_kubernetes_pod_container_port_name
         regex: collector;metrics
         action: keep
-      # The node's name outlives the daemon's pod and its address.
+      # Use the node's name, which stays the same when the pod is replaced and its address changes.
       - source_labels: [__meta_kubernetes_pod_node_name]
         target_label: instance

@@ -1,4 +1,4 @@
-# For hosts that run the systemd unit. Take the job and the rules into your own configuration.
+# Scrapes hosts that run the systemd unit. Copy the job and the rules into your own configuration.
 global:
   scrape_interval: 15s
   evaluation_interval: 1m

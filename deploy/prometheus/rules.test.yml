@@ -1,4 +1,5 @@
-# promtool test rules rules.test.yml. Each alert has a case that fires and one that does not.
+# Run with: promtool test rules rules.test.yml
+# Each alert has one case in which it fires, and one in which it does not.
 rule_files: [rules.yml]
 evaluation_interval: 1m
 
@@ -68,8 +69,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, cgroup: /slowed, kind: service}
             exp_annotations:
-              summary: IPC of /slowed is 50% of its usual.
-              description: Look for a new release, or for a neighbour whose cache misses rose.
+              summary: IPC of /slowed is 50% of normal.
+              description: >-
+                Check for a new release of this workload, or for another cgroup on the same host
+                whose cache misses have risen.
 
   - name: the daemon's own troubles are reported for the machine that has them
     interval: 1m
@@ -101,32 +104,42 @@ tests:
           - exp_labels: {severity: warning, instance: ill, event: cycles}
             exp_annotations:
               summary: cycles is counted 25% of the time.
-              description: The rest is estimated. Count fewer events, or stop the PMU's other users.
+              description: >-
+                The event is multiplexed with others on the PMU, so the rest of its count is
+                estimated. Count fewer events, or stop other programs that use the PMU.
       - alertname: CollectorUnattributedCounts
         eval_time: 40m
         exp_alerts:
           - exp_labels: {severity: warning, instance: ill}
             exp_annotations:
-              summary: 5% of CPU time is given to no cgroup.
-              description: If the kernel's table is full, shorten the daemon's interval.
+              summary: 5% of CPU time is not attributed to a cgroup.
+              description: >-
+                If the daemon's kernel tables are full, shorten its interval setting so that it
+                empties them more often.
       - alertname: CollectorOverheadHigh
         eval_time: 40m
         exp_alerts:
           - exp_labels: {severity: warning, instance: ill}
             exp_annotations:
-              summary: Counting takes 1.25% of the CPUs.
-              description: Count fewer events, export fewer cgroups, or scrape less often.
+              summary: collector uses 1.25% of the host's CPU time.
+              description: >-
+                This includes the daemon and its eBPF hook. Count fewer events, export fewer
+                cgroups, or scrape less often.
       - alertname: CollectorSeriesLimitReached
         eval_time: 40m
         exp_alerts:
           - exp_labels: {severity: warning, instance: ill}
             exp_annotations:
-              summary: Some cgroups are counted only in their ancestors.
-              description: Raise max-series, or exclude cgroups.
+              summary: Some cgroups are not exported, because the series limit has been reached.
+              description: >-
+                The counts of these cgroups appear only in their ancestors. Raise max-series, or
+                exclude cgroups that you do not need.
       - alertname: CollectorReloadFailed
         eval_time: 40m
         exp_alerts:
           - exp_labels: {severity: warning, instance: ill}
             exp_annotations:
-              summary: The daemon runs on its old configuration, and would not start on the new one.
-              description: Its log has the file's line.
+              summary: The collector daemon failed to reload its configuration.
+              description: >-
+                The daemon is still using its old configuration, and would fail to start with the
+                new one. Its log gives the line of the file that is wrong.

@@ -12,7 +12,7 @@ groups:
           1000 * sum without (event) (rate(cgroup_perf_events_total{event="cache-misses"}[5m]))
             / (cgroup:instructions:rate5m > 0)
 
-      # Containers alone are summed: a pod's own cgroup already holds them.
+      # Sum only the containers. A pod's own cgroup includes them, so adding it would count twice.
       - record: namespace_pod:instructions_per_cycle:rate5m
         expr: |
           sum by (namespace, pod) (
@@ -29,7 +29,7 @@ groups:
             rate(cgroup_perf_running_seconds_total{cgroup="/"}[5m])
               / (rate(cgroup_perf_enabled_seconds_total{cgroup="/"}[5m]) > 0)
           )
-      # These two are shares of all the machine's CPUs.
+      # The next two rules are fractions of the total time of all the host's CPUs.
       - record: instance:collector_unattributed:ratio_rate5m
         expr: rate(collector_unattributed_seconds_total[5m]) / collector_cpus
       - record: instance:collector_overhead:ratio_rate5m
@@ -39,7 +39,8 @@ groups:
 
   - name: collector-alerts
     rules:
-      # Below 10^8 cycles a second, IPC says more about waking up than about the work.
+      # Ignore cgroups below 10^8 cycles per second. Their IPC mostly reflects the cost of waking
+      # up, not the work that they do.
       - alert: CgroupIpcDropped
         expr: |
           cgroup:instructions_per_cycle:rate5m{kind=~"container|service|vm"}
@@ -49,8 +50,10 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: IPC of {{ $labels.cgroup }} is {{ $value | humanizePercentage }} of its usual.
-          description: Look for a new release, or for a neighbour whose cache misses rose.
+          summary: IPC of {{ $labels.cgroup }} is {{ $value | humanizePercentage }} of normal.
+          description: >-
+            Check for a new release of this workload, or for another cgroup on the same host whose
+            cache misses have risen.
 
       - alert: CollectorHeavyMultiplexing
         expr: instance_event:collector_running:ratio_rate5m < 0.5
@@ -59,7 +62,9 @@ groups:
           severity: warning
         annotations:
           summary: '{{ $labels.event }} is counted {{ $value | humanizePercentage }} of the time.'
-          description: The rest is estimated. Count fewer events, or stop the PMU's other users.
+          description: >-
+            The event is multiplexed with others on the PMU, so the rest of its count is estimated.
+            Count fewer events, or stop other programs that use the PMU.
 
       - alert: CollectorUnattributedCounts
         expr: instance:collector_unattributed:ratio_rate5m > 0.01
@@ -67,8 +72,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: '{{ $value | humanizePercentage }} of CPU time is given to no cgroup.'
-          description: If the kernel's table is full, shorten the daemon's interval.
+          summary: '{{ $value | humanizePercentage }} of CPU time is not attributed to a cgroup.'
+          description: >-
+            If the daemon's kernel tables are full, shorten its interval setting so that it empties
+            them more often.
 
       - alert: CollectorOverheadHigh
         expr: instance:collector_overhead:ratio_rate5m > 0.01
@@ -76,8 +83,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Counting takes {{ $value | humanizePercentage }} of the CPUs.
-          description: Count fewer events, export fewer cgroups, or scrape less often.
+          summary: collector uses {{ $value | humanizePercentage }} of the host's CPU time.
+          description: >-
+            This includes the daemon and its eBPF hook. Count fewer events, export fewer cgroups, or
+            scrape less often.
 
       - alert: CollectorSeriesLimitReached
         expr: collector_series_over_limit > 0 or increase(collector_series_dropped_total[30m]) > 0
@@ -85,8 +94,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Some cgroups are counted only in their ancestors.
-          description: Raise max-series, or exclude cgroups.
+          summary: Some cgroups are not exported, because the series limit has been reached.
+          description: >-
+            The counts of these cgroups appear only in their ancestors. Raise max-series, or exclude
+            cgroups that you do not need.
 
       - alert: CollectorReloadFailed
         expr: collector_config_reload_success == 0
@@ -94,5 +105,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The daemon runs on its old configuration, and would not start on the new one.
-          description: Its log has the file's line.
+          summary: The collector daemon failed to reload its configuration.
+          description: >-
+            The daemon is still using its old configuration, and would fail to start with the new
+            one. Its log gives the line of the file that is wrong.
