@@ -40,7 +40,7 @@ impl Owner {
     pub const UNATTRIBUTED: Self = Self(u64::MAX - 2);
 
     /// Set in the id of a cgroup that is charged for descendants that user space does not know yet.
-    pub const FOR_UNHEARD: u64 = 1 << 62;
+    pub const FOR_UNKNOWN_DESCENDANTS: u64 = 1 << 62;
 
     /// Spreads ids, which rise in even steps, over the low 32 bits.
     #[inline(always)]

@@ -18,13 +18,13 @@ pub const KNOWN: usize = 256;
 pub const UNCHOSEN: u64 = 1 << 14;
 /// One more than the highest process id that Linux can give.
 pub const PIDS: u32 = 1 << 22;
-/// The process ids in one element of the map of [`kin`].
+/// The process ids in one element of the map of [`follow_state`].
 pub const PIDS_IN_A_ROW: usize = 4096;
 /// How many ancestors of an older process are searched for the one that is followed.
 pub const ANCESTORS: u32 = 64;
 
 /// Whether a process is followed: one byte for each process id, where 0 is not known yet.
-pub mod kin {
+pub mod follow_state {
     /// It is the process that is followed, or descends from it.
     pub const FOLLOWED: u8 = 1;
     /// It is not followed.

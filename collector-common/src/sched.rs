@@ -53,7 +53,7 @@ plain! {
 
 plain! {
     /// A task at one moment.
-    pub struct Glimpse {
+    pub struct TaskSnapshot {
         /// 0 if there is none, or it is not chosen.
         pub task: u64,
         /// All its CPU time, in nanoseconds. For a task that is running it lags by up to a tick.
@@ -77,9 +77,9 @@ plain! {
         /// [`Shared::lost`] by then.
         pub lost: u64,
         /// The task that leaves its CPU, wakes the other or forks it.
-        pub first: Glimpse,
+        pub first: TaskSnapshot,
         /// The one that arrives, is woken or is new.
-        pub second: Glimpse,
+        pub second: TaskSnapshot,
     }
 }
 
@@ -99,7 +99,7 @@ impl Moment {
 plain! {
     /// Who a task is. It comes before the task's first moment, and after a change.
     pub struct Introduction {
-        /// As in [`Glimpse`].
+        /// As in [`TaskSnapshot`].
         pub task: u64,
         /// Its cgroup's id.
         pub cgroup: u64,

@@ -93,7 +93,7 @@ fn announced_ancestor(mut cgroup: Cgroup) -> Owner {
             break;
         }
         if id < horizon() {
-            return Owner(id | Owner::FOR_UNHEARD);
+            return Owner(id | Owner::FOR_UNKNOWN_DESCENDANTS);
         }
     }
     Owner::UNATTRIBUTED

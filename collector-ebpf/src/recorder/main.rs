@@ -18,7 +18,7 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, RawTracePointContext},
 };
 
-use collector_common::sched::{Glimpse, Moment, VisitCommand};
+use collector_common::sched::{Moment, TaskSnapshot, VisitCommand};
 use collector_ebpf::{Address, Direct, Probed, Read as _, setting};
 
 collector_ebpf::object!(collector_common::sched::Settings);
@@ -32,7 +32,7 @@ fn switch(ctx: BtfTracePointContext) -> u32 {
     let (is_preempted, leaving, arriving): (u64, Address, Address) =
         (ctx.arg(0), ctx.arg(1), ctx.arg(2));
     let state: u32 = Direct::field(leaving, setting!(task.state));
-    let (first, second) = (tasks::glimpse::<Direct>(leaving), tasks::glimpse::<Direct>(arriving));
+    let (first, second) = (tasks::snapshot::<Direct>(leaving), tasks::snapshot::<Direct>(arriving));
     if first.task == 0 && second.task == 0 {
         return 0;
     }
@@ -54,19 +54,19 @@ fn switch(ctx: BtfTracePointContext) -> u32 {
 /// Unlike `sched_wakeup`, this runs where the waker does.
 #[btf_tracepoint(function = "sched_waking")]
 fn waking(ctx: BtfTracePointContext) -> u32 {
-    let woken = tasks::glimpse::<Direct>(ctx.arg(0));
+    let woken = tasks::snapshot::<Direct>(ctx.arg(0));
     if woken.task != 0 {
         let task = if interrupts::are_running() { 0 } else { tasks::if_known(current()) };
-        queue::moment(Moment::WOKEN, 0, Glimpse { task, runtime: 0, sleeps: 0 }, woken);
+        queue::moment(Moment::WOKEN, 0, TaskSnapshot { task, runtime: 0, sleeps: 0 }, woken);
     }
     0
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 fn forked(ctx: RawTracePointContext) -> u32 {
-    let parent = tasks::glimpse::<Probed>(ctx.arg(0));
+    let parent = tasks::snapshot::<Probed>(ctx.arg(0));
     tasks::inherit(ctx.arg(1), parent.task != 0);
-    let child = tasks::glimpse::<Probed>(ctx.arg(1));
+    let child = tasks::snapshot::<Probed>(ctx.arg(1));
     if child.task != 0 {
         queue::moment(Moment::FORKED, 0, parent, child);
     }
@@ -90,8 +90,8 @@ fn greet(_: RawTracePointContext) -> u32 {
 /// Run on each CPU at the start and the stop, for a task that never leaves it.
 #[raw_tracepoint]
 fn visit(ctx: RawTracePointContext) -> u32 {
-    let (command, none): (u64, _) = (ctx.arg(0), Glimpse { task: 0, runtime: 0, sleeps: 0 });
-    let here = tasks::glimpse::<Probed>(current());
+    let (command, none): (u64, _) = (ctx.arg(0), TaskSnapshot { task: 0, runtime: 0, sleeps: 0 });
+    let here = tasks::snapshot::<Probed>(current());
     let (first, second) =
         if command == VisitCommand::End as u64 { (here, none) } else { (none, here) };
     if here.task != 0 {

@@ -6,7 +6,7 @@ use aya_ebpf::{
     macros::map,
     maps::RingBuf,
 };
-use collector_common::sched::{Glimpse, Moment, Shared};
+use collector_common::sched::{Moment, Shared, TaskSnapshot};
 
 #[map]
 static QUEUE: RingBuf = RingBuf::with_byte_size(1, 0);
@@ -46,7 +46,7 @@ pub fn send<T>(record: &T) -> bool {
 }
 
 #[inline(always)]
-pub fn moment(kind: u16, status: u16, first: Glimpse, second: Glimpse) {
+pub fn moment(kind: u16, status: u16, first: TaskSnapshot, second: TaskSnapshot) {
     // SAFETY: the helpers have no arguments, and the word is as above.
     let (cpu, time, lost) = unsafe {
         (bpf_get_smp_processor_id(), bpf_ktime_get_ns(), (&raw const SHARED.lost).read_volatile())

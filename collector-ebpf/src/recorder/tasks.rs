@@ -2,7 +2,7 @@
 //! exist: each is introduced when it first does something.
 
 use aya_ebpf::{helpers::bpf_get_current_pid_tgid, macros::map, maps::HashMap};
-use collector_common::sched::{Glimpse, Introduction};
+use collector_common::sched::{Introduction, TaskSnapshot};
 use collector_ebpf::{Address, Probed, Read, setting};
 
 use crate::{cgroup::Cgroup, queue};
@@ -22,8 +22,8 @@ static TASKS: HashMap<u64, u64> = HashMap::with_max_entries(1, 0);
 static LISTED: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
 
 #[inline(always)]
-pub fn glimpse<R: Read>(task: Address) -> Glimpse {
-    let none = Glimpse { task: 0, runtime: 0, sleeps: 0 };
+pub fn snapshot<R: Read>(task: Address) -> TaskSnapshot {
+    let none = TaskSnapshot { task: 0, runtime: 0, sleeps: 0 };
     let process = u64::from(R::field::<u32>(task, setting!(offsets.task_tgid)));
     if process == 0 || process == queue::collector_pid() || !queue::is_on() {
         return none;
@@ -44,7 +44,7 @@ pub fn glimpse<R: Read>(task: Address) -> Glimpse {
         }
     }
     // A copy that a helper has made is a plain number to every verifier, and may be compared.
-    Glimpse { task: Probed::field((&raw const task).cast(), 0), runtime, sleeps }
+    TaskSnapshot { task: Probed::field((&raw const task).cast(), 0), runtime, sleeps }
 }
 
 /// Returns whether the introduction was sent.

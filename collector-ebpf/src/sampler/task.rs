@@ -7,13 +7,13 @@ use aya_ebpf::{
     maps::Array,
     programs::RawTracePointContext,
 };
-use collector_common::profile::{ANCESTORS, PIDS_IN_A_ROW, kin};
+use collector_common::profile::{ANCESTORS, PIDS_IN_A_ROW, follow_state};
 use collector_ebpf::{Address, Probed, Read as _, setting};
 
 /// The size of a `struct upid`: a number, then its namespace.
 const NUMBER_BYTES: u64 = 16;
 
-/// By process id: one of `kin`.
+/// By process id: one of `follow_state`.
 #[map]
 static KIN: Array<[u8; PIDS_IN_A_ROW]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
@@ -39,9 +39,9 @@ fn forked(ctx: RawTracePointContext) -> u32 {
     let (parent, child) = (Task(ctx.arg(0)), Task(ctx.arg(1)));
     if child.leader().0 == child.0 {
         child.set_follow_state(if parent.leader().is_followed() {
-            kin::FOLLOWED
+            follow_state::FOLLOWED
         } else {
-            kin::NOT_FOLLOWED
+            follow_state::NOT_FOLLOWED
         });
     }
     0
@@ -124,23 +124,23 @@ impl Task {
     /// For a process's first thread. One that is older than the profile asks its ancestors, once.
     #[inline(always)]
     pub fn is_followed(self) -> bool {
-        let (mut task, mut found) = (self, kin::NOT_FOLLOWED);
+        let (mut task, mut found) = (self, follow_state::NOT_FOLLOWED);
         for generation in 0..ANCESTORS {
             let Some(state) = task.follow_state() else { break };
             // SAFETY: a byte of a map value.
             match unsafe { state.read_volatile() } {
                 0 => task = task.parent(),
-                kin::FROM_EXEC if task.execs() == task.parent().execs() => return false,
-                kin::NOT_FOLLOWED if generation == 0 => return false,
-                kin::FOLLOWED if generation == 0 => return true,
-                kin::NOT_FOLLOWED => break,
+                follow_state::FROM_EXEC if task.execs() == task.parent().execs() => return false,
+                follow_state::NOT_FOLLOWED if generation == 0 => return false,
+                follow_state::FOLLOWED if generation == 0 => return true,
+                follow_state::NOT_FOLLOWED => break,
                 _ => {
-                    found = kin::FOLLOWED;
+                    found = follow_state::FOLLOWED;
                     break;
                 }
             }
         }
         self.set_follow_state(found);
-        found == kin::FOLLOWED
+        found == follow_state::FOLLOWED
     }
 }

@@ -202,6 +202,9 @@ impl Resolver<'_> {
             Some("csv" | "json" | "jsonl" | "parquet" | "txt") => {
                 "--cgroups took this file for a cgroup: put -o or --cgroups-from before it"
             }
+            _ if word.is_relative() && word.is_dir() => {
+                "--cgroups took this directory for a cgroup: put a store's directory before it"
+            }
             _ if is_program() => "--cgroups took this command for a cgroup: put -- before it",
             _ => "to wait for one that is created later, give a quoted glob",
         };

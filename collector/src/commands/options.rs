@@ -3,24 +3,12 @@
 use std::{
     ffi::OsString,
     os::fd::RawFd,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use rustix::process::Pid;
 
-use crate::{
-    CpuSet, DEFAULT_MAX_CGROUPS, Depth,
-    cgroups::{CgroupRequest, Value, read_list, split_globs},
-    counter::CounterOptions,
-    error::{Failure, Result},
-    events::EventRequest,
-    labels::{By, LabelSpec, Matcher, Sources},
-    runtime::{
-        supervision::{Control, Parent, Ready, Supervision},
-        values,
-    },
-    text::escape_os,
-};
+use crate::{CpuSet, DEFAULT_MAX_CGROUPS, Depth, cgroups::{CgroupRequest, Value, read_list, split_globs}, counter::CounterOptions, error::{Failure, Result}, events::EventRequest, labels::{By, LabelSpec, Matcher, Sources}, runtime::{supervision::{Control, Parent, Ready, Supervision}, values}};
 
 #[derive(clap::Args)]
 #[group(args = ["cgroups", "cgroups_from", "cgroup_of", "depth", "exclude", "max_cgroups", "pod", "container", "unit", "job"])]
@@ -188,9 +176,7 @@ impl Cgroups {
         }
     }
 
-    pub fn refuse_a_file(&self) -> Result<(), Failure> {
-        refuse_a_file(&self.cgroups)
-    }
+    
 }
 
 impl Events {
@@ -244,17 +230,4 @@ impl Supervisor {
     }
 }
 
-/// For a command that reads files, one of which `--cgroups` may have swallowed.
-pub fn refuse_a_file(cgroups: &[OsString]) -> Result<(), Failure> {
-    let is_run = |path: &&Path| {
-        let is_in_a_cgroup =
-            path.ancestors().take(2).any(|directory| directory.join("cgroup.procs").exists());
-        !is_in_a_cgroup && (path.is_file() || (path.is_relative() && path.is_dir()))
-    };
-    match cgroups.iter().skip(1).map(Path::new).find(is_run).map(escape_os) {
-        Some(name) => Err(Failure::usage(format!(
-            "--cgroups took {name} for a cgroup; files come before --cgroups"
-        ))),
-        None => Ok(()),
-    }
-}
+

@@ -142,7 +142,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     let mut supervision = args.supervisor.open()?;
     let format = args.check().and_then(|()| args.format())?;
     let command_spec = CommandSpec::new(std::mem::take(&mut args.workload));
-    let targets = Targets::of(&args.pid, false).map_err(Failure::usage)?;
+    let targets = Targets::of(&args.pid, false)?;
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let cgroups = args.cgroups.request()?;
     let mut destination = Destination::chosen(args.output.as_deref())?.with_notice(WAITING);
@@ -211,7 +211,7 @@ impl Buffers for Profiler {
     }
 
     fn wakeups(&self) -> Vec<BorrowedFd<'_>> {
-        self.doorbells().collect()
+        self.wakeup_fds().collect()
     }
 
     fn set_enabled(&mut self, enabled: bool) -> Result<()> {

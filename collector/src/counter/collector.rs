@@ -102,6 +102,10 @@ impl Collector {
 
     /// The counts since the last report, or since the start.
     pub fn report(&self) -> PublicResult<Report> {
+        Ok(self.take_report()?)
+    }
+
+    pub(crate) fn take_report(&self) -> Result<Report> {
         let report = lock(&self.engine).report()?;
         Ok(self.labelled(report))
     }

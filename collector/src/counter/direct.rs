@@ -89,7 +89,7 @@ impl DirectCounter {
         pids.sort_by_key(|pid| pid.as_raw_pid());
         pids.dedup();
         let awaited = if matches!(setup.target, Target::Child(_)) { &[][..] } else { &pids };
-        let targets = Targets::of(awaited, is_thread).map_err(Failure::usage)?;
+        let targets = Targets::of(awaited, is_thread)?;
 
         let cpus = cpus_to_open(setup)?;
         let unsupported = vec![false; events.events().len()];

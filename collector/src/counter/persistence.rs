@@ -85,6 +85,6 @@ impl Engine {
 
     /// How long one reading of the counters takes.
     pub fn time_a_reading(&self) -> Duration {
-        self.source.time_a_charge()
+        self.source.time_a_reading()
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     host::{cpus::CpuSet, keep_spare_descriptors, monotonic_ns, privilege::Privilege},
     kernel::{
         bpf::{Offsets, Pinning, Pins, raise_limits},
-        counting::{Abilities, BpfSource, Plan, Position, Scope},
+        counting::{BpfSource, KernelFeatures, Plan, Position, Scope},
         perf::default_events,
     },
     ledger::{Ledger, RowLayout, SavedLedger},
@@ -63,9 +63,10 @@ impl Engine {
         let mut warnings = [events.warnings.clone(), cpus.warnings].concat();
         let events = Arc::new(choose_events(events, earlier.as_ref(), &cpus.for_trials)?);
 
-        let offsets = Offsets::find(&hierarchy, events.events().iter().any(Event::is_a_wait))?;
-        let abilities = Abilities {
-            reads_times: Abilities::reads_times(),
+        let offsets =
+            Offsets::find(&hierarchy, events.events().iter().any(Event::is_scheduler_latency))?;
+        let abilities = KernelFeatures {
+            reads_times: KernelFeatures::reads_times(),
             sees_next_task: matches!(offsets, Offsets::WithBtf { .. }),
             sees_waits: matches!(offsets, Offsets::WithBtf { waits: Some(_), .. }),
         };

@@ -61,7 +61,8 @@ impl Wakeups {
         let is_ready = |index: usize| all.get(index).is_some_and(|fd| !fd.revents().is_empty());
         Ok(Woken {
             by_caller: is_ready(0),
-            cpus_changed: is_ready(2) && self.hotplug.as_ref().is_some_and(Hotplug::has_news),
+            cpus_changed: is_ready(2)
+                && self.hotplug.as_ref().is_some_and(Hotplug::take_cpu_events),
         })
     }
 

@@ -80,7 +80,7 @@ impl Service {
 }
 
 async fn wait_for_stop(signals: &Signals, reload_wanted: &Notify) -> Result<()> {
-    let signalled = signals.doorbell()?;
+    let signalled = signals.readiness()?;
     loop {
         signalled.readable().await?.clear_ready();
         let arrived = signals.take();

@@ -11,7 +11,7 @@ use crate::{
     host::{cpus::CpuSet, has_nmi_watchdog, privilege::Privilege},
     kernel::{
         bpf::{Offsets, Pins},
-        counting::Abilities,
+        counting::KernelFeatures,
         perf::{Attr, gets_scheduled},
     },
     text::{escape, escape_os},
@@ -61,7 +61,7 @@ fn kernel(is_privileged: bool) -> Finding {
     let system = rustix::system::uname();
     let release = escape(system.release().to_bytes());
     let name = format!("Linux {release} on {}", escape(system.machine().to_bytes()));
-    if is_privileged && !Abilities::reads_times() {
+    if is_privileged && !KernelFeatures::reads_times() {
         let detail = format!("{name}, where BPF cannot read a counter's times");
         let hint = "nothing to do: collector takes the enabled and running times from clock \
                     events instead, which costs one more read for each group of events";

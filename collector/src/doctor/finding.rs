@@ -40,7 +40,7 @@ impl Finding {
     }
 
     pub fn from_failure(check: &'static str, verdict: Verdict, failure: &Failure) -> Self {
-        let detail = failure.summary();
+        let detail = failure.summary() + failure.detail().unwrap_or_default();
         Self { verdict, hint: failure.hint().map(String::from), ..Self::ok(check, detail) }
     }
 

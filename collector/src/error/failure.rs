@@ -123,7 +123,7 @@ impl Failure {
         of_cause.or(self.hint.as_deref())
     }
 
-    fn detail(&self) -> Option<&str> {
+    pub fn detail(&self) -> Option<&str> {
         let of_cause = self.cause.as_ref().and_then(|cause| cause.detail.as_deref());
         self.detail.as_deref().or(of_cause)
     }

@@ -90,7 +90,7 @@ impl Event {
     }
 
     /// Whether it is a scheduler latency event.
-    pub(crate) fn is_a_wait(&self) -> bool {
+    pub(crate) fn is_scheduler_latency(&self) -> bool {
         matches!(self.computed(), Some(Computed::Wait(_)))
     }
 }

@@ -45,7 +45,7 @@ impl EventSet {
     }
 
     /// The metrics that were asked for, then every built-in one whose events are counted anyway.
-    pub(crate) fn figures(&self) -> Vec<Metric> {
+    pub(crate) fn all_metrics(&self) -> Vec<Metric> {
         let mut metrics = self.metrics.clone();
         for builtin in BUILTIN_METRICS.iter().filter_map(|builtin| builtin.among(&self.events)) {
             if !metrics.iter().any(|metric| metric.heading == builtin.heading) {

@@ -168,7 +168,7 @@ fn on_a_hybrid_cpu_one_event_spans_the_core_types() {
     assert_eq!(machine.meaning("mem-stores"), "mem-stores = 10:0x82d0@4-7 4:0x82d0@0-3");
     assert_eq!(machine.meaning("cpu_atom/cycles/"), "cpu_atom/cycles/ = 0:0xa00000000@4-7");
     assert!(machine.set("cpu/event=1/").unwrap_err().contains("cpu_atom"));
-    assert_eq!(machine.set("cycles,cpu_atom/instructions/").unwrap().figures(), []);
+    assert_eq!(machine.set("cycles,cpu_atom/instructions/").unwrap().all_metrics(), []);
 }
 
 #[test]
@@ -263,7 +263,7 @@ fn metrics_choose_their_events_and_reuse_those_given() {
             "cpu/event=1,umask=2/"
         ]
     );
-    let headings: Vec<_> = set.figures().into_iter().map(|metric| metric.heading).collect();
+    let headings: Vec<_> = set.all_metrics().into_iter().map(|metric| metric.heading).collect();
     assert_eq!(headings, ["IPC", "cache-miss%", "mine", "MPKI"]);
     for (list, words) in [
         ("icp", "did you mean ipc?"),
@@ -278,7 +278,7 @@ fn metrics_choose_their_events_and_reuse_those_given() {
 
 #[test]
 fn a_ratio_is_derived_only_from_events_of_the_same_privilege_levels() {
-    let metrics = |events| Machine::plain().set(events).unwrap().figures().len();
+    let metrics = |events| Machine::plain().set(events).unwrap().all_metrics().len();
     assert_eq!([metrics("cycles:u,instructions:u"), metrics("cycles,instructions:u")], [1, 0]);
 }
 

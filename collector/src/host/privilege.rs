@@ -79,11 +79,6 @@ impl Privilege {
         }
     }
 
-    /// [`Self::blocker`] as one line of text.
-    pub fn obstacle(&self) -> Option<String> {
-        self.blocker().map(|blocker| blocker.to_string())
-    }
-
     /// The likeliest reason for an `EPERM` or `EACCES`, with the fix as its hint.
     fn reason(&self, cause: &io::Error) -> Failure {
         if let Some(blocker) = self.blocker() {

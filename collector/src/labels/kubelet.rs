@@ -10,6 +10,7 @@ use super::{
     Labels,
     source::{Listing, Source},
 };
+use crate::error::{Failure, Result};
 
 /// A directory's time is kept in ticks, so a change within this of the last one may not show in it.
 const COARSE: Duration = Duration::from_secs(1);
@@ -28,7 +29,7 @@ impl Kubelet {
 }
 
 impl Source for Kubelet {
-    fn list(&mut self) -> Result<Option<Listing>, String> {
+    fn list(&mut self) -> Result<Option<Listing>> {
         let directories = DIRS.map(|name| self.logs.join(name));
         let times =
             directories.each_ref().map(|directory| fs::metadata(directory).ok()?.modified().ok());
@@ -44,7 +45,8 @@ impl Source for Kubelet {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 entries => entries.map_err(|error| {
                     let directory = crate::text::escape_os(directory);
-                    format!("cannot list {directory}: {error}; grant CAP_DAC_READ_SEARCH")
+                    Failure::system(format_args!("list {directory}"), error)
+                        .with_hint("grant CAP_DAC_READ_SEARCH")
                 })?,
             };
             listing.extend(entries.flatten().filter_map(|entry| read(entry.file_name().to_str()?)));

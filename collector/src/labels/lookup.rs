@@ -56,7 +56,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl CachedSource {
     fn refresh(&self) {
         let mut source = lock(&self.source);
-        let answer = source.list();
+        let answer = source.list().map_err(|failure| failure.to_string());
         let cache = &mut *lock(&self.cache);
         cache.was_reported = false;
         cache.outcome = Some(answer.map(|listing| {

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use super::Labels;
+use crate::error::Result;
 
 /// By container id or pod uid.
 pub type Listing = HashMap<String, Labels>;
 
 pub trait Source: Send + 'static {
-    /// `None` if nothing has changed. An error is the text of a warning.
-    fn list(&mut self) -> Result<Option<Listing>, String>;
+    /// `None` if nothing has changed. An error becomes a warning.
+    fn list(&mut self) -> Result<Option<Listing>>;
 }

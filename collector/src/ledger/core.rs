@@ -399,5 +399,5 @@ impl Ledger {
 
 fn cgroup_of(owner: Owner) -> Option<CgroupId> {
     (![Owner::IDLE, Owner::OUTSIDE, Owner::UNATTRIBUTED].contains(&owner))
-        .then_some(CgroupId(owner.0 & !Owner::FOR_UNHEARD))
+        .then_some(CgroupId(owner.0 & !Owner::FOR_UNKNOWN_DESCENDANTS))
 }

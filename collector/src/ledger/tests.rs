@@ -159,7 +159,7 @@ fn counts_for_an_unheard_cgroup_are_kept_when_its_ancestor_has_no_row() {
     let ancestors = ["shown", "hidden"].map(|name| fixture.make(TOP, name));
     ancestors
         .into_iter()
-        .for_each(|id| fixture.run_on(0, Owner(id.0 | Owner::FOR_UNHEARD), [5; 3]));
+        .for_each(|id| fixture.run_on(0, Owner(id.0 | Owner::FOR_UNKNOWN_DESCENDANTS), [5; 3]));
     assert_eq!(fixture.rows(), rows([("/shown", 5, 5), (UNATTRIBUTED, 5, 5)]));
     assert_eq!(fixture.ledger.take_warnings(), [Warning::QueueFull { max_cgroups: 100 }]);
 }

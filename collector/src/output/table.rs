@@ -104,7 +104,7 @@ fn fill_cells(cells: &mut [String], columns: &[Column<'_>], row: Row<'_>) {
 
 pub(super) fn write(lines: &mut LineBuffer<'_>, report: &Report, is_first: bool) -> io::Result<()> {
     let events = report.events().events();
-    let metrics = report.events().figures();
+    let metrics = report.events().all_metrics();
     let mut rows: Vec<_> = report.rows().collect();
     let first_counted =
         report.counts_at_rest().iter().position(|count| count.value.is_some()).unwrap_or(0);

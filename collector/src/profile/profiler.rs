@@ -7,7 +7,7 @@ use std::{
 
 use collector_common::{
     Owner,
-    profile::{EVENTS, kin},
+    profile::{EVENTS, follow_state},
 };
 use rustix::process::Pid;
 
@@ -127,8 +127,8 @@ impl Profiler {
     /// Returns a function that makes the profile follow a child process from its `exec` on. The
     /// child must not have called `exec` yet.
     pub fn follower(&self) -> impl FnOnce(Pid) + Send {
-        let followed = &self.sampler.kin;
-        move |pid| followed.set(pid, kin::FROM_EXEC)
+        let followed = &self.sampler.followed;
+        move |pid| followed.set(pid, follow_state::FROM_EXEC)
     }
 
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
@@ -140,8 +140,8 @@ impl Profiler {
     }
 
     /// When one of these is readable, [`Self::drain`] should be called without delay.
-    pub fn doorbells(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sampler.doorbells().chain([self.rows.follower.as_fd()])
+    pub fn wakeup_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sampler.wakeup_fds().chain([self.rows.follower.as_fd()])
     }
 
     pub fn drain(&mut self) -> Result<()> {

@@ -29,10 +29,11 @@ const MIN_SAMPLES: u64 = 10;
 const MAX_NAMES: usize = 5;
 
 pub fn of_event(name: &str, losses: Losses) -> Vec<Failure> {
-    let Losses { no_room, skipped, enabled_ns, running_ns } = losses;
+    let Losses { table_full, skipped, enabled_ns, running_ns } = losses;
     let mut warnings = Vec::new();
-    if no_room > 0 {
-        let what = format!("{no_room} samples of {name} were lost because a CPU's table was full");
+    if table_full > 0 {
+        let what =
+            format!("{table_full} samples of {name} were lost because a CPU's table was full");
         let hint = "sample less often, or raise --table-size (up to 2MiB)";
         warnings.push(Failure::new(what).with_hint(hint));
     }

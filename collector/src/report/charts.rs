@@ -128,7 +128,7 @@ pub fn read(
     lines: usize,
 ) -> Result<Charts> {
     let events = summary.events.events();
-    let metrics = summary.events.figures();
+    let metrics = summary.events.all_metrics();
     let whole = summary.span();
     let points =
         summary.hosts.values().map(|host| host.intervals).max().unwrap_or(1).min(MAX_POINTS);

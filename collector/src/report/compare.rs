@@ -106,7 +106,7 @@ pub fn sheet([a, b]: [&Summary; 2], name_columns: &NameColumns) -> Sheet {
             pairs.entry(&total.group).or_default()[side] = Some(total);
         }
     }
-    let metrics = [a, b].map(|summary| summary.events.figures());
+    let metrics = [a, b].map(|summary| summary.events.all_metrics());
     let measures_a = measures(a, &metrics[0]);
     let measures_b = measures(b, &metrics[1]);
     let mut lines = Vec::new();

@@ -129,7 +129,7 @@ pub fn ranked(summary: &Summary) -> (Vec<&Total>, usize) {
 
 impl Sheet {
     pub fn of_totals(summary: &Summary, name_columns: &NameColumns) -> Self {
-        let metrics = summary.events.figures();
+        let metrics = summary.events.all_metrics();
         let columns = Vec::from_iter(Column::of_numbers(summary.events.events(), &metrics));
         let line = |total: &Total| {
             let cell = |column: &Column<'_>| {

@@ -54,7 +54,7 @@ impl Meter {
 
     pub fn report(&mut self) -> Result<Report> {
         match self {
-            Self::Cgroups(collector) => Ok(collector.report()?),
+            Self::Cgroups(collector) => collector.take_report(),
             Self::Direct(counter) => counter.report(),
         }
     }

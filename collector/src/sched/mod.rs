@@ -4,10 +4,11 @@
 //! those as what each task did. The steps are summed into `totals`, or become a `script`, which
 //! `replay` runs. A burn is a stretch of CPU time that a task uses.
 
-pub mod choice;
+pub mod filter;
 pub mod input;
 mod list;
 pub mod output;
+mod pauses;
 pub mod recording;
 pub mod replay;
 mod script;

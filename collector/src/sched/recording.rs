@@ -111,6 +111,8 @@ impl<W: Write> Writer<W> {
             self.out.write_all(
                 &[chunk_header(&self.chunk), std::mem::take(&mut self.chunk)].concat(),
             )?;
+            // So that a later write that fails does not take this chunk back too.
+            self.out.flush()?;
         }
         Ok(())
     }

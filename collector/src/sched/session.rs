@@ -6,38 +6,20 @@
 
 use std::{
     collections::VecDeque,
-    io::{self, Write},
+    io,
     os::fd::BorrowedFd,
-    sync::Arc,
+    
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use bytemuck::Zeroable as _;
-use collector_common::sched::{Introduction, Moment};
-use rustc_hash::{FxHashMap, FxHashSet};
+
 use rustix::process::Pid;
 use tracing::{info, warn};
 
-use super::{choice::Choice, writer::RecordingWriter};
-use crate::{
-    cgroups::{CgroupId, CgroupSpec},
-    error::Failure,
-    host::{
-        monotonic_ns,
-        processes::{self, Targets},
-    },
-    kernel::recorder::{Chosen, MAX_TASKS, Record, Recorder},
-    labels::LabelSpec,
-    runtime::{
-        destination::Destination,
-        draining::{Buffers, drain_until_stopped},
-        logging::warn_all,
-        stop::StopConditions,
-        supervision::{CommandSpec, Ending, Signals, Supervision},
-    },
-};
+use super::{filter::CgroupFilter, pauses::PausableWriter, writer::RecordingWriter};
+use crate::{cgroups::{CgroupId, CgroupSpec}, error::Failure, host::{monotonic_ns, processes::{Targets, self}}, kernel::recorder::{Chosen, MAX_TASKS, Record, Recorder}, labels::LabelSpec, runtime::{destination::Destination, draining::{Buffers, drain_until_stopped}, logging::warn_all, stop::StopConditions, supervision::{CommandSpec, Ending, Signals, Supervision}}};
 
 /// How often the queue is emptied and the file written.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(20);
@@ -78,9 +60,9 @@ pub fn record(options: Options, out: Destination, mut supervision: Supervision) 
             .with_hint("run the container with --pid=host, or select a cgroup with --cgroup-of")
             .into());
     }
-    let (mut choice, warnings) = Choice::new(options.cgroups, &options.labels)?;
+    let (mut filter, warnings) = CgroupFilter::new(options.cgroups, &options.labels)?;
     warn_all(warnings);
-    update_ignored_cgroups(&mut recorder, &mut choice, chosen);
+    update_ignored_cgroups(&mut recorder, &mut filter, chosen);
     let start_ns = monotonic_ns();
     let started = Instant::now();
     recorder.switch(true);
@@ -105,7 +87,7 @@ pub fn record(options: Options, out: Destination, mut supervision: Supervision) 
     }
     let is_enabled = !options.disabled;
     let mut session =
-        Session { recorder, chosen, choice, writer, is_enabled, toggles: VecDeque::new() };
+        Session { recorder, chosen, filter, writer, is_enabled, toggles: VecDeque::new() };
 
     let ending = drain_until_stopped(&mut session, &mut stop)?;
     if let Ending::Workload(_) = ending {
@@ -136,8 +118,8 @@ fn follow_processes(recorder: &mut Recorder, mut pids: Vec<Pid>) -> Result<(), F
 }
 
 /// If the kernel's list is full, a cgroup's tasks are reported anyway, and filtered out here.
-fn update_ignored_cgroups(recorder: &mut Recorder, choice: &mut Choice, chosen: Chosen) {
-    for (id, is_ignored) in choice.ignore.drain(..) {
+fn update_ignored_cgroups(recorder: &mut Recorder, filter: &mut CgroupFilter, chosen: Chosen) {
+    for (id, is_ignored) in filter.ignore.drain(..) {
         if chosen == Chosen::ByCgroup {
             recorder.list(id.0, is_ignored);
         }
@@ -147,7 +129,7 @@ fn update_ignored_cgroups(recorder: &mut Recorder, choice: &mut Choice, chosen: 
 struct Session {
     recorder: Recorder,
     chosen: Chosen,
-    choice: Choice,
+    filter: CgroupFilter,
     writer: PausableWriter<Destination>,
     /// As last commanded. The writer can be behind, by the records that are still queued.
     is_enabled: bool,
@@ -167,7 +149,7 @@ impl Session {
                     self.writer.write(moment)?;
                 }
                 Some(Record::Introduction(task)) => {
-                    let cgroup = self.choice.path(CgroupId(task.cgroup))?;
+                    let cgroup = self.filter.path(CgroupId(task.cgroup))?;
                     self.writer.describe(task, cgroup)?;
                 }
                 None => {
@@ -177,14 +159,14 @@ impl Session {
                 }
             }
         }
-        update_ignored_cgroups(&mut self.recorder, &mut self.choice, self.chosen);
+        update_ignored_cgroups(&mut self.recorder, &mut self.filter, self.chosen);
         self.writer.inner.flush()?;
         Ok(is_empty)
     }
 
     fn apply_toggles_before(&mut self, time: u64) -> io::Result<()> {
         while let Some(toggled) = self.toggles.pop_front_if(|toggled| *toggled < time) {
-            if self.writer.pause.is_some() {
+            if self.writer.is_paused() {
                 self.writer.end_pause(toggled)?;
             } else {
                 self.writer.start_pause(toggled);
@@ -195,6 +177,7 @@ impl Session {
 
     fn finish(&mut self) -> Result<()> {
         self.recorder.end()?;
+        self.recorder.switch(false);
         let end = monotonic_ns();
         while !self.drain_batch()? {}
         Ok(self.writer.finish(end, self.recorder.lost())?)
@@ -204,7 +187,7 @@ impl Session {
 impl Buffers for Session {
     fn drain(&mut self) -> Result<Duration> {
         let is_empty = self.drain_batch()?;
-        self.choice.reconsider()?;
+        self.filter.refresh()?;
         Ok(if is_empty { DRAIN_INTERVAL } else { Duration::ZERO })
     }
 
@@ -223,119 +206,9 @@ impl Buffers for Session {
             self.recorder.begin()?;
         } else {
             self.recorder.end()?;
-            self.recorder.switch(true);
             self.toggles.push_back(monotonic_ns());
         }
         self.drain_batch().map(drop)
     }
 }
 
-/// A time during which recording is disabled.
-struct Pause {
-    /// On the monotonic clock.
-    since: u64,
-    dropped_records: u64,
-    /// The tasks that appeared, changed or exited, by their kernel address. The path is `None` for
-    /// one that has exited, or has left the selected cgroups.
-    changed_tasks: FxHashMap<u64, (Introduction, Option<Arc<str>>)>,
-}
-
-/// Leaves the pauses out of a recording, and marks each as a loss.
-struct PausableWriter<W> {
-    inner: RecordingWriter<W>,
-    pause: Option<Pause>,
-    ended_pauses: u64,
-    /// Over all pauses that have ended.
-    dropped_records: u64,
-    /// The records that the kernel could not queue.
-    kernel_losses: u64,
-    /// The tasks that have switched or been woken since the last pause.
-    seen_tasks: FxHashSet<u64>,
-}
-
-impl<W: Write> PausableWriter<W> {
-    fn new(inner: RecordingWriter<W>) -> Self {
-        Self {
-            inner,
-            pause: None,
-            ended_pauses: 0,
-            dropped_records: 0,
-            kernel_losses: 0,
-            seen_tasks: FxHashSet::default(),
-        }
-    }
-
-    fn start_pause(&mut self, since: u64) {
-        self.pause = Some(Pause { since, dropped_records: 0, changed_tasks: FxHashMap::default() });
-    }
-
-    fn end_pause(&mut self, time: u64) -> io::Result<()> {
-        let Some(pause) = self.pause.take() else { return Ok(()) };
-        self.ended_pauses += 1;
-        // A pause is marked even if nothing switched during it.
-        self.dropped_records += pause.dropped_records.max(1);
-        self.seen_tasks.clear();
-        // A switch between no tasks writes the loss, and nothing else.
-        self.write(Moment { kind: Moment::PREEMPTED, time, ..Moment::zeroed() })?;
-
-        let mut changed = Vec::from_iter(pause.changed_tasks.into_values());
-        changed.sort_unstable_by_key(|(task, _)| (task.process, task.thread));
-        for (task, cgroup) in changed {
-            self.inner.meet(&task, cgroup.as_deref())?;
-        }
-        Ok(())
-    }
-
-    /// `cgroup` is `None` if the task's cgroup is not selected.
-    fn describe(&mut self, mut task: Introduction, cgroup: Option<Arc<str>>) -> io::Result<()> {
-        let Some(pause) = &mut self.pause else { return self.inner.meet(&task, cgroup.as_deref()) };
-        if let Some((earlier, _)) = pause.changed_tasks.get(&task.task) {
-            task.is_new |= earlier.is_new;
-        }
-        pause.changed_tasks.insert(task.task, (task, cgroup));
-        Ok(())
-    }
-
-    fn write(&mut self, mut moment: Moment) -> io::Result<()> {
-        if let Some(pause) = &mut self.pause {
-            pause.dropped_records += 1;
-            if moment.kind == Moment::ENDED {
-                let exited = Introduction { task: moment.first.task, ..Introduction::zeroed() };
-                pause.changed_tasks.insert(exited.task, (exited, None));
-            }
-            return Ok(());
-        }
-        self.kernel_losses = self.kernel_losses.max(moment.lost);
-        moment.lost = self.kernel_losses + self.dropped_records;
-        if self.ended_pauses > 0 {
-            self.separate_from_last_pause(&mut moment);
-        }
-        self.inner.take(&moment)
-    }
-
-    /// Keeps a burn, a sleep or a wait for a CPU from spanning a pause.
-    fn separate_from_last_pause(&mut self, moment: &mut Moment) {
-        // The inner writer bridges a loss if a task's count of sleeps is what it expects. After a
-        // pause, no count is.
-        moment.first.sleeps += self.ended_pauses << 40;
-        moment.second.sleeps += self.ended_pauses << 40;
-        // A waker's record has no such count, so it is ignored until the waker has been seen.
-        if moment.kind == Moment::WOKEN || moment.kind == Moment::FORKED {
-            if !self.seen_tasks.contains(&moment.first.task) {
-                moment.first.task = 0;
-            }
-        } else {
-            self.seen_tasks.insert(moment.first.task);
-        }
-        self.seen_tasks.insert(moment.second.task);
-    }
-
-    /// A recording that is disabled at its stop ends where it was disabled.
-    fn finish(&mut self, mut end: u64, kernel_losses: u64) -> io::Result<()> {
-        if let Some(pause) = &self.pause {
-            end = pause.since;
-        }
-        self.kernel_losses = self.kernel_losses.max(kernel_losses);
-        self.inner.finish(end, self.kernel_losses + self.dropped_records)
-    }
-}

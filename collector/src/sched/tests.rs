@@ -1,4 +1,4 @@
-use collector_common::sched::{Glimpse, Introduction, Moment};
+use collector_common::sched::{Introduction, Moment, TaskSnapshot};
 use proptest::{prelude::*, sample::Index};
 
 use super::{
@@ -15,7 +15,7 @@ const MS: u64 = 1_000_000;
 /// A fake kernel: its tasks have a runtime and a count of sleeps, and its records can be lost.
 struct FakeKernel<'a> {
     writer: RecordingWriter<&'a mut Vec<u8>>,
-    tasks: Vec<Glimpse>,
+    tasks: Vec<TaskSnapshot>,
     now: u64,
     lost: u64,
     is_losing: bool,
@@ -26,7 +26,7 @@ impl FakeKernel<'_> {
     fn record(count: u32, work: impl FnOnce(&mut FakeKernel<'_>)) -> Vec<u8> {
         let mut file = Vec::new();
         let writer = RecordingWriter::new(&mut file, 0).unwrap();
-        let tasks = vec![Glimpse::default()];
+        let tasks = vec![TaskSnapshot::default()];
         let mut kernel = FakeKernel { writer, tasks, now: 0, lost: 0, is_losing: false };
         (1..=count).for_each(|id| _ = kernel.make(id, id));
         work(&mut kernel);
@@ -36,7 +36,7 @@ impl FakeKernel<'_> {
 
     fn make(&mut self, thread: u32, process: u32) -> usize {
         let task = self.tasks.len() as u64;
-        self.tasks.push(Glimpse { task, runtime: 5000 * MS, sleeps: 77 });
+        self.tasks.push(TaskSnapshot { task, runtime: 5000 * MS, sleeps: 77 });
         let who = Introduction {
             task,
             thread,
@@ -45,7 +45,7 @@ impl FakeKernel<'_> {
             is_new: 1,
             ..Introduction::default()
         };
-        self.writer.meet(&who, Some("/a")).unwrap();
+        self.writer.add_task(&who, Some("/a")).unwrap();
         task as usize
     }
 

@@ -3,7 +3,7 @@
 
 use std::io::{self, Write};
 
-use collector_common::sched::{Glimpse, Introduction, Moment};
+use collector_common::sched::{Introduction, Moment, TaskSnapshot};
 use rustc_hash::FxHashMap;
 
 use super::recording::{Event, EventKind, Identity, TaskNumber, Writer};
@@ -19,13 +19,14 @@ struct SwitchIn {
 struct Task {
     number: TaskNumber,
     /// `None` before its first record. Its `runtime` covers the burns that have been written.
-    last: Option<Glimpse>,
+    last: Option<TaskSnapshot>,
     /// Set while it is on a CPU.
     switch_in: Option<SwitchIn>,
     is_asleep: bool,
     /// How many records had been lost at the time of its latest record.
     lost: u64,
-}
+/// Recording has been paused since its latest record, so what it was doing then is not continued.
+was_paused: bool, }
 
 pub struct RecordingWriter<W> {
     writer: Writer<W>,
@@ -63,7 +64,11 @@ impl<W: Write> RecordingWriter<W> {
     }
 
     /// Adds a task, or updates its name and cgroup. `cgroup` is `None` if it is not selected.
-    pub fn meet(&mut self, introduction: &Introduction, cgroup: Option<&str>) -> io::Result<()> {
+    pub fn add_task(
+        &mut self,
+        introduction: &Introduction,
+        cgroup: Option<&str>,
+    ) -> io::Result<()> {
         if (introduction.is_new != 0 || cgroup.is_none())
             && let Some(gone) = self.tasks.remove(&introduction.task)
         {
@@ -86,21 +91,26 @@ impl<W: Write> RecordingWriter<W> {
             last: None,
             switch_in: None,
             is_asleep: false,
-            lost: self.lost,
-        };
+            lost: self.lost, was_paused: false, };
         self.tasks.insert(introduction.task, task);
         self.count += 1;
         self.write(self.count - 1, 0, EventKind::Added(identity.into()))
     }
 
-    fn record_losses(&mut self, lost: u64) -> io::Result<()> {
+    /// Marks a pause that has ended at `time` as a loss, which no burn, sleep or wait for a CPU spans.
+pub fn mark_pause(&mut self, time: u64, lost: u64) -> io::Result<()> {
+for task in self.tasks.values_mut() { task.was_paused = true; }
+self.now = self.now.max(time);
+self.record_losses(lost) }
+
+fn record_losses(&mut self, lost: u64) -> io::Result<()> {
         let new = lost.saturating_sub(self.lost);
         self.lost += new;
         if new > 0 { self.write(0, 0, EventKind::Lost(new)) } else { Ok(()) }
     }
 
     /// Writes the events of one context switch, wake-up or fork.
-    pub fn take(&mut self, moment: &Moment) -> io::Result<()> {
+    pub fn write_record(&mut self, moment: &Moment) -> io::Result<()> {
         self.now = self.now.max(moment.time);
         self.record_losses(moment.lost)?;
         let switch_out = match moment.kind {
@@ -125,7 +135,7 @@ impl<W: Write> RecordingWriter<W> {
     /// Brings a task up to date. Returns its number and its burn since its last event.
     fn update_task(
         &mut self,
-        snapshot: Glimpse,
+        snapshot: TaskSnapshot,
         kind: &EventKind,
     ) -> io::Result<Option<(TaskNumber, u64)>> {
         let Some(task) = self.tasks.get_mut(&snapshot.task) else { return Ok(None) };
@@ -136,15 +146,15 @@ impl<W: Write> RecordingWriter<W> {
             last.sleeps + u64::from(matches!(kind, EventKind::Blocked | EventKind::Exit(_)));
         let nothing_was_lost = task.lost == self.lost;
         task.lost = self.lost;
-        let is_complete = nothing_was_lost
-            || task.last.is_none()
-            || (snapshot.sleeps == sleeps && (is_wake_up || !task.is_asleep));
+        let was_paused = std::mem::take(&mut task.was_paused);
+let lost_no_sleep = !was_paused && snapshot.sleeps == sleeps && (is_wake_up || !task.is_asleep);
+let is_complete = nothing_was_lost || task.last.is_none() || lost_no_sleep;
         let burn = if is_complete && !is_wake_up {
             snapshot.runtime.saturating_sub(last.runtime)
         } else {
             0
         };
-        task.last = Some(Glimpse {
+        task.last = Some(TaskSnapshot {
             runtime: if is_complete { last.runtime + burn } else { snapshot.runtime },
             ..snapshot
         });
@@ -169,7 +179,7 @@ impl<W: Write> RecordingWriter<W> {
         by_other: EventKind,
     ) -> io::Result<()> {
         let Some((other, _)) = self.update_task(moment.second, &by_other)? else { return Ok(()) };
-        let actor = self.tasks.get_mut(&moment.first.task).filter(|task| task.number != other);
+        let actor = self.tasks.get_mut(&moment.first.task).filter(|task| task.number != other && !task.was_paused);
         let Some(task) = actor else { return self.write(other, 0, by_other) };
         // The kernel's runtime of a running task is up to a tick old, so the clock is used instead.
         // That does not work across a loss, during which the task may have been off its CPU.

@@ -11,7 +11,7 @@ use anyhow::{Context as _, Result};
 use rustix::fs::OFlags;
 
 use super::{
-    files::{JOURNAL, is_journal},
+    files::{JOURNAL, STORE_STAMP, is_journal},
     journal::{self, Journal},
     reader::Reader,
     table::Period,
@@ -23,7 +23,6 @@ const LARGEST_JOURNAL: u64 = 16 << 20;
 const LONGEST_JOURNAL: Duration = Duration::from_secs(3600);
 /// Files are removed whole, so each is at most this fraction of a limit.
 const PARTS: u32 = 8;
-const STAMP: &str = "%Y%m%dT%H%M%S%.3fZ";
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -111,7 +110,7 @@ impl Store {
             Some(current) => current,
             None => {
                 let host = self.host.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-                let stamp = jiff::Timestamp::try_from(report.time())?.strftime(STAMP);
+                let stamp = jiff::Timestamp::try_from(report.time())?.strftime(STORE_STAMP);
                 let path = self.directory.join(format!("{host}_{stamp}.{JOURNAL}"));
                 let (journal, labels) =
                     (Journal::new(File::create_new(&path)?), report.label_names().into());
@@ -145,7 +144,7 @@ impl Store {
             let name =
                 entry.file_name().into_string().ok().filter(|name| !name.starts_with('.'))?;
             let (stamp, ending) = name.rsplit_once('_')?.1.rsplit_once('.')?;
-            let time = jiff::civil::DateTime::strptime(STAMP, stamp).ok()?;
+            let time = jiff::civil::DateTime::strptime(STORE_STAMP, stamp).ok()?;
             let file = entry.metadata().ok().filter(fs::Metadata::is_file)?;
             [JOURNAL, "parquet"].contains(&ending).then(|| (time, (entry.path(), file)))
         };

@@ -140,7 +140,7 @@ fn generic_events_are_recognised_under_any_spelling_and_others_just_work() {
         let set = EventSet::from_stored(
             names.iter().map(|name| Event::from_stored(name, "", None)).collect(),
         );
-        Vec::from_iter(set.figures().into_iter().map(|metric| metric.name))
+        Vec::from_iter(set.all_metrics().into_iter().map(|metric| metric.name))
     };
     assert_eq!(metrics(&["cpu-cycles:u", "cpu/instructions/u", "no such {event", "a:b"]), ["ipc"]);
     assert_eq!(metrics(&["cycles:u", "instructions:k", "task-clock"]), ["cpus-used"]);

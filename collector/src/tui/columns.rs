@@ -70,7 +70,7 @@ pub struct Columns {
 impl Columns {
     pub fn of(report: &Report) -> Self {
         let events = report.events().events();
-        let metrics = report.events().figures();
+        let metrics = report.events().all_metrics();
         let is_counted =
             |index: usize| report.counts_at_rest()[index].status != Status::NotSupported;
         let metrics: Vec<_> = metrics
@@ -88,7 +88,7 @@ impl Columns {
             .collect();
         // Scheduler latency comes first, because it shows why a host is slow. Events that a metric
         // already covers come last.
-        rates.sort_by_key(|index| (in_a_ratio(index), !events[*index].is_a_wait()));
+        rates.sort_by_key(|index| (in_a_ratio(index), !events[*index].is_scheduler_latency()));
 
         let rate = |index: usize| {
             let event = &events[index];

@@ -123,7 +123,7 @@ impl Session {
 
     fn tick(&mut self) -> Result<()> {
         if let Some(collector) = &self.collector {
-            self.view.timeline.push(&collector.report()?);
+            self.view.timeline.push(&collector.take_report()?);
             for warning in collector.take_warnings() {
                 self.warn(warning.to_string());
             }

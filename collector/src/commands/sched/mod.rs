@@ -8,8 +8,6 @@ mod timeline;
 
 use anyhow::Result;
 
-use crate::sched::{output::refuse_a_terminal, wording::counted};
-
 #[derive(clap::Args)]
 #[command(subcommand_value_name = "SUBCOMMAND")]
 pub struct Args {

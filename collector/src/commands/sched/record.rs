@@ -85,7 +85,7 @@ pub fn run(args: Args) -> Result<u8> {
         command: CommandSpec::new(args.workload),
         cgroups: args.cgroups.request()?.resolve()?,
         labels: args.cgroups.names.resolve()?,
-        targets: Targets::of(&args.pid, false).map_err(Failure::usage)?,
+        targets: Targets::of(&args.pid, false)?,
         pids: args.pid,
         duration: args.duration,
         queue_bytes: args.buffer_size,

@@ -11,4 +11,4 @@ mod syscall;
 pub use limits::raise_limits;
 pub use offsets::Offsets;
 pub use pins::{Pinning, Pins};
-pub(super) use syscall::{Map, MapShape, Program, ProgramKind, fact};
+pub(super) use syscall::{Map, MapShape, Program, ProgramKind, fdinfo_number};

@@ -10,7 +10,7 @@ use std::{
 use aya::maps::{MapData, RingBuf};
 use aya_obj::{EbpfSectionKind, Object};
 
-use super::{Map, MapShape, Pinning, Program, ProgramKind, fact};
+use super::{Map, MapShape, Pinning, Program, ProgramKind, fdinfo_number};
 use crate::{
     error::{During as _, Failure, Result},
     host::privilege::{Privilege, explain, is_refusal},
@@ -145,7 +145,7 @@ impl Linked {
 
     /// The kernel memory of the maps that have not been taken, as the kernel reports it.
     pub fn map_bytes(&self) -> u64 {
-        self.maps.values().filter_map(|map| fact(map, "memlock")).sum()
+        self.maps.values().filter_map(|map| fdinfo_number(map, "memlock")).sum()
     }
 
     /// Takes a map out of the object. Programs that are loaded later still find it while the caller

@@ -81,7 +81,7 @@ pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
 }
 
 /// A number from the fdinfo of a map or a program, such as `memlock` or `run_time_ns`.
-pub fn fact(object: impl AsFd, key: &str) -> Option<u64> {
+pub fn fdinfo_number(object: impl AsFd, key: &str) -> Option<u64> {
     let file = format!("/proc/self/fdinfo/{}", object.as_fd().as_raw_fd());
     crate::host::read_field(&file, key)?.parse().ok()
 }
@@ -128,8 +128,8 @@ impl Map {
 
     /// `None` unless it has this shape, which the calls below rely on.
     pub fn adopt(fd: OwnedFd, shape: MapShape) -> Option<Self> {
-        let actual =
-            ["map_type", "key_size", "value_size", "max_entries"].map(|key| fact(&fd, key));
+        let actual = ["map_type", "key_size", "value_size", "max_entries"]
+            .map(|key| fdinfo_number(&fd, key));
         let expected = [shape.kind, shape.key_size, shape.value_size, shape.entries];
         (actual == expected.map(|number| Some(number.into()))).then_some(Self { fd, shape })
     }
@@ -310,6 +310,6 @@ impl Program {
 
     /// The number by which `bpftool` knows the program.
     pub fn id(&self) -> Option<u32> {
-        fact(self, "prog_id")?.try_into().ok()
+        fdinfo_number(self, "prog_id")?.try_into().ok()
     }
 }

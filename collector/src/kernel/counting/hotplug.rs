@@ -29,7 +29,7 @@ impl Hotplug {
     }
 
     /// Takes the waiting events, and says whether one may have been about a CPU.
-    pub fn has_news(&self) -> bool {
+    pub fn take_cpu_events(&self) -> bool {
         const ABOUT_A_CPU: &[u8] = b"@/devices/system/cpu/";
         let mut start = [0; 64];
         let mut cpus_changed = false;

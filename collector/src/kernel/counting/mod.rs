@@ -20,7 +20,7 @@ mod tables;
 pub use hotplug::Hotplug;
 pub use journal::SaveMarks;
 pub use listener::CgroupListener;
-pub use plan::{Abilities, Column, Part, Plan};
+pub use plan::{Column, KernelFeatures, Part, Plan};
 pub use programs::programs_checksum;
 pub use sample::Sample;
 pub use seam::{EventStream, KernelEvent, Source};

@@ -20,7 +20,7 @@ use crate::{
 
 /// The features of the running kernel that the BPF programs can use.
 #[derive(Clone, Copy, Debug)]
-pub struct Abilities {
+pub struct KernelFeatures {
     /// `bpf_perf_event_read_value`, which gives a counter's times.
     pub reads_times: bool,
     /// BTF, through which the hook sees the next task.
@@ -29,7 +29,7 @@ pub struct Abilities {
     pub sees_waits: bool,
 }
 
-impl Abilities {
+impl KernelFeatures {
     pub fn reads_times() -> bool {
         use aya::{
             programs::ProgramType,
@@ -89,7 +89,7 @@ pub struct Plan {
 
 impl Plan {
     /// Tries the events on `cpus`, which must be online.
-    pub fn new(set: &EventSet, cpus: &CpuSet, abilities: Abilities) -> Result<Self> {
+    pub fn new(set: &EventSet, cpus: &CpuSet, abilities: KernelFeatures) -> Result<Self> {
         let events = set.events();
         let mut countable = Vec::new();
         let mut trials = Vec::new();
@@ -146,7 +146,7 @@ impl Plan {
         software: &[Countable<'_>],
         hardware: &[Vec<Countable<'_>>],
         computed: &[(usize, Computed)],
-        abilities: Abilities,
+        abilities: KernelFeatures,
     ) -> Self {
         let has = |kind| u64::from(computed.iter().any(|&(_, own)| own == kind));
         let members = |group: &[Countable<'_>]| group.len() as u64;
@@ -262,7 +262,7 @@ mod tests {
             &[countable(2, &anywhere)],
             &hardware,
             &[(3, Computed::Time)],
-            Abilities { reads_times, sees_next_task: true, sees_waits: true },
+            KernelFeatures { reads_times, sees_next_task: true, sees_waits: true },
         )
     }
 

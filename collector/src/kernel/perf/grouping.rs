@@ -24,7 +24,7 @@ pub fn pack_by_pmu<'a>(
 ) -> Vec<Vec<Countable<'a>>> {
     let events = set.events();
     let ratios: Vec<Vec<_>> =
-        set.figures().iter().map(|metric| metric.expression.events().collect()).collect();
+        set.all_metrics().iter().map(|metric| metric.expression.events().collect()).collect();
     let mut by_pmu: BTreeMap<&str, BTreeMap<usize, Countable<'a>>> = BTreeMap::new();
     for one in hardware {
         by_pmu.entry(&one.encoding.pmu).or_default().insert(one.event, one);

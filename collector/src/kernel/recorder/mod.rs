@@ -9,7 +9,7 @@ use collector_common::sched::{self, Introduction, Moment, Settings, TaskOffsets,
 use super::bpf::{
     MapShape, Offsets, Program, ProgramKind,
     btf::{Btf, VMLINUX},
-    fact,
+    fdinfo_number,
     object::{Aligned, Linked, system_error},
     raise_limits,
     shared::Shared,
@@ -168,7 +168,7 @@ impl Recorder {
     /// already running on that CPU.
     pub fn lost(&self) -> u64 {
         let skipped =
-            self.hooks.iter().filter_map(|(program, _)| fact(program, "recursion_misses"));
+            self.hooks.iter().filter_map(|(program, _)| fdinfo_number(program, "recursion_misses"));
         self.shared().lost + skipped.sum::<u64>()
     }
 
@@ -199,10 +199,9 @@ impl Recorder {
         self.visit_each_cpu(VisitCommand::Begin)
     }
 
+    /// Records that the task on each CPU ran up to now. The programs stay switched on.
     pub fn end(&self) -> Result<()> {
-        let visited = self.visit_each_cpu(VisitCommand::End);
-        self.switch(false);
-        visited
+        self.visit_each_cpu(VisitCommand::End)
     }
 
     pub fn next(&mut self) -> Option<Record> {

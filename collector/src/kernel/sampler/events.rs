@@ -53,7 +53,7 @@ impl Sampled {
         let limit = read_line(MAX_RATE).and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX);
         let max_hz = limit.min(1_000_000_000 / MIN_PERIOD_NS);
         let rate = match wanted {
-            _ if event.is_a_wait() => {
+            _ if event.is_scheduler_latency() => {
                 return Err(Failure::event(format!(
                     "{name} is computed by collector itself, and cannot be sampled"
                 ))
@@ -142,7 +142,7 @@ pub fn default_event(catalog: &Catalog, cpus: &CpuSet) -> Result<Event> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Losses {
     /// Samples that were dropped because a table was full.
-    pub no_room: u64,
+    pub table_full: u64,
     /// Samples for which the kernel did not run the program. Known only at a fixed period.
     pub skipped: u64,
     pub enabled_ns: u64,

@@ -10,7 +10,7 @@ use crate::kernel::bpf::shared::Shared;
 pub struct FollowedProcesses(pub(super) Shared);
 
 impl FollowedProcesses {
-    /// `state` is one of the constants in [`collector_common::profile::kin`].
+    /// `state` is one of the constants in [`collector_common::profile::follow_state`].
     pub fn set(&self, pid: Pid, state: u8) {
         // The map has a byte for each process, and is shared a word at a time.
         let pid = pid.as_raw_pid() as usize;

@@ -55,7 +55,7 @@ pub struct Setup<'a> {
 }
 
 pub struct Sampler {
-    pub kin: FollowedProcesses,
+    pub followed: FollowedProcesses,
     events: Vec<Opened>,
     buffers: Vec<PerfBuffer>,
     tables: Tables,
@@ -106,9 +106,9 @@ impl Sampler {
         // The map is filled before the fork hook is attached, or that hook would mark the children
         // of these processes as not followed.
         let followed_map = object.take_map("KIN")?;
-        let kin = FollowedProcesses(Shared::of(&followed_map).during(ACTION)?);
+        let processes = FollowedProcesses(Shared::of(&followed_map).during(ACTION)?);
         for &pid in followed {
-            kin.set(pid, collector_common::profile::kin::FOLLOWED);
+            processes.set(pid, collector_common::profile::follow_state::FOLLOWED);
         }
         let mut _fork_hook = None;
         if setup.follows {
@@ -124,7 +124,7 @@ impl Sampler {
         let drain_requests = object.take_queue("DOORBELL", ACTION)?;
         let mut shared = |name| Shared::of(&object.take_map(name)?).during(ACTION);
         Ok(Self {
-            kin,
+            followed: processes,
             events,
             buffers,
             tables: Tables::new(shared("CPUS")?, shared("TABLES")?),
@@ -161,7 +161,7 @@ impl Sampler {
     }
 
     /// One of these becomes readable when it is time to drain.
-    pub fn doorbells(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+    pub fn wakeup_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.buffers.iter().map(|buffer| buffer.event.as_fd()).chain([self.drain_requests.as_fd()])
     }
 
@@ -185,8 +185,8 @@ impl Sampler {
     pub fn losses(&self) -> Result<Vec<Losses>> {
         let state = |cpu| self.tables.state(cpu);
         let of = |(number, event): (usize, &Opened)| {
-            let no_room = self.buffers.iter().map(|buffer| state(buffer.cpu).lost[number]).sum();
-            Ok(Losses { no_room, ..event.losses(|cpu| state(cpu).seen[number])? })
+            let table_full = self.buffers.iter().map(|buffer| state(buffer.cpu).lost[number]).sum();
+            Ok(Losses { table_full, ..event.losses(|cpu| state(cpu).seen[number])? })
         };
         self.events.iter().enumerate().map(of).collect()
     }

@@ -7,7 +7,8 @@ use hyper::{HeaderMap, Request, body::Bytes, client::conn::http2};
 use hyper_util::rt::TokioExecutor;
 use prost::Message;
 
-use super::{Failure, Labels, Listing, Socket, body_of, take_pod_labels};
+use super::client::{QueryError, Socket, body_of, take_pod_labels};
+use crate::labels::{Labels, source::Listing};
 
 /// What comes before a gRPC message: a flag for compression, and its length.
 const FRAME: usize = 5;
@@ -77,7 +78,7 @@ struct Image {
 
 type Client = http2::SendRequest<Full<Bytes>>;
 
-pub async fn list(socket: Socket, pod_labels: &[String]) -> Result<Listing, Failure> {
+pub async fn list(socket: Socket, pod_labels: &[String]) -> Result<Listing, QueryError> {
     let (mut client, connection) = http2::handshake(TokioExecutor::new(), socket).await?;
     tokio::spawn(connection);
     // Containers first, so that each one's sandbox is in the later list.
@@ -113,7 +114,10 @@ pub async fn list(socket: Socket, pod_labels: &[String]) -> Result<Listing, Fail
 }
 
 /// With an empty request, which filters nothing.
-async fn call<T: Message + Default>(client: &mut Client, method: &str) -> Result<Vec<T>, Failure> {
+async fn call<T: Message + Default>(
+    client: &mut Client,
+    method: &str,
+) -> Result<Vec<T>, QueryError> {
     let request = Request::post(format!("http://localhost/runtime.v1.{method}"))
         .header("content-type", "application/grpc")
         .header("te", "trailers")
@@ -130,7 +134,7 @@ async fn call<T: Message + Default>(client: &mut Client, method: &str) -> Result
     Ok(items.into_iter().map(T::decode).collect::<Result<_, _>>()?)
 }
 
-fn check(trailers: &HeaderMap, method: &str) -> Result<(), Failure> {
+fn check(trailers: &HeaderMap, method: &str) -> Result<(), QueryError> {
     let field = |name| trailers.get(name).and_then(|value| value.to_str().ok());
     match field("grpc-status") {
         Some("0") => Ok(()),

@@ -6,7 +6,8 @@ use http_body_util::Empty;
 use hyper::{Request, body::Bytes, client::conn::http1};
 use serde::Deserialize;
 
-use super::{Failure, Labels, Listing, Socket, body_of, take_pod_labels};
+use super::client::{QueryError, Socket, body_of, take_pod_labels};
+use crate::labels::{Labels, source::Listing};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -17,7 +18,7 @@ struct Container {
     labels: Option<HashMap<String, String>>,
 }
 
-pub async fn list(socket: Socket, pod_labels: &[String]) -> Result<Listing, Failure> {
+pub async fn list(socket: Socket, pod_labels: &[String]) -> Result<Listing, QueryError> {
     let (mut client, connection) = http1::handshake(socket).await?;
     tokio::spawn(connection);
     // Stopped ones too: a short container has ended by the time that we ask.

@@ -111,7 +111,7 @@ impl Signals {
     }
 
     /// For a tokio runtime: becomes readable when a signal is pending.
-    pub fn doorbell(&self) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
+    pub fn readiness(&self) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
         // SAFETY: the borrow keeps the descriptor open and unchanged while it is registered.
         Ok(unsafe { AsyncFd::register_with_interest(self.fd.as_fd(), Interest::READABLE) }?)
     }

@@ -323,7 +323,7 @@ fn doctor_runs_without_root_and_suggests_a_fix() {
 
     let ended = confined("--seccomp", "doctor").output();
     assert!(
-        ended.code == Some(1) && ended.stdout.contains("mend: allow the system calls bpf"),
+        ended.code == Some(1) && ended.stdout.contains("fix: allow the system calls bpf"),
         "{ended:?}"
     );
 }

@@ -108,6 +108,6 @@ fn no_counter_is_read_inside_a_cgroup_or_outside_the_selection() {
 }
 
 fn the_kernel_side_logs_when_asked() {
-    collector("-d 1ms --debug").output().success().says("debug: counter::settle: order 1");
+    collector("-d 1ms --debug").output().success().says("debug: counter::flush: flush command 1");
     assert!(!collector("-d 1ms").output().success().stderr.contains("debug"));
 }

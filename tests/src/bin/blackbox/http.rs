@@ -17,7 +17,7 @@ use collector_tests::{
 };
 
 tests! {
-    a_bare_port_takes_both_families needs Namespaces,
+    a_bare_port_takes_both_families needs Namespaces Ipv6,
     each_route_and_format_is_answered_as_asked,
     a_token_guards_the_metrics_and_a_reload_changes_it,
     curl_gets_the_metrics_through_tls_and_gzip needs Curl,
@@ -141,8 +141,8 @@ fn a_bare_port_takes_both_families() {
         unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }.unwrap();
         collector_tests::node::sh("ip link set lo up");
         let _daemon = Daemon::start("-e cs --listen :9783");
-        let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
-        for address in ["127.0.0.1:9783", "[::1]:9783"].into_iter().take(1 + usize::from(has_ipv6))
+        
+        for address in ["127.0.0.1:9783", "[::1]:9783"]
         {
             assert_eq!(
                 collector_tests::daemon::get(address.parse().unwrap(), "/metrics", &[])

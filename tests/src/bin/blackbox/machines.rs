@@ -20,7 +20,7 @@ tests! {
     without_btf_counts_and_short_lived_names_are_right needs V2,
     without_btf_cgroup_v1_is_refused needs V1,
     without_the_helper_doctor_says_so_and_counts_are_right needs NoHelper,
-    two_capabilities_are_enough,
+    two_capabilities_are_enough needs UnprivilegedPerf,
     a_paranoid_level_that_wants_more_is_named needs Guest,
     the_perf_event_hierarchy_is_counted_with_renames needs PerfEventV1,
     another_controllers_hierarchy_is_counted needs V1,
@@ -79,16 +79,7 @@ fn two_capabilities_are_enough() {
     let mut worker = Worker::inside(&sandbox);
     let call =
         confined("--nobody BPF,PERFMON", format!("-e page-faults --cgroups {}", sandbox.path));
-    // The guests set 2. A host is left as it is, and above 2 its kernel may want more.
-    if fs::read_to_string(PARANOID).unwrap().trim().parse::<i32>().unwrap() > 2
-        && !Need::Guest.is_met()
-    {
-        let ended = call.words("-d 1ms").output();
-        return assert!(
-            ended.code == Some(0) || ended.stderr.contains("perf_event_paranoid"),
-            "{ended:?}"
-        );
-    }
+    
     let run = call.start();
     worker.ask("touch 900");
     assert_touches(run.stop().total(&sandbox.path, "page-faults"), 900);
@@ -97,8 +88,8 @@ fn two_capabilities_are_enough() {
 fn a_paranoid_level_that_wants_more_is_named() {
     fs::write(PARANOID, "3").unwrap();
     let ended = confined("--nobody BPF,PERFMON", "-d 1ms").output();
-    fs::write(PARANOID, "2").unwrap();
-    ended.fails(1, "perf_event_paranoid is 3");
+    let own_workload = confined("--nobody", "stat -e page-faults true").output();
+fs::write(PARANOID, "2").unwrap(); ended.fails(1, "perf_event_paranoid is 3"); own_workload.fails(1, "perf_event_paranoid");
 }
 
 fn counts_with_renames(controller: &str) {

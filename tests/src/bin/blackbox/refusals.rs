@@ -118,7 +118,12 @@ fn the_same_mistake_reads_the_same_in_every_command() {
             "`collector report` reads those",
         ),
         (&["report"], "a.sched", "`collector sched list` reads those"),
-        (&["report", "top"], "--cgroups / a.parquet", "files come before --cgroups"),
+        (&["report"], "--cgroups / a.parquet", "files come before --cgroups"),
+        (
+            &["top"],
+            "--cgroups / a.parquet",
+            "a.parquet is a file, which --cgroups took for a cgroup",
+        ),
         (
             &["report a.parquet -o a.parquet", "sched script a.sched -o a.sched"],
             "",

@@ -19,7 +19,7 @@ tests! {
     the_deliberate_differences_from_perf_hold,
     other_flags_and_subcommands_are_refused_by_name,
     a_failed_write_keeps_the_lines_of_another_writer,
-    ones_own_workload_needs_no_root,
+    ones_own_workload_needs_no_root needs UnprivilegedPerf,
     the_perf_event_hierarchy_is_preferred needs PerfEventV1 V2,
     instructions_of_a_workload_are_counted_and_scaled needs ExactPmu,
 }
@@ -344,9 +344,7 @@ fn ones_own_workload_needs_no_root() {
         let path = format!("/proc/self/fd/{}", call.inherit(&workload));
         call.arg(path).arg(format!("fork touch {pages}")).output()
     };
-    if level > 2 && faults(1).code != Some(0) {
-        return drop(faults(1).fails(1, "perf_event_paranoid"));
-    }
+    
     let [few, many] = [1, 5001].map(|pages| faults(pages).success().stderr);
     assert_eq!(fields(&many)[0][2], if level > 1 { "page-faults:u" } else { "page-faults" });
     let [few, many] = [few, many].map(|csv| fields(&csv)[0][0].parse::<u64>().unwrap());

@@ -13,7 +13,7 @@ use crate::{
     error::{During as _, Result},
     host::cpus::{Cpu, CpuSet},
     kernel::{
-        bpf::fact,
+        bpf::fdinfo_number,
         counting::{EventStream, KernelEvent, Sample, Source},
     },
     warning::Warning,
@@ -181,7 +181,8 @@ impl BpfSource {
     }
 
     pub fn statistics(&self) -> BpfStatistics {
-        let [runs, ns] = ["run_cnt", "run_time_ns"].map(|key| fact(&self.programs.switch, key));
+        let [runs, ns] =
+            ["run_cnt", "run_time_ns"].map(|key| fdinfo_number(&self.programs.switch, key));
         BpfStatistics {
             cpus: self.scope.cpus.and(&CpuSet::online().unwrap_or_default()).len(),
             lost_events: self.events.lost_ever(),
@@ -191,7 +192,7 @@ impl BpfSource {
     }
 
     /// How much longer a flush that reads the counters takes than one that does nothing: the median of a few.
-    pub fn time_a_charge(&self) -> Duration {
+    pub fn time_a_reading(&self) -> Duration {
         let here = Cpu(rustix::thread::sched_getcpu() as u32);
         let mut cpus = self.counters.keys().copied();
         let Some(cpu) = cpus.clone().find(|&cpu| cpu == here).or(cpus.next()) else {

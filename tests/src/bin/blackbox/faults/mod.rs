@@ -136,7 +136,7 @@ fn a_blocked_output_loses_nothing() {
         let run = attempt.run.as_mut().unwrap();
         if job.kind != Kind::Answer || job.words.starts_with("sched replay") {
             wait_until(&format!("{} says that it waits", job.words), || {
-                run.stderr_so_far().contains("SIGKILL gives it up")
+                run.stderr_so_far().contains("send SIGKILL to stop waiting")
             });
         }
         thread::sleep(ms(100));

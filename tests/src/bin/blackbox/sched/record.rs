@@ -229,7 +229,7 @@ fn a_recorder_that_is_killed_leaves_a_file_that_opens() {
     drop(run);
     assert!(file.call("script").output().success().says("cut short").stdout.contains("burn"));
     fs::write(file.path(), "[a/1]\nend").unwrap();
-    file.call("list").output().fails(2, "no recording");
+    file.call("list").output().fails(2, "is not a recording");
 }
 
 /// A recorder that is driven through `--control`.

@@ -12,7 +12,7 @@ use crate::{
     warning::Warning,
 };
 
-pub struct Choice {
+pub struct CgroupFilter {
     follower: CgroupFollower,
     label_cache: LabelCache,
     selects_everything: bool,
@@ -21,7 +21,7 @@ pub struct Choice {
     pub ignore: Vec<(CgroupId, bool)>,
 }
 
-impl Choice {
+impl CgroupFilter {
     /// A selected cgroup is recorded with its descendants, unless a depth is given.
     pub fn new(cgroups: CgroupSpec, labels: &LabelSpec) -> Result<(Self, Vec<Warning>)> {
         let CgroupSpec { hierarchy, selection } = cgroups;
@@ -31,7 +31,7 @@ impl Choice {
         let selection = Selection { depth: selection.depth.or(Some(Depth::ALL)), ..selection };
         let (label_cache, warnings) =
             LabelCache::start_and_check(labels, selection, paths.values())?;
-        let mut choice = Self {
+        let mut filter = Self {
             follower,
             label_cache,
             selects_everything,
@@ -39,9 +39,9 @@ impl Choice {
             ignore: Vec::new(),
         };
         for id in paths.into_keys() {
-            choice.classify(id);
+            filter.classify(id);
         }
-        Ok((choice, warnings))
+        Ok((filter, warnings))
     }
 
     fn classify(&mut self, id: CgroupId) {
@@ -81,7 +81,7 @@ impl Choice {
     }
 
     /// Classifies the new and the renamed cgroups, and those whose labels may have arrived since.
-    pub fn reconsider(&mut self) -> Result<()> {
+    pub fn refresh(&mut self) -> Result<()> {
         self.catch_up()?;
         if self.label_cache.begin_round() {
             let unselected = self.is_selected.iter().filter(|(_, is_selected)| !**is_selected);
