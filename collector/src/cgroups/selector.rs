@@ -65,11 +65,16 @@ impl Selector {
             || !globs.is_empty()
             || self.named.contains(path)
             || (parent.is_none() && !self.is_explicit);
-        let mut verdict = if is_selected {
-            Verdict { levels_below_selected: Some(0), is_shown: true }
+        if is_selected {
+            self.judge_below(path, Verdict { levels_below_selected: Some(0), is_shown: true }, 0)
         } else {
-            self.inherit(parent.unwrap_or_default())
-        };
+            self.judge_below(path, parent.unwrap_or_default(), 1)
+        }
+    }
+
+    /// For a path this many levels below `ancestor`, with no selected cgroup between them.
+    pub fn judge_below(&self, path: &str, ancestor: Verdict, levels: u32) -> Verdict {
+        let mut verdict = self.inherit(ancestor, levels);
         verdict.is_shown &= self.excluded.matches(path).is_empty();
         verdict
     }
@@ -79,11 +84,11 @@ impl Selector {
     pub fn judge_without_path(&self, level: u32, parent: Verdict) -> Option<Verdict> {
         let may_be_named = self.deepest_named.is_some_and(|deepest| level <= deepest);
         let needs_path = may_be_named || !self.globs.is_empty() || !self.excluded.is_empty();
-        (!needs_path).then(|| self.inherit(parent))
+        (!needs_path).then(|| self.inherit(parent, 1))
     }
 
-    fn inherit(&self, parent: Verdict) -> Verdict {
-        let levels = parent.levels_below_selected.map(|levels| levels + 1);
+    fn inherit(&self, ancestor: Verdict, distance: u32) -> Verdict {
+        let levels = ancestor.levels_below_selected.map(|levels| levels + distance);
         let is_shown = levels.is_some_and(|levels| levels <= self.depth.0);
         Verdict { levels_below_selected: levels, is_shown }
     }

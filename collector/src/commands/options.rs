@@ -3,12 +3,23 @@
 use std::{
     ffi::OsString,
     os::fd::RawFd,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use rustix::process::Pid;
 
-use crate::{CpuSet, DEFAULT_MAX_CGROUPS, Depth, cgroups::{CgroupRequest, Value, read_list, split_globs}, counter::CounterOptions, error::{Failure, Result}, events::EventRequest, labels::{By, LabelSpec, Matcher, Sources}, runtime::{supervision::{Control, Parent, Ready, Supervision}, values}};
+use crate::{
+    CpuSet, DEFAULT_MAX_CGROUPS, Depth,
+    cgroups::{CgroupRequest, Value, read_list, split_globs},
+    counter::CounterOptions,
+    error::{Failure, Result},
+    events::EventRequest,
+    labels::{By, LabelSpec, Matcher, Sources},
+    runtime::{
+        supervision::{Control, Parent, Ready, Supervision},
+        values,
+    },
+};
 
 #[derive(clap::Args)]
 #[group(args = ["cgroups", "cgroups_from", "cgroup_of", "depth", "exclude", "max_cgroups", "pod", "container", "unit", "job"])]
@@ -175,8 +186,6 @@ impl Cgroups {
             ..CounterOptions::default()
         }
     }
-
-    
 }
 
 impl Events {
@@ -229,5 +238,3 @@ impl Supervisor {
         Ok(())
     }
 }
-
-

@@ -4,7 +4,7 @@ use super::{
     FIELDS, Filter, KIND, Kind, Labels, Matcher, ancestors, field_of_pod_label, path::labels_of,
 };
 use crate::{
-    cgroups::{ExpectedPaths, IDLE, StoredCgroupSpec, UNATTRIBUTED},
+    cgroups::{ExpectedPaths, IDLE, StoredCgroupSpec, UNATTRIBUTED, Verdict},
     error::Result,
     text::unescape,
     warning::Warning,
@@ -65,25 +65,31 @@ impl StoredFilter {
     /// Whether a stored row is shown. Its ancestors need no rows, since it has their labels too.
     pub fn shows(&mut self, path: &str, labels: &Labels) -> bool {
         self.expected.see(path);
-        let mut verdict = self.filter.judge("/", &Labels::default(), None);
+        let root = self.filter.judge("/", &Labels::default(), None);
         match path {
             UNATTRIBUTED => return true,
-            IDLE => return self.filter.selector.judge_idle(verdict).is_shown,
+            IDLE => return self.filter.selector.judge_idle(root).is_shown,
             // A process, or a sum over cgroups.
-            "" => return verdict.is_covered(),
+            "" => return root.is_covered(),
             _ => {}
         }
-        let lineage: Vec<_> = ancestors(path).filter(|&ancestor| ancestor != "/").collect();
-        for ancestor in lineage.into_iter().rev() {
-            verdict = if ancestor == path || self.filter.matchers.is_empty() {
-                self.filter.judge(ancestor, labels, Some(verdict))
+        // The nearest selected ancestor decides, so the search goes upwards and stops there.
+        for (levels, ancestor) in (0..).zip(ancestors(path)) {
+            let unselected = Some(Verdict::default());
+            let verdict = if ancestor == "/" {
+                root
+            } else if levels == 0 || self.filter.matchers.is_empty() {
+                self.filter.judge(ancestor, labels, unselected)
             } else {
                 let mut own = labels_of(ancestor);
                 own.fill_from(labels);
-                self.filter.judge(ancestor, &own, Some(verdict))
+                self.filter.judge(ancestor, &own, unselected)
             };
+            if verdict.is_covered() {
+                return self.filter.selector.judge_below(path, verdict, levels).is_shown;
+            }
         }
-        verdict.is_shown
+        false
     }
 
     /// Warnings about the globs that have matched no stored row. A plain name is an error.

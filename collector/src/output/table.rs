@@ -6,8 +6,6 @@ use std::{
     io::{self, Write as _},
 };
 
-use unicode_width::UnicodeWidthStr as _;
-
 use super::{
     fields::timestamp,
     layout::{ColumnLayout, TableLayout},
@@ -28,12 +26,6 @@ pub enum Column<'a> {
 }
 
 pub const ESTIMATE: &str = "~ marks an estimate: the hardware counter was shared with other events";
-
-/// The spaces that fill a cell up to its column's width. One very wide cell does not widen all.
-pub fn room(cell: &str, width: usize) -> usize {
-    const WIDEST: usize = 256;
-    width.min(WIDEST).saturating_sub(cell.width())
-}
 
 impl<'a> Column<'a> {
     pub fn of_numbers(events: &'a [Event], metrics: &'a [Metric]) -> impl Iterator<Item = Self> {

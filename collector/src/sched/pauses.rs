@@ -1,6 +1,9 @@
 //! Leaving out of a recording the times at which `--control` had disabled it.
 
-use std::{io::{self, Write}, sync::Arc};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
 
 use bytemuck::Zeroable as _;
 use collector_common::sched::{Introduction, Moment};
@@ -22,27 +25,21 @@ struct Pause {
 pub struct PausableWriter<W> {
     pub inner: RecordingWriter<W>,
     pause: Option<Pause>,
-    
+
     /// Over all pauses that have ended.
     dropped_records: u64,
     /// The records that the kernel could not queue.
     pub kernel_losses: u64,
-    
 }
 
 impl<W: Write> PausableWriter<W> {
     pub fn new(inner: RecordingWriter<W>) -> Self {
-        Self {
-            inner,
-            pause: None,
-            
-            dropped_records: 0,
-            kernel_losses: 0,
-            
-        }
+        Self { inner, pause: None, dropped_records: 0, kernel_losses: 0 }
     }
 
-    pub fn is_paused(&self) -> bool { self.pause.is_some() }
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
 
     pub fn start_pause(&mut self, since: u64) {
         self.pause = Some(Pause { since, dropped_records: 0, changed_tasks: FxHashMap::default() });
@@ -50,7 +47,7 @@ impl<W: Write> PausableWriter<W> {
 
     pub fn end_pause(&mut self, time: u64) -> io::Result<()> {
         let Some(pause) = self.pause.take() else { return Ok(()) };
-        
+
         // A pause is marked even if nothing switched during it.
         self.dropped_records += pause.dropped_records.max(1);
         self.inner.mark_pause(time, self.kernel_losses + self.dropped_records)?;
@@ -86,11 +83,9 @@ impl<W: Write> PausableWriter<W> {
         }
         self.kernel_losses = self.kernel_losses.max(moment.lost);
         moment.lost = self.kernel_losses + self.dropped_records;
-        
+
         self.inner.write_record(&moment)
     }
-
-    
 
     /// A recording that is disabled at its stop ends where it was disabled.
     pub fn finish(&mut self, mut end: u64, kernel_losses: u64) -> io::Result<()> {

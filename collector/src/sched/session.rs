@@ -8,7 +8,6 @@ use std::{
     collections::VecDeque,
     io,
     os::fd::BorrowedFd,
-    
     thread,
     time::{Duration, Instant},
 };
@@ -19,7 +18,23 @@ use rustix::process::Pid;
 use tracing::{info, warn};
 
 use super::{filter::CgroupFilter, pauses::PausableWriter, writer::RecordingWriter};
-use crate::{cgroups::{CgroupId, CgroupSpec}, error::Failure, host::{monotonic_ns, processes::{Targets, self}}, kernel::recorder::{Chosen, MAX_TASKS, Record, Recorder}, labels::LabelSpec, runtime::{destination::Destination, draining::{Buffers, drain_until_stopped}, logging::warn_all, stop::StopConditions, supervision::{CommandSpec, Ending, Signals, Supervision}}};
+use crate::{
+    cgroups::{CgroupId, CgroupSpec},
+    error::Failure,
+    host::{
+        monotonic_ns,
+        processes::{self, Targets},
+    },
+    kernel::recorder::{Chosen, MAX_TASKS, Record, Recorder},
+    labels::LabelSpec,
+    runtime::{
+        destination::Destination,
+        draining::{Buffers, drain_until_stopped},
+        logging::warn_all,
+        stop::StopConditions,
+        supervision::{CommandSpec, Ending, Signals, Supervision},
+    },
+};
 
 /// How often the queue is emptied and the file written.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(20);
@@ -211,4 +226,3 @@ impl Buffers for Session {
         self.drain_batch().map(drop)
     }
 }
-

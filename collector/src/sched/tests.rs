@@ -61,7 +61,7 @@ impl FakeKernel<'_> {
         self.lost += u64::from(self.is_losing);
         if !self.is_losing {
             self.writer
-                .take(&Moment {
+                .write_record(&Moment {
                     kind,
                     status: 3 << 8,
                     cpu: 0,

@@ -25,8 +25,9 @@ struct Task {
     is_asleep: bool,
     /// How many records had been lost at the time of its latest record.
     lost: u64,
-/// Recording has been paused since its latest record, so what it was doing then is not continued.
-was_paused: bool, }
+    /// Recording has been paused since its latest record, so what it was doing then is not continued.
+    was_paused: bool,
+}
 
 pub struct RecordingWriter<W> {
     writer: Writer<W>,
@@ -91,19 +92,24 @@ impl<W: Write> RecordingWriter<W> {
             last: None,
             switch_in: None,
             is_asleep: false,
-            lost: self.lost, was_paused: false, };
+            lost: self.lost,
+            was_paused: false,
+        };
         self.tasks.insert(introduction.task, task);
         self.count += 1;
         self.write(self.count - 1, 0, EventKind::Added(identity.into()))
     }
 
     /// Marks a pause that has ended at `time` as a loss, which no burn, sleep or wait for a CPU spans.
-pub fn mark_pause(&mut self, time: u64, lost: u64) -> io::Result<()> {
-for task in self.tasks.values_mut() { task.was_paused = true; }
-self.now = self.now.max(time);
-self.record_losses(lost) }
+    pub fn mark_pause(&mut self, time: u64, lost: u64) -> io::Result<()> {
+        for task in self.tasks.values_mut() {
+            task.was_paused = true;
+        }
+        self.now = self.now.max(time);
+        self.record_losses(lost)
+    }
 
-fn record_losses(&mut self, lost: u64) -> io::Result<()> {
+    fn record_losses(&mut self, lost: u64) -> io::Result<()> {
         let new = lost.saturating_sub(self.lost);
         self.lost += new;
         if new > 0 { self.write(0, 0, EventKind::Lost(new)) } else { Ok(()) }
@@ -147,8 +153,9 @@ fn record_losses(&mut self, lost: u64) -> io::Result<()> {
         let nothing_was_lost = task.lost == self.lost;
         task.lost = self.lost;
         let was_paused = std::mem::take(&mut task.was_paused);
-let lost_no_sleep = !was_paused && snapshot.sleeps == sleeps && (is_wake_up || !task.is_asleep);
-let is_complete = nothing_was_lost || task.last.is_none() || lost_no_sleep;
+        let lost_no_sleep =
+            !was_paused && snapshot.sleeps == sleeps && (is_wake_up || !task.is_asleep);
+        let is_complete = nothing_was_lost || task.last.is_none() || lost_no_sleep;
         let burn = if is_complete && !is_wake_up {
             snapshot.runtime.saturating_sub(last.runtime)
         } else {
@@ -179,7 +186,10 @@ let is_complete = nothing_was_lost || task.last.is_none() || lost_no_sleep;
         by_other: EventKind,
     ) -> io::Result<()> {
         let Some((other, _)) = self.update_task(moment.second, &by_other)? else { return Ok(()) };
-        let actor = self.tasks.get_mut(&moment.first.task).filter(|task| task.number != other && !task.was_paused);
+        let actor = self
+            .tasks
+            .get_mut(&moment.first.task)
+            .filter(|task| task.number != other && !task.was_paused);
         let Some(task) = actor else { return self.write(other, 0, by_other) };
         // The kernel's runtime of a running task is up to a tick old, so the clock is used instead.
         // That does not work across a loss, during which the task may have been off its CPU.

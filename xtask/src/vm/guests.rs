@@ -52,7 +52,7 @@ const X86: Guest = Guest {
     cpus: 2,
     layout: Layout::V2,
     boot_options: "",
-    promises: "V2,Cpuset,TwoCpus",
+    promises: "V2,Cpuset,TwoCpus,UnprivilegedPerf",
     tests: "",
     quick_tests: None,
 };
@@ -73,7 +73,7 @@ pub const GUESTS: &[Guest] = &[
         is_quick: true,
         kernel: OLDEST,
         layout: Layout::Hybrid,
-        promises: "V2,V1,PerfEventV1,Cpuset,TwoCpus",
+        promises: "V2,V1,PerfEventV1,Cpuset,TwoCpus,UnprivilegedPerf",
         quick_tests: Some(
             "--skip names:: --skip http:: --skip otlp:: --skip serve:: --skip sched::replay \
              --skip supervision:: --skip selection:: --skip does_not_fit | true_cost | died_before | another_cpuset",

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    process::Command,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -10,12 +11,13 @@ use collector_tests::{
     cgroup::{Cgroup, Sandbox},
     daemon::{Daemon, StateDir},
     inspect, ms,
+    run::Call,
     worker::{Worker, enter},
 };
 
 use crate::{
     sheet::{Series, Sheet},
-    tools::Bench,
+    tools::{Bench, Tool},
 };
 
 const BUSY: usize = 200;
@@ -53,16 +55,16 @@ fn megabytes(daemon: &Daemon, key: &str) -> f64 {
 }
 
 /// Each daemon's CPU seconds during `work`.
-fn cpu_during<const N: usize>(daemons: [&Daemon; N], work: impl FnOnce()) -> [f64; N] {
-    let times = || daemons.map(|daemon| inspect::cpu_time(daemon.run.pid()));
-    let before = times();
+fn cpu_during(daemons: &[Daemon], work: impl FnOnce()) -> Vec<f64> {
+    let times = || daemons.iter().map(|daemon| inspect::cpu_time(daemon.run.pid()));
+    let before: Vec<_> = times().collect();
     work();
-    let after = times();
-    std::array::from_fn(|index| (after[index] - before[index]).as_secs_f64())
+    times().zip(before).map(|(after, before)| (after - before).as_secs_f64()).collect()
 }
 
 pub fn cost(bench: &Bench, sheet: &mut Sheet) {
-    let (sandbox, logs, state) = (Sandbox::new(), tempfile::tempdir().unwrap(), StateDir::new());
+    let sandbox = Sandbox::new();
+    let logs = tempfile::tempdir().unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let mut make = |count| {
         Vec::from_iter((0..count).map(|_| make_pod(&sandbox, Some(logs.path()), &mut random)))
@@ -73,26 +75,51 @@ pub fn cost(bench: &Bench, sheet: &mut Sheet) {
     let options = format!("-e {} --kubelet-logs {}", bench.events, logs.path().display());
 
     sheet.section("serve: 500 pods and their 500 containers, 200 busy, gzip every 15 s");
-    let daemons =
-        [Daemon::start(&options), Daemon::start(format!("{options} {}", state.options()))];
+    let tools: Vec<_> =
+        [Tool::Ours, Tool::Baseline].into_iter().filter(|&tool| bench.has(tool)).collect();
+    let start = |tool: &Tool, more: &str| {
+        Daemon::of(
+            Call(Command::new(&bench.programs[tool])).words(format!("serve {options} {more}")),
+        )
+    };
+    let states: Vec<_> = tools.iter().map(|_| StateDir::new()).collect();
+    // For each tool, one without a state and one with.
+    let mut daemons = Vec::new();
+    for (tool, state) in tools.iter().zip(&states) {
+        daemons.extend([start(tool, ""), start(tool, &state.options())]);
+    }
     let window = |_| {
         let began = Instant::now();
-        let seconds = cpu_during(daemons.each_ref(), || {
+        let seconds = cpu_during(&daemons, || {
             for turn in 1..=(WINDOW.as_secs() / SCRAPE_EVERY.as_secs()) as u32 {
                 sleep((began + turn * SCRAPE_EVERY).saturating_duration_since(Instant::now()));
                 daemons.iter().for_each(scrape);
             }
         });
-        seconds.map(|seconds| 100.0 * seconds / began.elapsed().as_secs_f64())
+        Vec::from_iter(
+            seconds.iter().map(|seconds| 100.0 * seconds / began.elapsed().as_secs_f64()),
+        )
     };
     let shares: Vec<_> = (0..bench.rounds.min(3)).map(window).collect();
     for (index, which) in ["", ", with --state"].into_iter().enumerate() {
-        let share = Series(shares.iter().map(|both| both[index]).collect());
-        sheet.target(format!("share of one CPU{which}"), &share, "%", 0.1);
-        let memory = Series(vec![megabytes(&daemons[index], "VmHWM")]);
-        sheet.target(format!("peak resident plus map memory{which}"), &memory, "MB", 30.0);
+        let share = |index: usize| Series(shares.iter().map(|all| all[index]).collect());
+        let memory = |index: usize| Series(vec![megabytes(&daemons[index], "VmHWM")]);
+        sheet.target(format!("share of one CPU{which}"), &share(index), "%", 0.1);
+        sheet.target(format!("peak resident plus map memory{which}"), &memory(index), "MB", 30.0);
+        if bench.has(Tool::Baseline) {
+            sheet.figure(
+                format!("CPU / the baseline's{which}"),
+                &share(index).over(&share(index + 2)),
+                "",
+            );
+            sheet.figure(
+                format!("memory / the baseline's{which}"),
+                &memory(index).over(&memory(index + 2)),
+                "",
+            );
+        }
     }
-    drop(daemons);
+    drop((daemons, states));
 
     sheet.section("serve: a scrape of 10,000 cgroups against 1,000");
     let scrapes = || {
@@ -100,7 +127,7 @@ pub fn cost(bench: &Bench, sheet: &mut Sheet) {
         sleep(Duration::from_secs(2));
         let one = |_| {
             sleep(ms(200));
-            1e3 * cpu_during([&daemon], || scrape(&daemon))[0]
+            1e3 * cpu_during(std::slice::from_ref(&daemon), || scrape(&daemon))[0]
         };
         Series((0..bench.rounds).map(one).collect())
     };

@@ -141,9 +141,8 @@ fn a_bare_port_takes_both_families() {
         unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }.unwrap();
         collector_tests::node::sh("ip link set lo up");
         let _daemon = Daemon::start("-e cs --listen :9783");
-        
-        for address in ["127.0.0.1:9783", "[::1]:9783"]
-        {
+
+        for address in ["127.0.0.1:9783", "[::1]:9783"] {
             assert_eq!(
                 collector_tests::daemon::get(address.parse().unwrap(), "/metrics", &[])
                     .unwrap()

@@ -137,7 +137,7 @@ fn a_reload_reads_no_pipe_again() {
         std::thread::spawn(move || fs::write(path, content));
         let daemon = Daemon::of(poor("serve -e cs").arg(option).arg(&pipe));
         let line = daemon.reload();
-        assert!(line.contains("not reloaded") && line.contains("no plain file"), "{line}");
+        assert!(line.contains("not reloaded") && line.contains("not a regular file"), "{line}");
         assert_eq!(daemon.get("/metrics", &[]).status, 401);
     }
 }

@@ -79,7 +79,7 @@ fn two_capabilities_are_enough() {
     let mut worker = Worker::inside(&sandbox);
     let call =
         confined("--nobody BPF,PERFMON", format!("-e page-faults --cgroups {}", sandbox.path));
-    
+
     let run = call.start();
     worker.ask("touch 900");
     assert_touches(run.stop().total(&sandbox.path, "page-faults"), 900);
@@ -89,7 +89,9 @@ fn a_paranoid_level_that_wants_more_is_named() {
     fs::write(PARANOID, "3").unwrap();
     let ended = confined("--nobody BPF,PERFMON", "-d 1ms").output();
     let own_workload = confined("--nobody", "stat -e page-faults true").output();
-fs::write(PARANOID, "2").unwrap(); ended.fails(1, "perf_event_paranoid is 3"); own_workload.fails(1, "perf_event_paranoid");
+    fs::write(PARANOID, "2").unwrap();
+    ended.fails(1, "perf_event_paranoid is 3");
+    own_workload.fails(1, "perf_event_paranoid");
 }
 
 fn counts_with_renames(controller: &str) {

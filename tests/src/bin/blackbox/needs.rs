@@ -29,9 +29,9 @@ pub enum Need {
     Redis,
     Namespaces,
     Freezer,
-UnprivilegedPerf,
-Ipv6,
-V2,
+    UnprivilegedPerf,
+    Ipv6,
+    V2,
     V1,
     PerfEventV1,
     Quota,
@@ -91,9 +91,10 @@ impl Need {
                     && Path::new("/dev/loop-control").exists()
                     && Self::Host.is_met()
             }
-            Self::UnprivilegedPerf => fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").is_ok_and(|level| level.trim().parse::<i32>().unwrap() <= 2),
-Self::Ipv6 => Path::new("/proc/net/if_inet6").exists(),
-Self::V2 => cgroup::mount(None).is_some(),
+            Self::UnprivilegedPerf => fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
+                .is_ok_and(|level| level.trim().parse::<i32>().unwrap() <= 2),
+            Self::Ipv6 => Path::new("/proc/net/if_inet6").exists(),
+            Self::V2 => cgroup::mount(None).is_some(),
             Self::V1 => cgroup::mount(Some("pids")).is_some(),
             Self::PerfEventV1 => cgroup::mount(Some("perf_event")).is_some(),
             Self::Quota => match (cgroup::mount(Some("cpu")), cgroup::mount(None)) {
@@ -191,8 +192,8 @@ Self::V2 => cgroup::mount(None).is_some(),
                 "loop devices, fsfreeze and mkfs.ext4 (apt install e2fsprogs), outside a guest"
             }
             Self::UnprivilegedPerf => "kernel.perf_event_paranoid of 2 or less",
-Self::Ipv6 => "IPv6",
-Self::V2 => "cgroup v2",
+            Self::Ipv6 => "IPv6",
+            Self::V2 => "cgroup v2",
             Self::V1 => "the pids controller on cgroup v1",
             Self::PerfEventV1 => "the perf_event controller on cgroup v1",
             Self::Quota => "the cpu controller",

@@ -344,7 +344,7 @@ fn ones_own_workload_needs_no_root() {
         let path = format!("/proc/self/fd/{}", call.inherit(&workload));
         call.arg(path).arg(format!("fork touch {pages}")).output()
     };
-    
+
     let [few, many] = [1, 5001].map(|pages| faults(pages).success().stderr);
     assert_eq!(fields(&many)[0][2], if level > 1 { "page-faults:u" } else { "page-faults" });
     let [few, many] = [few, many].map(|csv| fields(&csv)[0][0].parse::<u64>().unwrap());
