@@ -128,8 +128,8 @@ fn queue(record: CgroupRecord, name: Option<Address>) -> Option<()> {
     // SAFETY: the helper has no arguments.
     scratch.record = CgroupRecord { at: unsafe { bpf_ktime_get_ns() }, ..record };
     let length = match name {
-        // SAFETY: the helper survives any address.
         Some(name) => {
+            // SAFETY: the helper survives any address.
             unsafe { bpf_probe_read_kernel_str_bytes(name, &mut scratch.name) }.ok()?.len()
         }
         None => 0,

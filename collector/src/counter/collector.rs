@@ -23,7 +23,7 @@ pub struct Collector {
     // First, so that the thread has ended before the engine is dropped.
     _watcher: Watcher,
     engine: Arc<Mutex<Engine>>,
-    label_cache: Option<Mutex<LabelCache>>,
+    label_cache: Option<Box<Mutex<LabelCache>>>,
     has_label_fields: bool,
     events: Arc<EventSet>,
 }
@@ -73,7 +73,7 @@ impl Collector {
         let warnings = label_cache.check(paths.iter(), names_are_complete)?;
         lock(&collector.engine).add_warnings(warnings);
         Ok(Self {
-            label_cache: Some(label_cache.into()),
+            label_cache: Some(Box::new(label_cache.into())),
             has_label_fields: labels.as_fields,
             ..collector
         })

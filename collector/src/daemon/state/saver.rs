@@ -123,12 +123,12 @@ impl Saver {
     pub fn collect(&mut self, engine: &Engine, max_age: Duration) {
         match self.thread.collect(max_age) {
             Some(_) if self.is_stalled => self.is_stalled = false,
-            Some(Ok(())) => {
-                if std::mem::take(&mut self.is_abandoned) {
-                    engine.set_save_marks(false);
-                    info!(state = self.file_name, "the state is being saved again");
-                }
+            Some(Ok(())) if self.is_abandoned => {
+                self.is_abandoned = false;
+                engine.set_save_marks(false);
+                info!(state = self.file_name, "the state is being saved again");
             }
+            Some(Ok(())) => {}
             Some(Err(error)) => {
                 self.abandon(engine, Failure::new("the write failed").with_cause(error))
             }

@@ -13,7 +13,7 @@ use collector_tests::{
 };
 use rustix::process::Signal;
 
-use crate::{assert_near, assert_touches, changes::count_calls, needs::Need, show};
+use crate::{assert_near, assert_touches, changes::count_calls, show};
 
 tests! {
     a_time_namespace_moves_no_time needs TimeNamespace,
