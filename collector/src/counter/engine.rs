@@ -21,6 +21,7 @@ use crate::{
 /// A boundary whose CPUs are this close together is never taken again.
 const GOOD_SKEW: Duration = Duration::from_millis(1);
 const BOUNDARY_ATTEMPTS: u32 = 3;
+const WALK_RETRY: Duration = Duration::from_millis(250);
 
 /// How the kernel reports new cgroups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +49,8 @@ pub struct Engine<S = BpfSource> {
     /// Since the last drain. Each may take a row of the kernel's table.
     created_cgroups: u32,
     needs_walk: bool,
+    /// The last drain could not catch up with the cgroups.
+    has_failed_to_catch_up: bool,
 }
 
 impl<S: Source> Engine<S> {
@@ -72,6 +75,7 @@ impl<S: Source> Engine<S> {
             drained_at: Instant::now(),
             created_cgroups: 0,
             needs_walk: false,
+            has_failed_to_catch_up: false,
         }
     }
 
@@ -114,6 +118,9 @@ impl<S: Source> Engine<S> {
 
     /// When the tables must be drained even if nothing happens.
     pub fn next_drain(&self) -> Instant {
+        if self.has_failed_to_catch_up {
+            return self.drained_at + WALK_RETRY;
+        }
         let seconds = if self.cgroup_events == CgroupEvents::Exact { 15 } else { 1 };
         self.drained_at + Duration::from_secs(seconds)
     }
@@ -127,10 +134,10 @@ impl<S: Source> Engine<S> {
     /// Whether the events, or the time, call for a drain.
     pub fn needs_drain(&self) -> bool {
         let table_may_fill = self.created_cgroups > self.max_cgroups / 4;
+        let needs_walk = self.ledger.tracker.needs_walk() || self.source.lost_events() > 0;
         table_may_fill
-            || self.ledger.tracker.needs_walk()
+            || (needs_walk && !self.has_failed_to_catch_up)
             || self.ledger.tracker.has_pending_renames()
-            || self.source.lost_events() > 0
             || Instant::now() >= self.next_drain()
     }
 
@@ -177,7 +184,9 @@ impl<S: Source> Engine<S> {
         }
         // Before the events are read, since a task's move flushes its CPU again.
         let boundary = Boundary::new(self.source.flush_times());
-        let events_are_complete = self.catch_up().unwrap_or_else(|error| {
+        let caught_up = self.catch_up();
+        self.has_failed_to_catch_up = caught_up.is_err();
+        let events_are_complete = caught_up.unwrap_or_else(|error| {
             self.warn_of_transient_error(&error);
             false
         });

@@ -116,6 +116,19 @@ fn a_walk_makes_up_for_lost_events() {
 }
 
 #[test]
+fn a_failure_to_catch_up_is_tried_again_soon_but_not_in_a_loop() {
+    let mut machine = Machine::new();
+    let usual = machine.engine.next_drain();
+    machine.engine.source.lost_events = 1;
+    machine.engine.source.flush_fails = true;
+    machine.engine.drain().unwrap();
+    machine.engine.source.lost_events = 1;
+    let retry = machine.engine.next_drain();
+    assert!(retry < usual);
+    assert!(!machine.engine.needs_drain() || std::time::Instant::now() >= retry);
+}
+
+#[test]
 fn a_missed_switch_is_corrected_without_waiting_for_a_drain() {
     let mut machine = Machine::new();
     machine.queue(KernelEvent::MissedSwitch);

@@ -30,6 +30,17 @@ use crate::{
 /// A drain interrupts every CPU, so scrapes that come closer together than this share one.
 const MIN_DRAIN_GAP: Duration = Duration::from_millis(100);
 
+/// A daemon without this thread could only serve errors. If it exits, its supervisor restarts it.
+struct ExitOnPanic;
+
+impl Drop for ExitOnPanic {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            std::process::exit(1);
+        }
+    }
+}
+
 pub struct EngineThread {
     engine: Engine,
     wakeups: Wakeups,
@@ -93,6 +104,7 @@ impl EngineThread {
         held: impl Send + 'static,
     ) -> Result<()> {
         let run = move || {
+            let _guard = ExitOnPanic;
             Wakeups::ask_for_prompt_wake_ups();
             let reply = self.run(&inbox, &waker);
             let stopped = self.stop(&waker);
@@ -256,7 +268,7 @@ impl EngineThread {
     fn apply(&mut self, mut settings: ExportSettings) {
         settings.label_cache.inherit_from(&mut self.settings.label_cache);
         self.engine.set_refresh_trigger(settings.label_cache.refresh_trigger());
-        self.storage.set_lifetimes_file(settings.lifetimes.take());
+        self.storage.set_lifetimes_file(&self.engine, settings.lifetimes.take());
         if settings.interval != self.settings.interval {
             self.interval_end = Instant::now() + settings.interval;
         }

@@ -1,7 +1,10 @@
 //! SIGHUP. Everything that can fail is done first, on a thread of its own. Only then is anything
 //! changed, so a reload is applied either whole or not at all.
 
+use std::time::Duration;
+
 use sd_notify::NotifyState;
+use tokio::time::timeout;
 use tracing::{error, info, warn};
 
 use super::{
@@ -15,6 +18,9 @@ use crate::{
     error::{Failure, Result},
     host::text_file,
 };
+
+/// A reload that is stuck on a disk must not hold up later ones for good.
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn notify_systemd(states: &[NotifyState<'_>]) {
     if let Err(error) = sd_notify::notify(states) {
@@ -40,8 +46,13 @@ fn prepare(read_settings: &ReadSettings) -> Result<(ExportSettings, Access)> {
 pub async fn reload(read_settings: ReadSettings, site: &Site) {
     let now = NotifyState::monotonic_usec_now().into_iter();
     notify_systemd(&now.chain([NotifyState::Reloading]).collect::<Vec<_>>());
-    // The engine thread takes its requests in order, so waiting for the answer only times the log.
-    match on_own_thread("reload", move || prepare(&read_settings)).await.flatten() {
+
+    let preparing = timeout(TIMEOUT, on_own_thread("reload", move || prepare(&read_settings)));
+    let prepared = preparing.await.unwrap_or_else(|_| {
+        Err(Failure::new(format!("its files could not be opened in {TIMEOUT:?}"))
+            .with_hint("check their disks"))
+    });
+    match prepared.flatten() {
         Ok((settings, access)) => {
             site.access.replace(access);
             let _ = site.engine.ask(|reply| Request::Reload(Some(settings.into()), reply)).await;

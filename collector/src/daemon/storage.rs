@@ -40,7 +40,9 @@ impl Storage {
         self.lifetimes.add(reports);
     }
 
-    pub fn set_lifetimes_file(&mut self, file: Option<LifetimesFile>) {
+    /// The old file first gets the rows that were formatted for it, if its disk takes them.
+    pub fn set_lifetimes_file(&mut self, engine: &Engine, file: Option<LifetimesFile>) {
+        self.wait_for_save(engine);
         self.lifetimes.set_file(file);
     }
 
@@ -83,7 +85,8 @@ impl Storage {
                 };
                 saver.save(engine, &record, everything);
             } else {
-                // The disk is stalled. The next save is of everything, so these must not pile up.
+                saver.skip_drain();
+                // The next save is of everything, so these must not pile up.
                 engine.checkpoint(false);
                 totals.take_changes(false);
                 self.history.iter_mut().for_each(History::forget_changes);
@@ -99,14 +102,18 @@ impl Storage {
         }
         self.write_what_is_saved(grace);
         // At once, because after a rotation the file would no longer show what has been written.
-        if let Some(saver) = &mut self.saver
-            && saver.can_append()
-            && self.lifetimes.has_unsaved_changes()
-        {
+        if self.lifetimes.has_unsaved_changes() {
+            self.save_what_is_written(engine);
+        }
+    }
+
+    fn save_what_is_written(&mut self, engine: &Engine) {
+        if let Some(saver) = self.saver.as_mut().filter(|saver| saver.can_append()) {
             let lifetimes = self.lifetimes.take_changes(false);
+            let history = self.history.as_mut().map(|history| history.take_changes(false));
             saver.save(
                 engine,
-                &Record { counts: None, lifetimes, history: Default::default() },
+                &Record { counts: None, lifetimes, history: history.unwrap_or_default() },
                 false,
             );
         }
@@ -136,8 +143,11 @@ impl Storage {
         if self.saver.as_ref().is_some_and(Saver::is_abandoned) {
             // The disk may have recovered.
             self.save_drain(engine, totals);
-            self.wait_until_idle(engine, waker, deadline);
+        } else if self.history.is_some() {
+            // So that the next daemon stores nothing twice, even if the store has been moved away.
+            self.save_what_is_written(engine);
         }
+        self.wait_until_idle(engine, waker, deadline);
         let is_saved = self.saver.as_ref().is_some_and(|saver| !saver.is_abandoned());
         if let Some(history) = self.history {
             history.finish(is_saved);

@@ -146,7 +146,10 @@ impl Lifetimes {
     /// Begins a lifetime, or renames one.
     pub fn begin(&mut self, id: CgroupId, path: Arc<str>, now_ns: u64) {
         if let Some(open) = self.open.get_mut(&id) {
-            self.by_path.remove(&open.lifetime.path);
+            // A newer cgroup may have taken the old path already.
+            if self.by_path.get(&open.lifetime.path) == Some(&id) {
+                self.by_path.remove(&open.lifetime.path);
+            }
             self.by_path.insert(path.clone(), id);
             open.lifetime.path = path;
         } else {

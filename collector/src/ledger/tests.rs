@@ -418,6 +418,24 @@ fn close_lifetimes(fixture: &mut Fixture) -> Vec<(String, Option<u64>)> {
 }
 
 #[test]
+fn a_rename_leaves_the_cgroup_that_has_taken_the_old_name_its_children() {
+    let mut fixture = Fixture::new(Selection::everything());
+    fixture.ledger.keep_lifetimes(None, 0);
+    let old = fixture.make(TOP, "a");
+    fixture.ledger.tracker.apply(CgroupEvent::Renamed { id: old, name: b"b".into() });
+    let new = fixture.make(TOP, "a");
+    fixture.ledger.tracker.apply_renames();
+    let step = fixture.make(new, "step");
+    fixture.run(step, 7);
+    fixture.remove(step);
+    fixture.remove(new);
+    assert_eq!(
+        close_lifetimes(&mut fixture),
+        [("/a/step".into(), Some(7)), ("/a".into(), Some(7))]
+    );
+}
+
+#[test]
 fn a_lifetime_waits_for_a_child_whose_removal_is_noticed_late() {
     let mut fixture = Fixture::new(Selection::everything());
     fixture.ledger.keep_lifetimes(None, 0);

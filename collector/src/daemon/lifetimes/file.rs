@@ -28,7 +28,8 @@ pub struct LifetimesFile {
     pub format: Format,
     /// Empty for JSON Lines.
     pub header: Vec<u8>,
-    /// As it was opened.
+    pub device: u64,
+    /// Its end when it was opened.
     pub opened_at: FilePosition,
 }
 
@@ -98,11 +99,13 @@ impl LifetimesFile {
             .with_hint("move it away, or name another file"));
         }
         let opened_at = end_of(&file).map_err(cannot_append)?;
+        let device = file.metadata().map_err(cannot_append)?.dev();
         Ok(Self {
             name,
             file,
             format: if is_csv { Format::Csv } else { Format::Json },
             header,
+            device,
             opened_at,
         })
     }

@@ -21,13 +21,20 @@ use crate::{
 const MAX_PENDING_MIB: usize = 16;
 /// A write that takes longer than this is reported.
 const SLOW_WRITE: Duration = Duration::from_secs(5);
+/// How old a write may get while a reload waits for it.
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Job = (Arc<LifetimesFile>, Vec<u8>);
 
+fn spawn_writer(waker: &Waker) -> Result<DiskThread<Job, Appended>> {
+    DiskThread::spawn("lifetimes", waker.clone(), |(file, rows): Job| file.append(&rows))
+}
+
 pub struct Lifetimes {
     file: Option<Arc<LifetimesFile>>,
-    /// The file that a reload has asked for, or `Some(None)` for none. It waits for the current write.
-    next_file: Option<Option<LifetimesFile>>,
+    waker: Waker,
+    /// The current write is to a file that is no longer in use, so its outcome does not count.
+    ignores_outcome: bool,
     thread: DiskThread<Job, Appended>,
     pending: PendingRows,
     /// How many bytes have been added since the last save.
@@ -50,8 +57,9 @@ impl Lifetimes {
         }
         let mut lifetimes = Self {
             file: None,
-            next_file: None,
-            thread: DiskThread::spawn("lifetimes", waker, |(file, rows): Job| file.append(&rows))?,
+            thread: spawn_writer(&waker)?,
+            waker,
+            ignores_outcome: false,
             pending,
             unsaved_bytes: 0,
             has_unsaved_changes: false,
@@ -79,11 +87,29 @@ impl Lifetimes {
 
     /// Pending rows move to the new file, if it has the same format.
     pub fn set_file(&mut self, file: Option<LifetimesFile>) {
-        if self.thread.is_busy() {
-            self.next_file = Some(file);
-        } else {
-            self.switch_to(file);
+        self.collect(RELOAD_TIMEOUT);
+        let identity =
+            |file: &LifetimesFile| (file.device, file.opened_at.inode, file.header.clone());
+        if file.as_ref().map(identity) == self.file.as_deref().map(identity) {
+            return;
         }
+        if let Some(old) = self.file.as_ref().filter(|_| self.thread.is_busy()) {
+            warn!(
+                "a write to {} has stalled; if it ever finishes, the old file also gets some rows that went to the new one or were counted as lost",
+                old.name
+            );
+            match spawn_writer(&self.waker) {
+                Ok(thread) => {
+                    self.thread = thread;
+                    self.ignores_outcome = false;
+                }
+                Err(failure) => {
+                    self.ignores_outcome = true;
+                    Part::Lifetimes.failed(failure.within("the new file waits for that write"));
+                }
+            }
+        }
+        self.switch_to(file);
     }
 
     fn switch_to(&mut self, file: Option<LifetimesFile>) {
@@ -142,6 +168,9 @@ impl Lifetimes {
 
     fn collect(&mut self, grace: Duration) {
         let Some(Appended { written, end, outcome }) = self.thread.collect(grace) else { return };
+        if std::mem::take(&mut self.ignores_outcome) {
+            return;
+        }
         self.pending.bytes.drain(..written);
         self.pending.bytes.shrink_to_fit();
         self.pending.position = end.unwrap_or(self.pending.position);
@@ -151,9 +180,6 @@ impl Lifetimes {
             let failure = Failure::system(format_args!("write to {}", file.name), error);
             Part::Lifetimes
                 .failed(failure.within("the rows are kept, and tried again at each drain"));
-        }
-        if let Some(file) = self.next_file.take() {
-            self.switch_to(file);
         }
     }
 

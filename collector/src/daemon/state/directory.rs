@@ -114,8 +114,25 @@ impl StateDirectory {
         }
     }
 
-    /// Replaces the file in one step.
+    /// Replaces the file in one step, unless the file itself is what has filled the disk.
     pub fn replace(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let path = self.path.join(FILE);
+        match self.write_and_rename(bytes) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+                ) && path.metadata().is_ok_and(|old| old.len() >= 2 * bytes.len() as u64) =>
+            {
+                self.file = None;
+                remove(&path)?;
+                self.write_and_rename(bytes)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn write_and_rename(&mut self, bytes: &[u8]) -> io::Result<()> {
         let new_path = self.path.join(NEW_FILE);
         let write = || {
             remove(&new_path)?;

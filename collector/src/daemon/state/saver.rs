@@ -2,7 +2,7 @@
 //!
 //! The kernel's tables keep a drain until the next one, so the file may be one drain behind. If a
 //! save fails or stalls, the daemon goes on counting and abandons the file: it notes in the pins
-//! that the file is out of date, until a save of everything has succeeded.
+//! that the file is out of date, until it is up to date again.
 
 use std::{
     io,
@@ -40,9 +40,9 @@ pub struct Saver {
     identity: Identity,
     file_name: String,
     /// How many more bytes may be appended. `None` if the next save must be of everything.
-    room: Option<usize>,
+    appendable_bytes: Option<usize>,
     is_abandoned: bool,
-    /// The current job has taken too long, and its outcome no longer counts.
+    /// The current job has taken too long, and is no longer waited for.
     is_stalled: bool,
 }
 
@@ -57,7 +57,14 @@ impl Saver {
             Job::Append(bytes) => directory.append(&bytes),
         };
         let thread = DiskThread::spawn("state", waker, work)?;
-        Ok(Self { thread, identity, file_name, room: None, is_abandoned: false, is_stalled: false })
+        Ok(Self {
+            thread,
+            identity,
+            file_name,
+            appendable_bytes: None,
+            is_abandoned: false,
+            is_stalled: false,
+        })
     }
 
     pub fn is_busy(&self) -> bool {
@@ -74,11 +81,11 @@ impl Saver {
     }
 
     pub fn needs_everything(&self) -> bool {
-        self.room.is_none_or(|room| room == 0)
+        self.appendable_bytes.is_none_or(|appendable_bytes| appendable_bytes == 0)
     }
 
     pub fn can_append(&self) -> bool {
-        !self.is_busy() && self.room.is_some()
+        !self.is_busy() && self.appendable_bytes.is_some()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -90,6 +97,11 @@ impl Saver {
         engine.set_save_marks(self.is_abandoned);
     }
 
+    /// A drain has happened while the thread is stalled, so the next save must be of everything.
+    pub fn skip_drain(&mut self) {
+        self.appendable_bytes = None;
+    }
+
     /// It must not be busy.
     pub fn save(&mut self, engine: &Engine, record: &Record, is_everything: bool) {
         let encoded = if is_everything {
@@ -98,13 +110,18 @@ impl Saver {
             encode_change(record)
         };
         match encoded {
-            Err(error) => self.abandon(engine, Failure::new(error)),
+            Err(error) => {
+                self.appendable_bytes = None;
+                self.abandon(engine, Failure::new(error));
+            }
             Ok(bytes) if is_everything => {
-                self.room = Some((GROWTH * bytes.len()).max(MIN_APPENDED));
+                self.appendable_bytes = Some((GROWTH * bytes.len()).max(MIN_APPENDED));
                 self.thread.submit(Job::Replace(bytes));
             }
             Ok(bytes) => {
-                self.room = self.room.map(|room| room.saturating_sub(bytes.len()));
+                self.appendable_bytes = self
+                    .appendable_bytes
+                    .map(|appendable_bytes| appendable_bytes.saturating_sub(bytes.len()));
                 self.thread.submit(Job::Append(bytes));
             }
         }
@@ -121,15 +138,18 @@ impl Saver {
 
     /// Takes the outcome of the current save, if that comes before the save is `max_age` old.
     pub fn collect(&mut self, engine: &Engine, max_age: Duration) {
-        match self.thread.collect(max_age) {
-            Some(_) if self.is_stalled => self.is_stalled = false,
-            Some(Ok(())) if self.is_abandoned => {
+        let outcome = self.thread.collect(max_age);
+        self.is_stalled &= outcome.is_none();
+        match outcome {
+            // However late it is, the file is up to date unless a drain has been skipped meanwhile.
+            Some(Ok(())) if self.is_abandoned && self.appendable_bytes.is_some() => {
                 self.is_abandoned = false;
                 engine.set_save_marks(false);
                 info!(state = self.file_name, "the state is being saved again");
             }
             Some(Ok(())) => {}
             Some(Err(error)) => {
+                self.appendable_bytes = None;
                 self.abandon(engine, Failure::new("the write failed").with_cause(error))
             }
             None if self.deadline().is_some_and(|deadline| Instant::now() >= deadline) => {
@@ -142,7 +162,6 @@ impl Saver {
     }
 
     fn abandon(&mut self, engine: &Engine, why: Failure) {
-        self.room = None;
         self.is_abandoned = true;
         engine.set_save_marks(true);
         let name = &self.file_name;

@@ -88,7 +88,8 @@ impl Takeover<'_> {
         // burst of all that was ever counted. Version 1 removed its file when a save failed.
         let marks = SaveMarks::read(&self.directory.pins);
         let is_behind = match (saved.position, marks) {
-            (None, _) => false,
+            // Pins that have marks belong to a later daemon, which has not managed to replace the file.
+            (None, marks) => marks.is_some_and(|marks| marks.exported_epoch > 0),
             (Some(_), None) => return mismatch("its pins are gone"),
             (Some(_), Some(marks)) if marks.is_abandoned => {
                 return mismatch(

@@ -23,6 +23,11 @@ tests! {
     lifetimes_that_are_lost_at_the_stop_are_logged_and_fail_the_exit,
     lifetimes_that_wait_at_the_stop_are_written_by_the_next_daemon,
     a_frozen_disk_holds_up_neither_http_nor_a_stop needs Freezer,
+    a_save_that_is_merely_slow_costs_nothing needs Freezer,
+    a_reload_moves_the_lifetimes_off_a_frozen_disk needs Freezer,
+    a_state_that_has_filled_its_own_disk_is_rewritten needs Host,
+    a_stop_leaves_nothing_to_be_stored_twice,
+    an_upgrade_that_could_not_save_is_not_repeated needs V2,
     the_state_is_written_in_proportion_to_what_changed,
     an_upgrade_keeps_the_totals_and_the_lifetimes_of_the_first_release needs V2,
     a_reload_that_cannot_start_a_thread_changes_nothing needs Host,
@@ -238,6 +243,88 @@ fn a_frozen_disk_holds_up_neither_http_nor_a_stop() {
     daemon.run.interrupt().says("could not save it");
 }
 
+fn a_save_that_is_merely_slow_costs_nothing() {
+    let sandbox = Sandbox::new();
+    let state = StateDir::new();
+    let disk = FreezableDisk::new();
+    let options = format!(
+        "-e {CALLS} -I 1h --state {} --bpffs {}",
+        disk.path().display(),
+        state.bpffs().display()
+    );
+    let daemon = Daemon::start(&options);
+    Worker::inside(&sandbox).ask("call 5");
+    let frozen = disk.freeze();
+    daemon.scrape();
+    wait_until("the save has stalled", || daemon.run.stderr_so_far().contains("cannot save"));
+    drop(frozen);
+    wait_until("it has finished", || daemon.run.stderr_so_far().contains("being saved again"));
+    daemon.kill();
+    assert_eq!(Daemon::start(&options).scrape().count(&sandbox.path, CALLS), Some(5));
+}
+
+fn a_reload_moves_the_lifetimes_off_a_frozen_disk() {
+    let sandbox = Sandbox::new();
+    let disk = FreezableDisk::new();
+    let directory = tempfile::tempdir().unwrap();
+    let [config, healthy] = ["c.toml", "l.csv"].map(|name| directory.path().join(name));
+    let configure = |file: &Path| fs::write(&config, format!("lifetimes = {file:?}")).unwrap();
+    configure(&disk.path().join("l.csv"));
+    let daemon = Daemon::start(format!(
+        "-e {CALLS} --cgroups {}/* --config {}",
+        sandbox.path,
+        config.display()
+    ));
+    let frozen = disk.freeze();
+    run_jobs(&sandbox, "job", 3);
+    sleep(ms(50));
+    daemon.scrape();
+    configure(&healthy);
+    assert!(daemon.reload().contains("msg=reloaded"));
+    wait_until("they are in the new file", || {
+        fs::read_to_string(&healthy).unwrap().lines().count() == 4
+    });
+    drop(frozen);
+    daemon.run.interrupt().says("has stalled");
+}
+
+fn a_state_that_has_filled_its_own_disk_is_rewritten() {
+    let sandbox = Sandbox::new();
+    let state = StateDir::new();
+    let disk = Disk::new();
+    let options = format!(
+        "-e {CALLS} -I 1ms --state {} --bpffs {}",
+        disk.path().display(),
+        state.bpffs().display()
+    );
+    let daemon = Daemon::start(&options);
+    Worker::inside(&sandbox).ask("call 5");
+    wait_until("the file has grown", || {
+        fs::metadata(disk.path().join("totals")).unwrap().len() > 200_000
+    });
+    disk.fill();
+    wait_until("it saves again", || daemon.run.stderr_so_far().contains("being saved again"));
+    daemon.run.interrupt();
+    assert_eq!(Daemon::start(&options).scrape().count(&sandbox.path, CALLS), Some(5));
+}
+
+fn a_stop_leaves_nothing_to_be_stored_twice() {
+    let sandbox = Sandbox::new();
+    let state = StateDir::new();
+    let stores = ["old", "new"].map(|name| state.directory().with_file_name(name));
+    for store in &stores {
+        let daemon = Daemon::start(format!(
+            "-e {CALLS} -I 1h --store {} {}",
+            store.display(),
+            state.options()
+        ));
+        Worker::inside(&sandbox).ask("call 5");
+        daemon.run.interrupt();
+        let rows = collector("report --format json").arg(store).output().success().rows();
+        assert_eq!(rows.total(&sandbox.path, CALLS), 5);
+    }
+}
+
 fn the_state_is_written_in_proportion_to_what_changed() {
     let sandbox = Sandbox::new();
     let state = StateDir::new();
@@ -263,18 +350,37 @@ const FIRST_RELEASE_STATE: &[u8] = include_bytes!("../../../../collector/samples
 const ENDED_FAULTS: u64 = 50;
 const RUNNING_FAULTS: u64 = 100;
 
-fn an_upgrade_keeps_the_totals_and_the_lifetimes_of_the_first_release() {
-    let state = StateDir::new();
+/// A directory with that state, and a way to start a daemon that takes it for one of this boot.
+fn first_release_state(state: &StateDir, lifetimes: &Path) -> impl Fn() -> Daemon {
     fs::create_dir(state.directory()).unwrap();
     fs::write(state.directory().join("totals"), FIRST_RELEASE_STATE).unwrap();
-    let [boot_id, file] = ["boot_id", "l.csv"].map(|name| state.directory().with_file_name(name));
+    let boot_id = state.directory().with_file_name("boot_id");
     // The id follows the first line and its own length.
     fs::write(&boot_id, &FIRST_RELEASE_STATE["collector state 1\n".len() + 1..][..36]).unwrap();
-    let start = || {
+    move || {
         let same_boot = format!("--bind {} /proc/sys/kernel/random/boot_id", boot_id.display());
         let options = "serve -e page-faults -C 0 --cgroups sample/* --keep-dead 3650d --lifetimes";
-        Daemon::of(confined(same_boot, options).arg(&file).words(state.options()))
-    };
+        Daemon::of(confined(same_boot, options).arg(lifetimes).words(state.options()))
+    }
+}
+
+fn an_upgrade_that_could_not_save_is_not_repeated() {
+    let state = StateDir::new();
+    let file = state.directory().with_file_name("l.csv");
+    let start = first_release_state(&state, &file);
+    // No new file can be written while this is in its place.
+    let obstacle = state.directory().join("totals.new");
+    fs::create_dir(&obstacle).unwrap();
+    start().run.interrupt().says("cannot save");
+    fs::remove_dir(obstacle).unwrap();
+    start().run.interrupt().says("replacing the saved state");
+    assert_eq!(lifetimes_in(&file).0.len(), 2);
+}
+
+fn an_upgrade_keeps_the_totals_and_the_lifetimes_of_the_first_release() {
+    let state = StateDir::new();
+    let file = state.directory().with_file_name("l.csv");
+    let start = first_release_state(&state, &file);
     let expected = [("/sample/ended", ENDED_FAULTS), ("/sample/running", RUNNING_FAULTS)];
     for log in ["could not be taken over", "going on from the saved state"] {
         let daemon = start();

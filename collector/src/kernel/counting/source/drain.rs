@@ -14,7 +14,7 @@ use crate::{
     host::cpus::{Cpu, CpuSet},
     kernel::{
         bpf::fdinfo_number,
-        counting::{EventStream, KernelEvent, Sample, Source},
+        counting::{EventStream, KernelEvent, Sample, SaveMarks, Source},
     },
     warning::Warning,
 };
@@ -55,6 +55,10 @@ impl Source for BpfSource {
         let mut outcome = Ok(());
         if self.is_drain_unfinished {
             outcome = self.drain_one_epoch(sample, false);
+            if outcome.is_ok() {
+                // That epoch is about to be cleared unsaved, so a kill just then must not go unnoticed.
+                self.set_marks(SaveMarks { is_abandoned: true, exported_epoch: self.epoch });
+            }
         }
         let outcome = outcome.and_then(|()| self.drain_one_epoch(sample, and_stop));
         self.reconcile_clocks(sample);
