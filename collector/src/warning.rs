@@ -149,7 +149,7 @@ impl fmt::Display for Warning {
                  created"
             ),
             Self::NoNames { reason } => {
-                write!(f, "{reason}; counting continues, but some names may be missing")
+                write!(f, "counting continues, but some names may be missing: {reason}")
             }
             Self::UncoreSkipped => f.write_str(
                 "the uncore events are left out, because they count for a whole CPU package \
@@ -216,8 +216,8 @@ impl fmt::Display for Warning {
             ),
             Self::Setback { reason } => write!(
                 f,
-                "{reason}; counting continues and this will be retried, but until then some \
-                 counts may be missing or go to (unattributed)"
+                "counting continues, but some counts may be missing or go to (unattributed) until a \
+                 retry succeeds: {reason}"
             ),
             Self::CpusOffline(cpus) => {
                 write!(f, "CPU {cpus} is offline, and will be counted when it comes online")

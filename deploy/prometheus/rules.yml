@@ -107,5 +107,5 @@ groups:
         annotations:
           summary: The collector daemon failed to reload its configuration.
           description: >-
-            The daemon is still using its old configuration, and would fail to start with the new
+            The daemon is still using its old configuration, and might fail to start with the new
             one. Its log gives the line of the file that is wrong.

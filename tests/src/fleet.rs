@@ -1,4 +1,5 @@
-//! Stored runs that are made up, for what one machine cannot count: many hosts, and hardware events.
+//! Stored runs that are made up, for what one machine cannot count: many hosts, and hardware
+//! events.
 
 use std::{
     fs::File,

@@ -53,7 +53,8 @@ pub fn await_info(address: impl Display, wanted: &[(&str, &str)]) -> BTreeMap<St
     })
 }
 
-/// Shows the end of the journal and of the pods' logs if the test fails, because the guest will be gone.
+/// Shows the end of the journal and of the pods' logs if the test fails, because the guest will be
+/// gone.
 pub struct Journal;
 
 impl Drop for Journal {

@@ -174,7 +174,8 @@ impl Resolver<'_> {
         })
     }
 
-    /// Whether the path starts with `/sys/fs/cgroup` on a host whose hierarchy is mounted elsewhere.
+    /// Whether the path starts with `/sys/fs/cgroup` on a host whose hierarchy is mounted
+    /// elsewhere.
     fn is_beside_the_mount(&self, path: &CgroupPath) -> bool {
         path.names().take(3).eq([&b"sys"[..], b"fs", b"cgroup"])
     }
@@ -265,7 +266,8 @@ mod tests {
             Self { directory, all }
         }
 
-        /// The hierarchy's id, then the names and globs. `~` stands for the directory of the mounts.
+        /// The hierarchy's id, then the names and globs. `~` stands for the directory of the
+        /// mounts.
         fn resolve(&self, values: &[&str]) -> Result<String, String> {
             let value = |text: &&str| {
                 Value::new(text.replace('~', self.directory.path().to_str().unwrap()).into())

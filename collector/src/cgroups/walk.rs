@@ -153,7 +153,8 @@ fn branches(
             continue;
         }
         visit(Entry { id, parent, name: name.to_bytes() });
-        // A directory has two links and one for each child, which spares listing a leaf's many files.
+        // A directory has two links and one for each child, which spares listing a leaf's many
+        // files.
         if !statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)
             .is_ok_and(|status| status.st_nlink == 2)
         {

@@ -102,6 +102,9 @@ pub fn main() -> ExitCode {
     let code = dispatch(env::args_os().collect()).unwrap_or_else(|error| {
         let code = error.downcast_ref::<NotStarted>().map(|failure| failure.code);
         let failure = Failure::of_any(error);
+        // The error that ends a command reads the same in all of them, whatever the daemon's log
+        // format.
+        logging::set_format(logging::Format::Plain);
         error!("{failure}");
         code.unwrap_or(if failure.is_usage() { 2 } else { 1 })
     });
@@ -147,7 +150,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
                     .with_hint(hint)
                     .into());
             }
-            _ => return handle_clap_error(&error),
+            _ => return handle_clap_error(error),
         },
     };
     crate::host::keep_spare_descriptors()?;
@@ -199,19 +202,18 @@ fn is_unknown_subcommand(error: &clap::Error, first: &str) -> bool {
 }
 
 /// Prints the help or the version, or turns clap's error into one of ours.
-fn handle_clap_error(error: &clap::Error) -> Result<u8> {
-    match error.render().to_string().strip_prefix("error: ") {
-        Some(message) => {
-            // What follows `--` is a command to run, and never a value.
-            let parts = message
-                .trim_end()
-                .split("\n\n")
-                .filter(|part| !part.trim_start().starts_with("tip: to pass"));
-            let lines = parts.map(|part| Vec::from_iter(part.lines().map(respell)).join("\n"));
-            Err(Failure::usage(Vec::from_iter(lines).join("\n\n")).into())
-        }
-        None => error.exit(),
+fn handle_clap_error(mut error: clap::Error) -> Result<u8> {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
     }
+    if error.kind() == ErrorKind::UnknownArgument {
+        // clap would suggest passing it after `--`, but what follows that is a command to run.
+        error.remove(ContextKind::Suggested);
+    }
+    let message = error.render().to_string();
+    let lines: Vec<_> =
+        message.trim_start_matches("error: ").trim_end().lines().map(respell).collect();
+    Err(Failure::usage(lines.join("\n")).into())
 }
 
 #[cfg(test)]

@@ -231,7 +231,7 @@ impl Supervisor {
 
     /// For a command that writes to standard output unless it has `-o`.
     pub fn refuse_to_close_output(&self, output: Option<&Path>) -> Result<()> {
-        if self.ready_fd == Some(1) && output.is_none() {
+        if self.ready_fd == Some(1) && output.is_none_or(|output| output == "-") {
             return Err(Failure::usage("--ready-fd 1 would close the output")
                 .with_hint("use another descriptor, or write to a file with -o"));
         }

@@ -16,7 +16,8 @@ const LONGEST_TIME: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Resume counting after TIME [default: when COMMAND ends, or after 5m if there is no COMMAND]
+    /// Resume counting after TIME [default: when COMMAND ends but at most 24h, or 5m if there is no
+    /// COMMAND]
     #[arg(long = "for", value_name = "TIME", value_parser = time)]
     time: Option<Duration>,
     /// End the pause now

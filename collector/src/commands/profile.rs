@@ -1,17 +1,10 @@
 //! `collector profile`: which code causes an event.
 
-use std::{
-    ffi::OsString,
-    io,
-    os::fd::BorrowedFd,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{ffi::OsString, io, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::value_parser;
 use rustix::process::Pid;
-use tracing::info;
 
 use super::options;
 use crate::{
@@ -21,19 +14,14 @@ use crate::{
     events::EventRequest,
     host::processes::Targets,
     kernel::sampler::Rate,
-    profile::{Format, Profiler, Request},
+    profile::{self, Format, Options, Request},
     runtime::{
         destination::{Destination, WAITING},
-        draining::{Buffers, drain_until_stopped},
-        logging::warn_all,
-        stop::StopConditions,
-        supervision::{CommandSpec, Signals},
+        supervision::CommandSpec,
         values,
     },
 };
 
-/// The longest time between two drains.
-const DRAIN_INTERVAL: Duration = Duration::from_millis(100);
 const TABLE_BYTES: u64 = 512 << 10;
 const TABLE_BYTES_WITH_DATA: u64 = 2 << 20;
 
@@ -139,17 +127,16 @@ impl Args {
 }
 
 pub fn run(mut args: Args) -> Result<u8> {
-    let mut supervision = args.supervisor.open()?;
+    let supervision = args.supervisor.open()?;
     let format = args.check().and_then(|()| args.format())?;
     let command_spec = CommandSpec::new(std::mem::take(&mut args.workload));
     let targets = Targets::of(&args.pid, false)?;
     // These two can wait on a pipe, so they come while Ctrl-C still ends the process.
     let cgroups = args.cgroups.request()?;
-    let mut destination = Destination::chosen(args.output.as_deref())?.with_notice(WAITING);
+    let destination = Destination::chosen(args.output.as_deref())?.with_notice(WAITING);
     let mut events = EventRequest::default();
     events.lists.clone_from(&args.events);
 
-    let signals = Signals::take_over()?;
     let follows_workload = command_spec.is_some() && args.cgroups.is_empty() && args.pid.is_empty();
     let request = Request {
         events: events.resolve()?,
@@ -166,55 +153,13 @@ pub fn run(mut args: Args) -> Result<u8> {
             TABLE_BYTES
         }),
     };
-    let mut profiler = Profiler::open(&request)?;
-
-    warn_all(profiler.take_warnings());
-    if command_spec.is_none() && args.duration.is_none() {
-        let names: Vec<_> = profiler.events.iter().map(|one| one.event.name.as_str()).collect();
-        info!("sampling {}; press Ctrl-C to stop and see the profile", names.join(", "));
-    }
-
-    profiler.set_enabled(!args.disabled)?;
-    let deadline = args.duration.map(|duration| Instant::now() + duration);
-    let workload = match command_spec.filter(|_| !supervision.is_orphaned()) {
-        Some(command_spec) if follows_workload => {
-            let follow = profiler.follower();
-            let attach = |pid| {
-                follow(pid);
-                Ok(())
-            };
-            Some(command_spec.start_after(signals.inherited, attach)?.0)
-        }
-        command_spec => {
-            command_spec.map(|command_spec| command_spec.start(signals.inherited)).transpose()?
-        }
+    let options = Options {
+        command_spec,
+        follows_workload,
+        targets,
+        duration: args.duration,
+        disabled: args.disabled,
+        top: args.top,
     };
-    supervision.signal_ready();
-    destination.set_parent(supervision.parent.as_ref());
-    let mut stop = StopConditions::new(&signals, &supervision)
-        .with_workload(workload)
-        .with_deadline(deadline)
-        .with_targets(Some(targets));
-    let code = drain_until_stopped(&mut profiler, &mut stop)?.exit_code();
-
-    let progress = |done, all| info!("reading symbols: {done} of {all} files");
-    let (profile, caveats, _remains) = profiler.stop(progress)?;
-    let written = destination.answer(|out| Ok(format.write(&profile, args.top, out)?));
-    warn_all(caveats);
-    written.map(|()| code)
-}
-
-impl Buffers for Profiler {
-    fn drain(&mut self) -> Result<Duration> {
-        Self::drain(self)?;
-        Ok(DRAIN_INTERVAL)
-    }
-
-    fn wakeups(&self) -> Vec<BorrowedFd<'_>> {
-        self.wakeup_fds().collect()
-    }
-
-    fn set_enabled(&mut self, enabled: bool) -> Result<()> {
-        Ok(Self::set_enabled(self, enabled)?)
-    }
+    profile::run(&request, options, destination, supervision)
 }

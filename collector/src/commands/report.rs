@@ -85,7 +85,7 @@ pub struct Args {
     #[arg(long, help_heading = "Events")]
     per_cpu: bool,
 
-    /// The output format; json is JSON Lines [default: by the extension of -o, else table]
+    /// The output format; json is JSON Lines [default: from the extension of -o, otherwise table]
     #[arg(long, ignore_case = true, help_heading = "Output")]
     format: Option<Format>,
     /// Write to FILE. A name that ends in .html gives a web page with charts

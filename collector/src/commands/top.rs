@@ -31,7 +31,7 @@ pub struct Args {
     /// Refresh every TIME. A stored run advances by one interval every TIME
     #[arg(short = 'I', long, value_name = "TIME", value_parser = values::time, default_value = "1s")]
     interval: Duration,
-    /// Stop after TIME [default: at q]
+    /// Stop after TIME [default: run until you press q]
     #[arg(short, long, value_name = "TIME", value_parser = values::time)]
     duration: Option<Duration>,
     /// Once counting has begun, write a newline to file descriptor N and close it

@@ -37,8 +37,8 @@ pub struct Stopped {
     /// The warnings that had not been taken yet.
     pub warnings: Vec<Warning>,
     /// For each event, what `read(2)` gives for its counters over the whole run, independently of
-    /// the hook. It equals the sum of the counts of `/` and `(idle)` over all reports. `None` for an
-    /// event that has no counter, and if a CPU went offline.
+    /// the hook. It equals the sum of the counts of `/` and `(idle)` over all reports. `None` for
+    /// an event that has no counter, and if a CPU went offline.
     pub totals: Vec<Option<u64>>,
 }
 
@@ -120,7 +120,11 @@ impl Collector {
 
     /// Stops or resumes counting. Reports continue, and their durations include the time between.
     pub fn set_enabled(&self, enabled: bool) -> PublicResult<()> {
-        Ok(lock(&self.engine).set_enabled(enabled)?)
+        Ok(self.switch(enabled)?)
+    }
+
+    pub(crate) fn switch(&self, enabled: bool) -> Result<()> {
+        lock(&self.engine).set_enabled(enabled)
     }
 
     /// The warnings since this was last called, each once.
@@ -134,6 +138,10 @@ impl Collector {
 
     /// Stops counting, and reports the rest.
     pub fn stop(self) -> PublicResult<Stopped> {
+        Ok(self.finish()?)
+    }
+
+    pub(crate) fn finish(self) -> Result<Stopped> {
         let mut engine = lock(&self.engine);
         let report = engine.stop()?;
         let totals = engine.source.totals();

@@ -84,7 +84,8 @@ impl<S: Source> Engine<S> {
         self.ledger.tracker.set_time(monotonic_ns());
         if self.source.is_counting() {
             // Taken over from an earlier daemon. The first drain reads its events, and then walks.
-            // It may only finish the drain in which that daemon was killed, so a second must follow.
+            // It may only finish the drain in which that daemon was killed, so a second must
+            // follow.
             self.needs_walk = true;
             self.ledger.set_behind(true);
             return Ok(());

@@ -72,7 +72,7 @@ impl Engine {
         self.source.plan()
     }
 
-    /// Notes in the pins that every drain so far may have been exported, and whether the daemon
+    /// Records in the pins that every drain so far may have been exported, and whether the daemon
     /// has gone on without its state file.
     pub fn set_save_marks(&self, is_abandoned: bool) {
         self.source

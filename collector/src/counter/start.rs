@@ -36,7 +36,8 @@ pub struct Earlier {
 
 /// Where to go on with an earlier daemon's pins.
 pub struct Resume {
-    /// While the pinned counters hold the PMU, a new trial of the events would come out differently.
+    /// While the pinned counters hold the PMU, a new trial of the events would come out
+    /// differently.
     pub plan: Plan,
     pub position: Position,
     pub boundary: Option<Boundary>,

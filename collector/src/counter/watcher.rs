@@ -66,9 +66,9 @@ impl Wakeups {
         })
     }
 
-    /// How long a moved task is charged to its old cgroup depends on how soon this thread runs. From
-    /// Linux 6.12 a thread that asks for the shortest time slice may preempt others when it wakes; it
-    /// gets no more CPU time for that. Earlier kernels ignore the request.
+    /// How long a moved task is charged to its old cgroup depends on how soon this thread runs.
+    /// From Linux 6.12 a thread that asks for the shortest time slice may preempt others when it
+    /// wakes; it gets no more CPU time for that. Earlier kernels ignore the request.
     pub fn ask_for_prompt_wake_ups() {
         const SHORTEST_SLICE_NS: u64 = 100_000;
         // SAFETY: zero is valid for a struct of integers, and both calls are given its true size.

@@ -28,7 +28,8 @@ impl FromStr for Address {
 }
 
 impl Address {
-    /// `[::]` takes both families, whatever `net.ipv6.bindv6only` says, or IPv4 if there is no other.
+    /// `[::]` takes both families, whatever `net.ipv6.bindv6only` says, or IPv4 if there is no
+    /// other.
     pub fn bind(self) -> io::Result<TcpListener> {
         if self.0.ip() != Ipv6Addr::UNSPECIFIED {
             return TcpListener::bind(self.0);

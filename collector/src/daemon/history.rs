@@ -156,7 +156,8 @@ impl History {
         self.thread.is_busy()
     }
 
-    /// Adds a drain. The interval ends with it if it `is_due` and the disk keeps up, or if it `must_end`.
+    /// Adds a drain. The interval ends with it if it `is_due` and the disk keeps up, or if it
+    /// `must_end`.
     pub fn add(&mut self, mut drain: Report, is_due: bool, must_end: bool) {
         drain.drop_hidden_rows();
         let ends_interval = must_end || (is_due && self.finished.len() < 2);

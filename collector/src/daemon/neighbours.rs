@@ -1,4 +1,5 @@
-//! `--neighbours`: for each exported cgroup, the few cgroups that have recently kept it off a CPU most.
+//! `--neighbours`: for each exported cgroup, the few cgroups that have recently kept it off a CPU
+//! most.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -87,7 +87,7 @@ fn ask_all(run_dir: &Path, request: Request) -> Result<Vec<UnixStream>> {
         return Err(Failure::new(what).with_cause(why.as_str()).into());
     }
     if listening == 0 {
-        return Err(Failure::new(format!("no daemon listens in {}", escape_os(run_dir))).with_hint("if one is running, give its --run-dir; if one has exited and left its counters pinned, run `collector serve --release`").into());
+        return Err(Failure::new(format!("no daemon listens in {}", escape_os(run_dir))).with_hint("if one is running, give its --run-dir. If one has exited and left its counters pinned, run `collector serve --release`").into());
     }
     Ok(done.into_iter().map(|(_, stream)| stream).collect())
 }

@@ -12,8 +12,9 @@ use rustix::{
 
 use crate::host::privilege::Privilege;
 
-/// Returns the names of those that are left. `written` are the directories and sockets that are written
-/// to later. Capabilities belong to a thread, so this must come before any other is started.
+/// Returns the names of those that are left. `written` are the directories and sockets that are
+/// written to later. Capabilities belong to a thread, so this must come before any other is
+/// started.
 pub fn drop_unneeded(written: &[PathBuf]) -> io::Result<Vec<&'static str>> {
     let had = capabilities(None)?.permitted;
     let privilege = Privilege::of_this_process();

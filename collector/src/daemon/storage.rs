@@ -24,7 +24,8 @@ use crate::{
     model::Report,
 };
 
-/// How long a scrape gives each write. On a healthy disk, the files are then as recent as the answer.
+/// How long a scrape gives each write. On a healthy disk, the files are then as recent as the
+/// answer.
 const WRITE_GRACE: Duration = Duration::from_millis(20);
 /// How long a stop waits for the disks, in all.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);

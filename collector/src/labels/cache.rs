@@ -78,7 +78,8 @@ impl LabelCache {
         self.lookup.trigger.clone()
     }
 
-    /// Takes over the entries of `before`, so that no label is missing while the sources are queried.
+    /// Takes over the entries of `before`, so that no label is missing while the sources are
+    /// queried.
     pub fn inherit_from(&mut self, before: &mut Self) {
         if self.fields == before.fields {
             self.known = std::mem::take(&mut before.known);

@@ -1,7 +1,7 @@
 //! Feeds the selector with what the labels say.
 //!
-//! A pod's name can arrive later than its first counts, and a reload changes the daemon's selection.
-//! In those cases every cgroup is counted, and the finished rows are filtered.
+//! A pod's name can arrive later than its first counts, and a reload changes the daemon's
+//! selection. In those cases every cgroup is counted, and the finished rows are filtered.
 
 use super::{Kind, Labels, Matcher};
 use crate::{
@@ -56,7 +56,8 @@ impl Filter {
         self.matchers.iter().find(|matcher| !matcher.has_matched() && !matcher.is_glob())
     }
 
-    /// Warns of what no cgroup has matched so far. If `names_are_complete`, a plain name is an error.
+    /// Warns of what no cgroup has matched so far. If `names_are_complete`, a plain name is an
+    /// error.
     pub(super) fn unmatched(&self, names_are_complete: bool) -> Result<Vec<Warning>> {
         if let Some(missing) = self.first_missing().filter(|_| names_are_complete) {
             return Err(missing.not_found());

@@ -37,7 +37,7 @@ impl Source for Kubelet {
             return Ok(None);
         }
         let is_old = |time: &SystemTime| time.elapsed().is_ok_and(|age| age > COARSE);
-        let settled = times.iter().flatten().all(is_old).then_some(times);
+        let stable_times = times.iter().flatten().all(is_old).then_some(times);
 
         let mut listing = Listing::new();
         for (directory, read) in directories.iter().zip([pod, container]) {
@@ -51,7 +51,7 @@ impl Source for Kubelet {
             };
             listing.extend(entries.flatten().filter_map(|entry| read(entry.file_name().to_str()?)));
         }
-        self.listed = settled;
+        self.listed = stable_times;
         Ok(Some(listing))
     }
 }

@@ -81,7 +81,8 @@ impl CachedSource {
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => (2 * pause).min(LONGEST_PAUSE),
                 Ok(()) => {
-                    // However fast containers come, a source rests for ten times as long as it worked.
+                    // However fast containers come, a source rests for ten times as long as it
+                    // worked.
                     thread::sleep((10 * cost).clamp(SHORTEST_PAUSE, LONGEST_EAGER_PAUSE));
                     SHORTEST_PAUSE
                 }
@@ -90,7 +91,8 @@ impl CachedSource {
     }
 }
 
-/// Makes the sources refresh soon, because a container or a pod has been created. The threads end when the last one is dropped.
+/// Makes the sources refresh soon, because a container or a pod has been created. The threads end
+/// when the last one is dropped.
 #[derive(Clone, Debug, Default)]
 pub struct RefreshTrigger(Vec<SyncSender<()>>);
 

@@ -100,7 +100,9 @@ impl Matcher {
             return Failure::cgroup(format!("{text} is too short for an id"))
                 .with_hint(format!("give {SHORT_ID} digits, or write '{text}*'"));
         }
-        let mut hint = format!("for one that is created later, write a glob such as '{{{text}}}'");
+        let mut hint = format!(
+            "for one that is created later, write a glob, which braces make of any name: '{{{text}}}'"
+        );
         if matches!(self.by, By::Pod | By::Container) {
             hint.push_str(", or look names up in the runtime with --cri or --docker");
         }

@@ -65,7 +65,8 @@ impl<T: Copy + Default> Accounts<T> {
         Some(cells)
     }
 
-    /// Closes every account. It keeps the capacity for twice as many, not for the most there ever were.
+    /// Closes every account. It keeps the capacity for twice as many, not for the most there ever
+    /// were.
     pub fn clear(&mut self) {
         let capacity = 2 * self.keys.len();
         self.keys.clear();

@@ -120,7 +120,8 @@ impl Ledger {
         })
     }
 
-    /// Adds a sample. If `events_are_complete`, a cgroup that is still unknown lies outside the view.
+    /// Adds a sample. If `events_are_complete`, a cgroup that is still unknown lies outside the
+    /// view.
     pub fn post(&mut self, sample: &Sample, events_are_complete: bool) {
         self.apply_updates();
         for (owner, cpu, words) in sample.rows() {
@@ -277,7 +278,8 @@ impl Ledger {
         }
     }
 
-    /// Estimates the uncounted time of cgroups that will not run again. Returns the time still owed.
+    /// Estimates the uncounted time of cgroups that will not run again. Returns the time still
+    /// owed.
     fn estimate_for_removed(&mut self, is_last: bool) -> Vec<(Key, Vec<u64>)> {
         let tree = &self.tracker.tree;
         let mut debts = Vec::new();

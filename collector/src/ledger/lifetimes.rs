@@ -33,7 +33,8 @@ pub struct Lifetime {
     pub removed_ns: Option<u64>,
     /// The raw words of its own tasks. Empty until one has run.
     pub words: Vec<u64>,
-    /// By event, what has been scaled already: mainly its removed descendants' totals. May be empty.
+    /// By event, what has been scaled already: mainly its removed descendants' totals. May be
+    /// empty.
     pub scaled: Vec<Sum>,
 }
 

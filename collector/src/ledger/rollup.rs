@@ -71,7 +71,8 @@ impl Rollup {
         estimate.is_some()
     }
 
-    /// The rows that are always listed, on each of `cpus`, and every other row that has counts. Empties itself.
+    /// The rows that are always listed, on each of `cpus`, and every other row that has counts.
+    /// Empties itself.
     pub fn list(
         &mut self,
         tree: &mut PathTree,

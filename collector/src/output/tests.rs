@@ -25,15 +25,15 @@ fn written(format: Format, reports: &[Report]) -> String {
 /// One of each kind of row.
 fn sample(by_cpu: Option<&str>) -> Report {
     let by_cpu = by_cpu.map(|cpus| cpus.parse().unwrap());
-    let mut books =
+    let mut fixture =
         Fixture::of(RowLayout { by_cpu, ..layout(selection(&["/"], &[], &[], Some(1))) }, "GHz");
     let [exact, scaled, missed, _] = ["exact", "scaled \"a,b\"", "missed", "resting"]
-        .map(|name| Owner(books.make(Fixture::TOP, name).0));
-    books.run_on(0, exact, [1_500_000_000, (1 << 53) + 1, 1_500_000_000]);
-    books.run_on(1, scaled, [200_000_000, 300_000_000, 100_000_000]);
-    books.run_on(1, missed, [4000, 0, 0]);
-    books.run_on(0, Owner::IDLE, [500_000_000, 1200, 500_000_000]);
-    books.report(false)
+        .map(|name| Owner(fixture.make(Fixture::TOP, name).0));
+    fixture.run_on(0, exact, [1_500_000_000, (1 << 53) + 1, 1_500_000_000]);
+    fixture.run_on(1, scaled, [200_000_000, 300_000_000, 100_000_000]);
+    fixture.run_on(1, missed, [4000, 0, 0]);
+    fixture.run_on(0, Owner::IDLE, [500_000_000, 1200, 500_000_000]);
+    fixture.report(false)
 }
 
 #[test]
@@ -56,10 +56,10 @@ proptest! {
 
     #[test]
     fn any_name_reads_back_from_every_format(name in prop::collection::vec(prop_oneof![any::<u8>(), prop::sample::select(b"\",;\\=% \r\x1b".to_vec())], 1..20)) {
-        let mut books = Fixture::new(Selection::default());
-        let id = books.make(Fixture::TOP, &name);
-        books.run(id, 7);
-        let reports = [books.report(false)];
+        let mut fixture = Fixture::new(Selection::default());
+        let id = fixture.make(Fixture::TOP, &name);
+        fixture.run(id, 7);
+        let reports = [fixture.report(false)];
         let path = [b"/", &name[..]].concat();
 
         let csv = written(Format::Csv, &reports);

@@ -25,5 +25,8 @@ mod warnings;
 
 mod profiler;
 
+mod session;
+
 pub use formats::Format;
-pub use profiler::{Profiler, Request};
+pub use profiler::Request;
+pub use session::{Options, run};

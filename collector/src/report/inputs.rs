@@ -17,7 +17,7 @@ use crate::{
     labels::ancestors,
     model::{Report, Row},
     output::Origin,
-    stored::{self, CoveredTime, Period, Reader},
+    stored::{self, CoveredTime, Period, Reader, is_store_file},
 };
 
 /// Other programs keep times to the microsecond or the millisecond.
@@ -189,7 +189,10 @@ fn read_with_progress(
         }
         for (host, extent) in extents {
             let others = earlier.entry(host.clone()).or_default();
-            if others.last().is_some_and(|other| other.selects_other_cgroups_than(&extent)) {
+            // In a store, cgroups simply come and go.
+            if !is_store_file(file)
+                && others.last().is_some_and(|other| other.selects_other_cgroups_than(&extent))
+            {
                 console.warn(format!(
                     "the runs of {host} have different cgroups, but rates are computed over the \
                      time of all runs; for one cgroup's true rate, give only the runs that have it"

@@ -15,7 +15,7 @@ const MESSAGE: &[u8] = b"collector: out of memory; raise the memory limit (ulimi
                          container's), or select fewer cgroups or a smaller input file\n";
 
 /// Runs before the message is written, for example to restore the terminal.
-pub static TIDY_UP: OnceLock<fn()> = OnceLock::new();
+pub static CLEAN_UP: OnceLock<fn()> = OnceLock::new();
 
 /// The system's allocator, which ends the process with a message when it fails.
 pub struct Allocator;
@@ -23,7 +23,7 @@ pub struct Allocator;
 #[cold]
 fn exit() -> ! {
     static IS_CLEANING_UP: AtomicBool = AtomicBool::new(false);
-    if let Some(clean_up) = TIDY_UP.get()
+    if let Some(clean_up) = CLEAN_UP.get()
         && !IS_CLEANING_UP.swap(true, SeqCst)
     {
         clean_up();

@@ -68,7 +68,7 @@ impl Meter {
 
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
         match self {
-            Self::Cgroups(collector) => Ok(collector.set_enabled(enabled)?),
+            Self::Cgroups(collector) => collector.switch(enabled),
             Self::Direct(counter) => counter.set_enabled(enabled),
         }
     }
@@ -84,7 +84,7 @@ impl Meter {
     pub fn stop(mut self) -> Result<(Report, Vec<Warning>)> {
         match self {
             Self::Cgroups(collector) => {
-                let stopped = collector.stop()?;
+                let stopped = collector.finish()?;
                 Ok((stopped.report, stopped.warnings))
             }
             Self::Direct(_) => {

@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::wording::counted;
 use crate::{
     error::{Failure, FailureKind},
     text::{escape_cell, unescape},
@@ -254,8 +255,7 @@ impl<R: Read> Reader<R> {
         }
         if self.lost_records > 0 {
             warnings.push(format!(
-                "{} events were lost, in {} places, so what the tasks did there is left out",
-                self.lost_records, self.gaps
+                "{} events were lost, in {}, because recording was disabled or the kernel's queue overflowed; what the tasks did there is left out", self.lost_records, counted(self.gaps as usize, "place", "places")
             ));
         }
         warnings

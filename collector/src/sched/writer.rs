@@ -25,7 +25,8 @@ struct Task {
     is_asleep: bool,
     /// How many records had been lost at the time of its latest record.
     lost: u64,
-    /// Recording has been paused since its latest record, so what it was doing then is not continued.
+    /// Recording has been paused since its latest record, so what it was doing then is not
+    /// continued.
     was_paused: bool,
 }
 
@@ -100,7 +101,8 @@ impl<W: Write> RecordingWriter<W> {
         self.write(self.count - 1, 0, EventKind::Added(identity.into()))
     }
 
-    /// Marks a pause that has ended at `time` as a loss, which no burn, sleep or wait for a CPU spans.
+    /// Marks a pause that has ended at `time` as a loss, which no burn, sleep or wait for a CPU
+    /// spans.
     pub fn mark_pause(&mut self, time: u64, lost: u64) -> io::Result<()> {
         for task in self.tasks.values_mut() {
             task.was_paused = true;

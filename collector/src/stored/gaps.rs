@@ -125,8 +125,8 @@ impl CoveredTime {
             )
         };
         Some(format!(
-            "the stored data of {host} has {description}; counts from that time are missing, as \
-             when collector was not running or was paused"
+            "the stored data of {host} has {description}; counts from that time are missing. \
+             collector may have been stopped or paused"
         ))
     }
 

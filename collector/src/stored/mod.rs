@@ -26,7 +26,7 @@ mod table;
 pub mod tests;
 mod text;
 
-pub use files::{expand, holds_counts};
+pub use files::{expand, holds_counts, is_store_file};
 pub use gaps::{CoveredTime, Gap};
 pub use playback::Playback;
 pub use reader::Reader;

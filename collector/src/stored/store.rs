@@ -121,7 +121,8 @@ impl Store {
         Ok(journal.file.sync_data()?)
     }
 
-    /// Closes the journal, and converts it to Parquet, with any that a crash or a full disk has left.
+    /// Closes the journal, and converts it to Parquet, with any that a crash or a full disk has
+    /// left.
     pub fn pack(&mut self) -> Vec<anyhow::Error> {
         self.current = None;
         let pack = |(path, file): (PathBuf, fs::Metadata)| match file.len() {

@@ -52,7 +52,7 @@ impl Terminal {
         let screen = ratatui::try_init()
             .inspect_err(|_| _ = ratatui::try_restore())
             .context("cannot use the terminal")?;
-        memory::TIDY_UP.get_or_init(|| restore);
+        memory::CLEAN_UP.get_or_init(|| restore);
         let palette = Palette {
             has_color: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
         };

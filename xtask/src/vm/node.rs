@@ -100,9 +100,9 @@ pub fn disk_options() -> Result<Vec<String>> {
 /// Removing it from the tools directory makes a newer one.
 fn disk() -> Result<PathBuf> {
     let kubelet = peers::kubelet()?;
-    let mut recipe = DefaultHasher::new();
-    (PACKAGES, &kubelet).hash(&mut recipe);
-    let disk = tools().join(format!("node-{:016x}.img", recipe.finish()));
+    let mut hasher = DefaultHasher::new();
+    (PACKAGES, &kubelet).hash(&mut hasher);
+    let disk = tools().join(format!("node-{:016x}.img", hasher.finish()));
     if disk.exists() {
         return Ok(disk);
     }

@@ -17,7 +17,7 @@ enum Format {
 pub struct Args {
     /// A recording, or - for standard input
     file: PathBuf,
-    /// The output format. json is JSON Lines [default: by the extension of -o, else table]
+    /// The output format. json is JSON Lines [default: from the extension of -o, otherwise table]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     /// Write to FILE [default: standard output]

@@ -31,6 +31,7 @@ use crate::{
                   for those that match --exclude. Time during which --control has disabled \
                   recording is marked as lost.",
     mut_arg("names", |arg| arg.hide(true)),
+    mut_arg("depth", |arg| arg.help("Record descendants only down to this depth [default: all]")),
     mut_arg("max_cgroups", |arg| arg.hide(true))
 )]
 pub struct Args {
@@ -68,6 +69,7 @@ fn buffer_size(text: &str) -> Result<u32, String> {
 
 pub fn run(args: Args) -> Result<u8> {
     let supervision = args.supervisor.open()?;
+    args.supervisor.refuse_to_close_output(Some(&args.output))?;
     if args.output.as_os_str() == "-" && io::stdout().is_terminal() {
         return Err(Failure::usage("a recording is binary, and cannot be written to a terminal")
             .with_hint("give -o a file, or redirect the output")

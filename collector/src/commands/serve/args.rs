@@ -35,16 +35,22 @@ pub const FIXED: &[&str] = &[
 #[command(
     after_help = "By default the daemon exports the root cgroup, its children, and every container, pod, \
         service, batch job and VM. Send SIGHUP to reload the configuration.",
-    mut_arg("cgroups", |arg| arg.help("Export these cgroups. A value is a cgroup's directory, its path from the root cgroup, or a quoted glob [default: see below]"))
+    mut_arg("cgroups", |arg| arg.help("Export these cgroups. A value is a cgroup's directory, its path from the root cgroup, or a quoted glob [default: see below]")),
+    mut_arg("cgroups_from", |arg| arg.help("Read values for --cgroups from FILE, one per line. It is read again at each reload")),
+    mut_arg("metrics", |arg| arg.help("Also count the events that these metrics need, such as ipc. Compute the ratios in your queries")),
+    mut_arg("per_cpu", |arg| arg.help("Export a separate series for each CPU")),
+    mut_arg("names", |arg| arg.help("Add the pod, container, unit and other name labels to every series"))
 )]
 pub struct Args {
     /// Read options from this TOML file. Options on the command line override it
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Check the options and the files that they name, and exit. It does not check which events this machine can count
+    /// Check the options and the files that they name, and exit. It does not check which events
+    /// this machine can count
     #[arg(long)]
     pub check: bool,
-    /// Read the counts from the kernel this often, as well as at every scrape. It is also the length of a stored interval
+    /// Read the counts from the kernel this often, as well as at every scrape. It is also the
+    /// length of a stored interval
     #[arg(short = 'I', long, value_name = "TIME", value_parser = values::time, default_value = "10s")]
     pub interval: Duration,
     /// Format of the log, which goes to standard error
@@ -71,7 +77,8 @@ pub struct Args {
     /// Require the bearer token in FILE for requests to /metrics
     #[arg(long, value_name = "FILE", help_heading = "Export")]
     pub token_file: Option<PathBuf>,
-    /// Export at most N series, where each event of each cgroup is one. Cgroups over the limit are still included in their ancestors' counts
+    /// Export at most N series. A series is one event of one cgroup. Cgroups over the limit are
+    /// still included in their ancestors' counts
     #[arg(long, value_name = "N", default_value_t = 100_000, help_heading = "Export")]
     pub max_series: usize,
     /// Keep exporting a removed cgroup's last values for this long
@@ -83,27 +90,33 @@ pub struct Args {
     /// Also export the counts under cAdvisor's two perf metric names
     #[arg(long, help_heading = "Export")]
     pub cadvisor_metrics: bool,
-    /// Also push the metrics to the OpenTelemetry (OTLP/HTTP) receiver at URL [default: $OTEL_EXPORTER_OTLP_ENDPOINT]
+    /// Also push the metrics to the OpenTelemetry (OTLP/HTTP) receiver at URL [default:
+    /// $OTEL_EXPORTER_OTLP_ENDPOINT]
     #[cfg(feature = "otlp")]
     #[arg(long, value_name = "URL", help_heading = "Export")]
     pub otlp: Option<String>,
-    /// When an exported cgroup is removed, append its lifetime totals to FILE. The format is CSV if the name ends in .csv, otherwise JSON Lines
+    /// When an exported cgroup is removed, append its lifetime totals to FILE. The format is CSV if
+    /// the name ends in .csv, otherwise JSON Lines
     #[arg(long, value_name = "FILE", help_heading = "Export")]
     pub lifetimes: Option<PathBuf>,
 
-    /// Lose no counts at a restart: save the totals in DIR, and keep the BPF programs pinned and counting while the daemon is down
+    /// Lose no counts at a restart: save the totals in DIR, and keep the BPF programs pinned and
+    /// counting while the daemon is down
     #[arg(long, value_name = "DIR", help_heading = "Restarts")]
     pub state: Option<PathBuf>,
-    /// Pin the BPF programs under this bpffs mount [default: the one that is mounted, or else a new mount at /sys/fs/bpf]
+    /// Pin the BPF programs under this bpffs mount [default: the one that is mounted, or else a new
+    /// mount at /sys/fs/bpf]
     #[arg(long, value_name = "DIR", help_heading = "Restarts")]
     pub bpffs: Option<PathBuf>,
-    /// Remove the pinned BPF programs and counters that belong to --state, and exit. Without --state, do so for every daemon that is no longer running
+    /// Remove the pinned BPF programs and counters that belong to --state, and exit. Without
+    /// --state, do so for every daemon that is no longer running
     #[arg(long, conflicts_with = "check", help_heading = "Restarts")]
     pub release: bool,
     #[command(flatten)]
     pub run_dir: RunDir,
 
-    /// Store the exported cgroups' counts for each interval in DIR, for `collector top` and `collector report`
+    /// Store the exported cgroups' counts for each interval in DIR, for `collector top` and
+    /// `collector report`
     #[arg(long, value_name = "DIR", help_heading = "History")]
     pub store: Option<PathBuf>,
     /// Remove the store's oldest files when it grows beyond SIZE, such as 500MB or 2GiB

@@ -51,7 +51,7 @@ pub fn run(args: &Args, words: &[OsString]) -> Result<u8> {
 fn settings(options: &Options, has_run_before: bool) -> Result<(Hierarchy, Settings), Failure> {
     let args = &options.args;
     if args.cgroups.cgroups_from.iter().any(|file| file == "-") {
-        return Err(Failure::usage("a reload could not read standard input again")
+        return Err(Failure::usage("serve cannot read --cgroups-from from standard input, because a reload reads the list again")
             .with_hint("give --cgroups-from a file"));
     }
     if let Some(path) = &args.lifetimes {
@@ -142,7 +142,7 @@ fn reload(
     }
     let (new_hierarchy, settings) = settings(&options, true)?;
     if options.args.events.request()?.lists != events.lists {
-        return Err(Failure::usage("a change in cAdvisor's file needs a restart"));
+        return Err(Failure::usage("a change to the --cadvisor-events file needs a restart"));
     }
     if new_hierarchy != *hierarchy {
         return Err(Failure::usage(format!("a change to {new_hierarchy} needs a restart")));

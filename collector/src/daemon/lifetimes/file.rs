@@ -1,4 +1,5 @@
-//! The file of `--lifetimes`. It only ever ends in a whole row. Everything here may wait for a disk.
+//! The file of `--lifetimes`. It only ever ends in a whole row. Everything here may wait for a
+//! disk.
 
 use std::{
     fs::File,

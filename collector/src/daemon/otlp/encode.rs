@@ -183,7 +183,8 @@ impl Encoder<'_> {
         let attributes =
             fixed.chain(in_pod).chain(of_pod).chain(of_image).chain([text("cgroup.path", path)]);
 
-        // Prometheus keeps no resource's attributes with its series, so the names come as there too.
+        // Prometheus keeps no resource's attributes with its series, so the names come as there
+        // too.
         let names = info_labels(path, labels).map(|(key, value)| text(key, value)).collect();
         let data_points = vec![Point { as_int: Some(1), ..self.point(*start, names) }];
         let info = Metric {

@@ -110,7 +110,8 @@ impl Pusher {
                     started: snapshot.started,
                 };
                 for request in encoder.requests() {
-                    // The time that a stop allows is for the final totals, not for the rest of older ones.
+                    // The time that a stop allows is for the final totals, not for the rest of
+                    // older ones.
                     if outbox.has_last_snapshot() || !deliver(&settings, &outbox, &request) {
                         break;
                     }
@@ -216,7 +217,7 @@ fn send(settings: &Settings, message: &[u8]) -> Result<(), PushError> {
             Ok(())
         }
         300..400 => Err(PushError::Permanent(format!(
-            "{reason}, which is not followed; give the URL that it leads to"
+            "{reason}, and redirects are not followed, so give the URL that it leads to"
         ))),
         429 | 502 | 503 | 504 => Err(PushError::Transient(
             reason,

@@ -136,7 +136,8 @@ impl Settings {
         if is_https {
             agent = agent.tls_config(tls(env)?);
         }
-        // The library tunnels, which proxies allow for HTTPS only. As in Go, none is for this machine.
+        // The library tunnels, which proxies allow for HTTPS only. As in Go, none is for this
+        // machine.
         let is_local =
             |host: &str| ["localhost", "[::1]"].contains(&host) || host.starts_with("127.");
         if !is_https || url.host().is_some_and(is_local) {

@@ -1,7 +1,7 @@
 //! Saving each drain, on a thread of its own.
 //!
 //! The kernel's tables keep a drain until the next one, so the file may be one drain behind. If a
-//! save fails or stalls, the daemon goes on counting and abandons the file: it notes in the pins
+//! save fails or stalls, the daemon goes on counting and abandons the file: it records in the pins
 //! that the file is out of date, until it is up to date again.
 
 use std::{

@@ -88,7 +88,8 @@ impl Takeover<'_> {
         // burst of all that was ever counted. Version 1 removed its file when a save failed.
         let marks = SaveMarks::read(&self.directory.pins);
         let is_behind = match (saved.position, marks) {
-            // Pins that have marks belong to a later daemon, which has not managed to replace the file.
+            // Pins that have marks belong to a later daemon, which has not managed to replace the
+            // file.
             (None, marks) => marks.is_some_and(|marks| marks.exported_epoch > 0),
             (Some(_), None) => return mismatch("its pins are gone"),
             (Some(_), Some(marks)) if marks.is_abandoned => {
@@ -123,7 +124,7 @@ impl Takeover<'_> {
         engine.set_save_marks(false);
         warn!(
             state,
-            "this version has other BPF programs: the saved totals and lifetimes are kept, but what ran since the earlier daemon's last drain could not be taken over, and is missing from them"
+            "the BPF programs have changed in this upgrade, so what ran since the previous daemon's last drain could not be taken over; the saved totals and lifetimes are kept"
         );
         Ok(engine)
     }

@@ -25,7 +25,7 @@ const EXPORTED_EPOCH: usize = 1;
 const END: usize = 2;
 const HEADER_WORDS: usize = 3;
 
-/// What a daemon notes outside its state file, because they matter when that cannot be written.
+/// What a daemon records outside its state file, because they matter when that cannot be written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SaveMarks {
     /// The daemon has gone on without its state file, whose content is therefore out of date.

@@ -65,13 +65,13 @@ pub fn flush(timeout: Duration) {
         return;
     }
     while !backlog.bytes.is_empty() {
-        if has_room(Duration::ZERO) {
+        if is_writable(Duration::ZERO) {
             let Some(written) = write_some(&backlog.bytes) else { return };
             backlog.bytes.drain(..written);
         } else {
             // Without the lock, so that other threads can log meanwhile.
             drop(backlog);
-            if !has_room(timeout) {
+            if !is_writable(timeout) {
                 return;
             }
             backlog = lock();
@@ -109,7 +109,7 @@ fn write_forever() {
         let backlog = CHANGED.wait_while(lock(), is_idle).unwrap_or_else(PoisonError::into_inner);
         let start = backlog.bytes[..backlog.bytes.len().min(PIPE_BUF)].to_vec();
         drop(backlog);
-        has_room(Duration::MAX);
+        is_writable(Duration::MAX);
         match write_some(&start) {
             Some(written) => drop(lock().bytes.drain(..written)),
             None => thread::sleep(RETRY_AFTER),
@@ -118,7 +118,7 @@ fn write_forever() {
     }
 }
 
-fn has_room(timeout: Duration) -> bool {
+fn is_writable(timeout: Duration) -> bool {
     let stderr = io::stderr();
     poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], timeout.try_into().ok().as_ref()) != Ok(0)
 }

@@ -33,7 +33,7 @@ pub fn measure_and_draw(bench: &Bench, sheet: &mut Sheet) -> Result<String, Erro
                 ("added to a switch", &added[index], "ns", &mut switches),
                 ("CPU per report", &cpu[index], "ms", &mut reports),
             ] {
-                sheet.figure(format!("{what}, {count} cgroups: {}", tool.name()), series, unit);
+                sheet.result(format!("{what}, {count} cgroups: {}", tool.name()), series, unit);
                 curves[index]
                     .extend(series.summary().map(|summary| (count as f64, summary.median)));
             }

@@ -80,9 +80,9 @@ fn main() -> Result<()> {
         .with_context(|| format!("cannot make {}", args.output.display()))?;
     let events = args.events.clone().unwrap_or(collector_tests::SIX_EVENTS.into());
     let bench = Bench::new(events, args.rounds, args.perf_bpf, args.baseline)?;
-    for (tool, mend) in [(Tool::Classic, "install perf"), (Tool::PerfBpf, "give --perf-bpf")] {
+    for (tool, hint) in [(Tool::Classic, "install perf"), (Tool::PerfBpf, "give --perf-bpf")] {
         if !bench.has(tool) {
-            println!("{} is left out: {mend}", tool.name());
+            println!("{} is left out: {hint}", tool.name());
         }
     }
 

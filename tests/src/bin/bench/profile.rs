@@ -69,8 +69,8 @@ fn beside_perf(bench: &Bench, sheet: &mut Sheet, sandbox: &Sandbox) {
     for (what, [ours, perf]) in
         [("start to sampling", starts), ("stop to a finished report", stops)]
     {
-        sheet.figure(format!("{what}: collector"), &ours, "ms");
-        sheet.figure(format!("{what}: perf"), &perf, "ms");
+        sheet.result(format!("{what}: collector"), &ours, "ms");
+        sheet.result(format!("{what}: perf"), &perf, "ms");
         sheet.target("collector / perf", &ours.over(&perf), "", 0.5);
     }
     for sleeper in &mut sleepers {
@@ -89,7 +89,7 @@ fn growth(bench: &Bench, sheet: &mut Sheet) {
     });
     run.interrupt();
     for (seconds, resident) in [10, 30, 50].iter().zip(&resident) {
-        sheet.figure(format!("anonymous memory after {seconds} s"), resident, "MB");
+        sheet.result(format!("anonymous memory after {seconds} s"), resident, "MB");
     }
     sheet.target("after 50 s / after 30 s", &resident[2].over(&resident[1]), "", 1.05);
 }

@@ -62,16 +62,16 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) -> Result<()> {
     server.kill()?;
     server.wait()?;
 
-    sheet.figure("throughput with no tool", &rates[0], "requests/s");
+    sheet.result("throughput with no tool", &rates[0], "requests/s");
     for (tool, rate) in tools.iter().zip(&rates).skip(1) {
-        sheet.figure(
+        sheet.result(
             format!("throughput lost to {}", tool.name()),
             &rate.with(&rates[0], |rate, bare| 100.0 * (1.0 - rate / bare)),
             "%",
         );
     }
     tools.iter().zip(&tails).for_each(|(tool, tail)| {
-        sheet.figure(format!("99th percentile of latency: {}", tool.name()), tail, "us")
+        sheet.result(format!("99th percentile of latency: {}", tool.name()), tail, "us")
     });
     Ok(())
 }

@@ -42,7 +42,8 @@ impl Crowd {
         self.cgroups = self.sandbox.make_many(count);
     }
 
-    /// Milliseconds of CPU for each report, peak megabytes with the maps, and milliseconds to start.
+    /// Milliseconds of CPU for each report, peak megabytes with the maps, and milliseconds to
+    /// start.
     pub fn measure(&self, bench: &Bench, tool: Tool, chosen: usize) -> Option<[f64; 3]> {
         let output = tempfile::NamedTempFile::new().unwrap();
         // Long enough for the tool to be at rest between two reports.
@@ -104,11 +105,11 @@ pub fn beside_perf(bench: &Bench, sheet: &mut Sheet) {
     for (((what, unit), series), target) in MEASURES.into_iter().zip(measured).zip([0.2, 0.4, 0.4])
     {
         tools.iter().zip(&series).for_each(|(tool, series)| {
-            sheet.figure(format!("{what}: {}", tool.name()), series, unit)
+            sheet.result(format!("{what}: {}", tool.name()), series, unit)
         });
         let [ours, baseline, perf] = series;
         sheet.target(format!("{what}: collector / perf's BPF mode"), &ours.over(&perf), "", target);
-        sheet.figure(format!("{what}: collector / the baseline"), &ours.over(&baseline), "");
+        sheet.result(format!("{what}: collector / the baseline"), &ours.over(&baseline), "");
     }
 }
 
@@ -124,17 +125,17 @@ pub fn growth(bench: &Bench, sheet: &mut Sheet) {
 
     sheet.section("50,000 cgroups against 5,000, all chosen, 200 busy");
     for (index, (what, unit)) in MEASURES.into_iter().enumerate() {
-        sheet.figure(format!("{what}: 50,000"), &many[index][0], unit);
+        sheet.result(format!("{what}: 50,000"), &many[index][0], unit);
         let ratio = many[index][0].over(&some[index][0]);
         if index < 2 {
             sheet.target(format!("{what}: 50,000 / 5,000"), &ratio, "", 11.0)
         } else {
-            sheet.figure(format!("{what}: 50,000 / 5,000"), &ratio, "")
+            sheet.result(format!("{what}: 50,000 / 5,000"), &ratio, "")
         }
     }
     sheet.section("a report of only the 200 cgroups that ran");
     for (existing, series) in [("200", &few), ("5,000", &some), ("50,000", &many)] {
-        sheet.figure(format!("CPU per report, with {existing} that exist"), &series[0][1], "ms");
+        sheet.result(format!("CPU per report, with {existing} that exist"), &series[0][1], "ms");
     }
-    sheet.figure("50,000 / 200", &many[0][1].over(&few[0][1]), "");
+    sheet.result("50,000 / 200", &many[0][1].over(&few[0][1]), "");
 }

@@ -60,8 +60,8 @@ fn cost(bench: &Bench, sheet: &mut Sheet) {
     for (what, [ours, perf], unit, target) in
         [("added", added, "ns", 0.5), ("file", bytes, "kB", 0.25)]
     {
-        sheet.figure(format!("{what}: collector"), &ours, unit);
-        sheet.figure(format!("{what}: perf sched record"), &perf, unit);
+        sheet.result(format!("{what}: collector"), &ours, unit);
+        sheet.result(format!("{what}: perf sched record"), &perf, unit);
         sheet.target(format!("{what}: collector / perf"), &ours.over(&perf), "", target);
     }
 }
@@ -94,7 +94,7 @@ fn flood(sheet: &mut Sheet) {
         .split(" events were lost")
         .next()
         .and_then(|before| before.rsplit(' ').next()?.parse().ok());
-    sheet.figure("switches a second", &Series(vec![rate]), "");
+    sheet.result("switches a second", &Series(vec![rate]), "");
     sheet.target("events lost", &Series(vec![lost.unwrap_or(0.0)]), "", 0.0);
 }
 
@@ -126,7 +126,7 @@ fn spinners(bench: &Bench, sheet: &mut Sheet) {
         file.record("-- sh -c").arg(format!("{one} & {one}; wait")).output().success();
         span(&workers(&file.replayed("").0)) / span(&file.tasks())
     };
-    sheet.figure(
+    sheet.result(
         "replayed / recorded time",
         &Series((0..bench.rounds.min(3)).map(round).collect()),
         "",
@@ -192,12 +192,12 @@ fn fidelity(bench: &Bench, sheet: &mut Sheet, what: &str, work: &str) {
         let burn = tasks.iter().map(|task| task.burn_ns).sum::<u64>() as f64;
         match numbers[..] {
             [total, _, cpu, ..] => {
-                sheet.figure(
+                sheet.result(
                     "perf sched replay: the sum of the burns",
                     &Series(vec![error(cpu * 1e6, burn)]),
                     "%",
                 );
-                sheet.figure(
+                sheet.result(
                     "perf sched replay: total time",
                     &Series(vec![error(total * 1e6, span(&tasks))]),
                     "%",

@@ -25,7 +25,8 @@ const SCRAPE_EVERY: Duration = Duration::from_secs(15);
 /// Two scrapes and three drains.
 const WINDOW: Duration = Duration::from_secs(30);
 
-/// A pod and its container, as systemd's driver and the kubelet name them. The container comes first.
+/// A pod and its container, as systemd's driver and the kubelet name them. The container comes
+/// first.
 fn make_pod(
     sandbox: &Cgroup,
     logs: Option<&std::path::Path>,
@@ -107,12 +108,12 @@ pub fn cost(bench: &Bench, sheet: &mut Sheet) {
         sheet.target(format!("share of one CPU{which}"), &share(index), "%", 0.1);
         sheet.target(format!("peak resident plus map memory{which}"), &memory(index), "MB", 30.0);
         if bench.has(Tool::Baseline) {
-            sheet.figure(
+            sheet.result(
                 format!("CPU / the baseline's{which}"),
                 &share(index).over(&share(index + 2)),
                 "",
             );
-            sheet.figure(
+            sheet.result(
                 format!("memory / the baseline's{which}"),
                 &memory(index).over(&memory(index + 2)),
                 "",
@@ -134,8 +135,8 @@ pub fn cost(bench: &Bench, sheet: &mut Sheet) {
     let few = scrapes();
     make(4500);
     let many = scrapes();
-    sheet.figure("CPU per scrape: 1,000", &few, "ms");
-    sheet.figure("CPU per scrape: 10,000", &many, "ms");
+    sheet.result("CPU per scrape: 1,000", &few, "ms");
+    sheet.result("CPU per scrape: 10,000", &many, "ms");
     sheet.target("10,000 / 1,000", &many.over(&few), "", 11.0);
 }
 
@@ -176,7 +177,7 @@ pub fn churn(bench: &Bench, sheet: &mut Sheet) {
         [("resident plus map memory", "MB"), ("descriptors", "")].into_iter().enumerate()
     {
         let of = |minutes: &[[f64; 2]]| Series(minutes.iter().map(|both| both[index]).collect());
-        sheet.figure(format!("{what}: minutes 3 to 5"), &of(&minutes[2..5]), unit);
-        sheet.figure(format!("{what}: the last three"), &of(&minutes[minutes.len() - 3..]), unit);
+        sheet.result(format!("{what}: minutes 3 to 5"), &of(&minutes[2..5]), unit);
+        sheet.result(format!("{what}: the last three"), &of(&minutes[minutes.len() - 3..]), unit);
     }
 }

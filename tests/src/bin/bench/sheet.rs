@@ -27,7 +27,7 @@ impl Series {
 }
 
 #[derive(Serialize)]
-struct Figure {
+struct Measurement {
     section: String,
     what: String,
     unit: &'static str,
@@ -39,7 +39,7 @@ struct Figure {
 #[derive(Default)]
 pub struct Sheet {
     section: String,
-    figures: Vec<Figure>,
+    measurements: Vec<Measurement>,
 }
 
 impl Sheet {
@@ -48,7 +48,7 @@ impl Sheet {
         self.section = title.into();
     }
 
-    pub fn figure(&mut self, what: impl Into<String>, series: &Series, unit: &'static str) {
+    pub fn result(&mut self, what: impl Into<String>, series: &Series, unit: &'static str) {
         self.add(what.into(), series, unit, None);
     }
 
@@ -71,7 +71,13 @@ impl Sheet {
         println!(
             "  {what:<64} {median:>9.decimals$}  {low:.decimals$} to {high:.decimals$} {unit}{verdict}"
         );
-        self.figures.push(Figure { section: self.section.clone(), what, unit, summary, at_most });
+        self.measurements.push(Measurement {
+            section: self.section.clone(),
+            what,
+            unit,
+            summary,
+            at_most,
+        });
     }
 
     pub fn to_json(&self) -> serde_json::Result<String> {
@@ -82,7 +88,7 @@ impl Sheet {
         let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
         let cpus = collector_tests::online_cpus().len();
         serde_json::to_string_pretty(
-            &serde_json::json!({"version": 1, "kernel": kernel, "cpu": model, "cpus": cpus, "figures": self.figures}),
+            &serde_json::json!({"version": 1, "kernel": kernel, "cpu": model, "cpus": cpus, "figures": self.measurements}),
         )
     }
 }

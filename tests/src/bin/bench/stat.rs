@@ -22,13 +22,14 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) {
         let [[ours, perf]] = bench.turns([Ours, Classic], |tool| {
             let mut command = Command::new(bench.programs.get(&tool)?);
             command.args(["stat", "--", "true"]).stderr(Stdio::null());
-            // The second of two, because the kernel takes a while over the first counter after a pause.
+            // The second of two, because the kernel takes a while over the first counter after a
+            // pause.
             command.status().ok()?;
             let began = Instant::now();
             command.status().ok()?.success().then(|| [began.elapsed().as_secs_f64() * 1e3])
         });
-        sheet.figure(format!("collector, beside {others} more processes"), &ours, "ms");
-        sheet.figure(format!("perf, beside {others} more processes"), &perf, "ms");
+        sheet.result(format!("collector, beside {others} more processes"), &ours, "ms");
+        sheet.result(format!("perf, beside {others} more processes"), &perf, "ms");
         sheet.target("collector / perf", &ours.over(&perf), "", 1.0);
     }
     drop(sandbox);

@@ -39,8 +39,8 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) {
             Some(time_and_memory(collector("report").arg(file(intervals, format))))
         });
         for (index, rows) in rows.iter().enumerate() {
-            sheet.figure(format!("{rows} rows"), &time[index], "ms");
-            sheet.figure(format!("{rows} rows, memory"), &memory[index], "MB");
+            sheet.result(format!("{rows} rows"), &time[index], "ms");
+            sheet.result(format!("{rows} rows, memory"), &memory[index], "MB");
         }
         sheet.target("time, for ten times the rows", &time[1].over(&time[0]), "", 11.0);
         sheet.target("memory, for ten times the rows", &memory[1].over(&memory[0]), "", 1.5);

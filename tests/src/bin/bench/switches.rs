@@ -36,7 +36,7 @@ fn compare<const M: usize>(
     mut time: impl FnMut() -> f64,
 ) -> [[Series; M]; 2] {
     let [bare, added] = bench.turns(tools, |tool| bench.added(tool, chosen, |_| time()));
-    sheet.figure(
+    sheet.result(
         "with no tool",
         &Series(bare.iter().flat_map(|series| series.0.clone()).collect()),
         "ns",
@@ -44,7 +44,7 @@ fn compare<const M: usize>(
     tools
         .iter()
         .zip(&added)
-        .for_each(|(tool, added)| sheet.figure(format!("added by {}", tool.name()), added, "ns"));
+        .for_each(|(tool, added)| sheet.result(format!("added by {}", tool.name()), added, "ns"));
     [bare, added]
 }
 
@@ -58,10 +58,10 @@ pub fn between(bench: &Bench, sheet: &mut Sheet, title: &str) {
     );
     let [_, [open, ours, _, _, baseline, classic, perf]] =
         compare(bench, sheet, tools, &[&a, &b], || hop(&mut pair));
-    sheet.figure("collector above the open counters", &ours.minus(&open), "ns");
+    sheet.result("collector above the open counters", &ours.minus(&open), "ns");
     sheet.target("collector / perf's BPF mode", &ours.over(&perf), "", 0.45);
     sheet.target("collector / classic perf", &ours.over(&classic), "", 0.4);
-    sheet.figure("collector / the baseline", &ours.over(&baseline), "");
+    sheet.result("collector / the baseline", &ours.over(&baseline), "");
 }
 
 /// The switches at which no counter is read.
@@ -94,13 +94,13 @@ pub fn through_idle(bench: &Bench, sheet: &mut Sheet) {
     let [_, [_, ours, baseline, _, perf]] =
         compare(bench, sheet, tools, &[&a, &b], || pair.play(31, 100, "cpu") as f64);
     sheet.target("collector / perf's BPF mode", &ours.over(&perf), "", 0.6);
-    sheet.figure("collector / the baseline", &ours.over(&baseline), "");
+    sheet.result("collector / the baseline", &ours.over(&baseline), "");
 }
 
 pub fn flatness(bench: &Bench, sheet: &mut Sheet) {
     let show = |sheet: &mut Sheet, names: [&str; 2], [_, [small, large]]: [[Series; 2]; 2]| {
-        sheet.figure(format!("added with {}", names[0]), &small, "ns");
-        sheet.figure(format!("added with {}", names[1]), &large, "ns");
+        sheet.result(format!("added with {}", names[0]), &small, "ns");
+        sheet.result(format!("added with {}", names[1]), &large, "ns");
         sheet.target(format!("{} / {}", names[1], names[0]), &large.over(&small), "", 1.15);
     };
 

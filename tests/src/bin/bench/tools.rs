@@ -39,7 +39,7 @@ impl Tool {
             Self::Open => "counters that are merely open",
             Self::Ours => "collector",
             Self::OursDefault => "collector, default events",
-            Self::OursWaits => "collector, with the events about waiting too",
+            Self::OursWaits => "collector, with the scheduler latency events too",
             Self::Baseline => "the baseline",
             Self::Classic => "classic perf",
             Self::PerfBpf => "perf's BPF mode",

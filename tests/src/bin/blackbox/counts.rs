@@ -68,7 +68,8 @@ fn a_task_that_never_sleeps_is_reported_in_every_interval() {
     let _run = collector(format!("-e cpu-clock -I 1s --format json --cgroups {}", sandbox.path))
         .start_as_it_is(Some(writer.into()));
 
-    // `cpu.stat` is read when a row arrives, so it is compared as a share of the time between reads.
+    // `cpu.stat` is read when a row arrives, so it is compared as a share of the time between
+    // reads.
     let oracle = || {
         (
             sandbox.read("cpu.stat", "usage_usec") as f64 / 1e6,

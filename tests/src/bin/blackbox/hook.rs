@@ -32,8 +32,8 @@ fn the_hook_calls_only_the_helpers_that_it_must() {
             *sites.entry(instruction.imm).or_insert(0) += 1;
         }
     }
-    // The kernel inlines the lookups, which are all in arrays: the state, the row twice, and the ignored
-    // for each of the two tasks.
+    // The kernel inlines the lookups, which are all in arrays: the state, the row twice, and the
+    // ignored for each of the two tasks.
     let expected = [
         (BPF_FUNC_map_lookup_elem, 5),
         (BPF_FUNC_get_smp_processor_id, 1),
@@ -79,7 +79,7 @@ fn no_counter_is_read_inside_a_cgroup_or_outside_the_selection() {
         pair.play(1, 1000, "wall");
         last_read() != before
     };
-    // The loader needs a moment to hear of the new cgroup, and settles every ten seconds.
+    // The loader needs a moment to hear of the new cgroup, and flushes every ten seconds.
     wait_until("2,000 switches pass without a read", || !reads_while_playing(&mut pair));
     pair.server.move_to(&chosen);
     assert!(reads_while_playing(&mut pair));

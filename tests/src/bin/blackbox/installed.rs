@@ -1,5 +1,5 @@
-//! The packages and `cargo install`, away from the checkout. `cargo xtask test` builds them, without
-//! optimisation.
+//! The packages and `cargo install`, away from the checkout. `cargo xtask test` builds them,
+//! without optimisation.
 
 use std::{
     fs,

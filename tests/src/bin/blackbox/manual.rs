@@ -23,7 +23,8 @@ tests! {
     every_link_leads_somewhere_and_every_test_that_is_named_exists needs Host,
 }
 
-/// The starts of commands that need another machine or a long build, and the tests that do the same.
+/// The starts of commands that need another machine or a long build, and the tests that do the
+/// same.
 const ELSEWHERE: &[(&str, &str)] = &[
     ("cargo xtask ", "installed::the_archive_counts"),
     ("cargo install ", "installed::cargo_install"),
@@ -92,7 +93,7 @@ pub fn blocks(page: &str, language: &str) -> Vec<String> {
     pages.flat_map(of).collect()
 }
 
-fn run_page(page: &str, patience: &str) -> Option<Ended> {
+fn run_page(page: &str, timeout: &str) -> Option<Ended> {
     let script = blocks(page, "sh").concat();
     let is_here = |line: &&str| ELSEWHERE.iter().all(|(start, _)| !line.starts_with(start));
     let script: String = script.split_inclusive('\n').filter(is_here).collect();
@@ -138,7 +139,7 @@ fn run_page(page: &str, patience: &str) -> Option<Ended> {
         .env("PATH", path)
         .env("TERM", "xterm")
         .env("SHELL", "/bin/bash");
-    call.0.env("PROGRAM", program("collector")).env("PATIENCE", patience);
+    call.0.env("PROGRAM", program("collector")).env("PATIENCE", timeout);
     call.0.env("SAMPLE", checkout().join("deploy/systemd/collector.toml"));
     let ended = call.output();
     assert_eq!(ended.code, Some(0), "{page}:\n{}", ended.stderr);

@@ -1,4 +1,5 @@
-//! The daemon's files: the state, the lifetimes and the store, through kills, upgrades and bad disks.
+//! The daemon's files: the state, the lifetimes and the store, through kills, upgrades and bad
+//! disks.
 
 use std::{fs, path::Path, thread::sleep, time::Duration};
 

@@ -117,7 +117,8 @@ fn threads_that_start_while_we_attach_are_counted_once() {
     let [go, done] = shared_words(file.path());
     for _ in 0..10 {
         [go, done].iter().for_each(|word| word.store(0, std::sync::atomic::Ordering::SeqCst));
-        // Threads start without pause around the attach. Each waits for the word, then makes a call.
+        // Threads start without pause around the attach. Each waits for the word, then makes a
+        // call.
         let steps = format!("repeat 150 beside await {}; call 1", file.path().display());
         let target = Call(std::process::Command::new(program("workload")))
             .args([&steps, "nap 1 100000000"])

@@ -24,7 +24,7 @@ tests! {
     a_full_table_gives_unattributed_and_names_the_option,
     a_full_queue_gives_the_counts_to_the_nearest_known_ancestor,
     a_full_queue_does_not_lose_a_cgroup_that_a_glob_would_have_chosen,
-    a_loader_that_is_stopped_for_a_minute_under_churn_loses_no_count needs Host,
+    a_collector_that_is_stopped_for_a_minute_under_churn_loses_no_count needs Host,
     memory_is_flat_over_200_000_cgroups needs Host,
     kernel_memory_follows_the_formula_in_the_docs needs MapSizes Host,
 }
@@ -133,7 +133,7 @@ fn a_full_queue_does_not_lose_a_cgroup_that_a_glob_would_have_chosen() {
     assert_eq!(rows.0.iter().filter_map(|row| row.value).sum::<u64>(), 300);
 }
 
-fn a_loader_that_is_stopped_for_a_minute_under_churn_loses_no_count() {
+fn a_collector_that_is_stopped_for_a_minute_under_churn_loses_no_count() {
     let (sandbox, mut worker) = (Sandbox::new(), Worker::start());
     let run = count_calls(&sandbox, "-I 1s");
     run.signal(Signal::STOP);
@@ -208,7 +208,8 @@ fn kernel_memory_follows_the_formula_in_the_docs() {
         (10_000, SIX_EVENTS, 7, 8),
         (50_000, "faults", 2, 64),
     ] {
-        // The maps are sized by the CPUs that could come online, so that file is all there is to fake.
+        // The maps are sized by the CPUs that could come online, so that file is all there is to
+        // fake.
         fs::write(&possible, format!("0-{}\n", cpus - 1)).unwrap();
         let bind = format!("--bind {} /sys/devices/system/cpu/possible", possible.path().display());
         let run = confined(

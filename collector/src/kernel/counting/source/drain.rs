@@ -56,7 +56,8 @@ impl Source for BpfSource {
         if self.is_drain_unfinished {
             outcome = self.drain_one_epoch(sample, false);
             if outcome.is_ok() {
-                // That epoch is about to be cleared unsaved, so a kill just then must not go unnoticed.
+                // That epoch is about to be cleared unsaved, so a kill just then must not go
+                // unnoticed.
                 self.set_marks(SaveMarks { is_abandoned: true, exported_epoch: self.epoch });
             }
         }
@@ -195,7 +196,8 @@ impl BpfSource {
         }
     }
 
-    /// How much longer a flush that reads the counters takes than one that does nothing: the median of a few.
+    /// How much longer a flush that reads the counters takes than one that does nothing: the median
+    /// of a few.
     pub fn time_a_reading(&self) -> Duration {
         let here = Cpu(rustix::thread::sched_getcpu() as u32);
         let mut cpus = self.counters.keys().copied();

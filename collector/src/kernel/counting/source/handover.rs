@@ -35,8 +35,8 @@ impl BpfSource {
         }
     }
 
-    /// Takes over from a daemon that had saved everything up to that position. A drain must come next,
-    /// since some CPUs may be ahead already.
+    /// Takes over from a daemon that had saved everything up to that position. A drain must come
+    /// next, since some CPUs may be ahead already.
     pub(super) fn resume(&mut self, Position { epoch, journal }: Position) -> Result<()> {
         let states: Vec<_> =
             self.scope.cpus.iter().map(|cpu| (cpu, self.tables.state(cpu))).collect();

@@ -25,7 +25,8 @@ use crate::{
 
 impl BpfSource {
     /// Opens the counters and attaches the hooks. Cgroup events are queued from here on.
-    /// Nothing is counted before `begin`, unless an earlier daemon's pins are taken over at `resume_at`.
+    /// Nothing is counted before `begin`, unless an earlier daemon's pins are taken over at
+    /// `resume_at`.
     pub fn open(
         mut plan: Plan,
         offsets: &Offsets,
