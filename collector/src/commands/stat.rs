@@ -28,8 +28,7 @@ const LONGEST_MS: i64 = 315_360_000_000;
     after_help = "Other flags of perf stat are not supported, and are rejected with an error."
 )]
 pub struct Args {
-    /// Count everything that runs on all CPUs. Without this, only COMMAND is counted, if there is
-    /// one
+    /// Count everything that runs on all CPUs, and not only COMMAND
     #[arg(short, long)]
     all_cpus: bool,
     /// Count everything that runs on these CPUs, such as 0-3,8

@@ -66,7 +66,8 @@ impl Logger {
 impl Subscriber for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         let target = metadata.target();
-        let is_ours = target.starts_with("collector") || target == "log";
+        // `counter` is the crate of the BPF programs, and `log` is how their lines arrive.
+        let is_ours = ["collector", "counter", "log"].iter().any(|name| target.starts_with(name));
         metadata.is_event()
             && is_ours
             && (*metadata.level() <= Level::INFO || SHOWS_DEBUG.load(Relaxed))

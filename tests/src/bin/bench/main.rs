@@ -1,4 +1,4 @@
-//! The benchmark. Tools take turns within one run, and each figure is the median over the rounds of
+//! The benchmark. Tools take turns within one run, and each result is the median over the rounds of
 //! a difference or a ratio within one round. `docs/performance.md` has the method.
 
 mod chart;

@@ -1,4 +1,4 @@
-//! The figures, printed as they come and kept for the JSON.
+//! The results, printed as they come and kept for the JSON.
 
 use collector_tests::statistics::Summary;
 use serde::Serialize;

@@ -104,7 +104,7 @@ impl Bench {
             command
                 .args((tool == Tool::PerfBpf).then_some("--bpf-counters"))
                 .args(interval_ms.map(|ms| format!("-I{ms}")));
-            // Where it runs out of descriptors, it is left out of that figure.
+            // Where it runs out of descriptors, it is left out of that result.
             command.stderr(Stdio::null());
         } else {
             command.args(["--format", "csv"]).args(interval_ms.map(|ms| format!("-I{ms}ms")));

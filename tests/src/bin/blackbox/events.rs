@@ -168,7 +168,7 @@ fn a_vendors_name_goes_through_libpfm() {
     let listed = as_skylake(collector("list BR_MISP_RETIRED:COND")).success();
     assert!(
         listed.stdout.contains("BR_MISP_RETIRED:CONDITIONAL")
-            || listed.stderr.contains("names are left out"),
+            || listed.stderr.contains("events are left out"),
         "{listed:?}"
     );
 

@@ -40,6 +40,8 @@ fn the_hook_calls_only_the_helpers_that_it_must() {
         (BPF_FUNC_ktime_get_ns, 1),
         (BPF_FUNC_perf_event_read_value, 2),
         (BPF_FUNC_perf_event_read, 1),
+        // At most once for each CPU, to report the first switch that the hook has missed.
+        (BPF_FUNC_ringbuf_output, 1),
     ];
     assert_eq!(
         sites,

@@ -142,7 +142,7 @@ fn assert_touches(faults: u64, touches: u64) {
     assert!((touches..touches + 30).contains(&faults), "{touches} touches read {faults}");
 }
 
-/// Shows a figure that a test has measured, on the test's own line.
-fn show(figure: impl std::fmt::Display) {
-    print!("[{figure}] ");
+/// Shows a value that a test has measured, on the test's own line.
+fn show(value: impl std::fmt::Display) {
+    print!("[{value}] ");
 }

@@ -103,7 +103,7 @@ fn a_plain_name_that_is_unknown_is_refused_with_the_nearest() {
         ("--unit ct-postgers", "there is no unit ct-postgers; did you mean ct-postgres?"),
         ("--pod nowhere/nothing", "write a glob"),
         ("--names --pod-labels app", "add --cri"),
-        ("--names --kubelet-logs /nonexistent", "is no directory"),
+        ("--names --kubelet-logs /nonexistent", "is not a directory"),
     ] {
         collector(format!("-d 1ms {options}")).output().fails(2, words);
     }

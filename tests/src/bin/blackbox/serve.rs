@@ -160,7 +160,7 @@ fn check_names_each_mistake_and_needs_no_privilege() {
     for (text, words) in [
         ("\nlisten = 'here'", ":2: invalid value 'here'"),
         ("\n\nevents = ['cycels']", ":3: unknown event cycels; did you mean cycles?"),
-        ("lifetimes = '/nonexistent/a.csv'", "make its directory"),
+        ("lifetimes = '/nonexistent/a.csv'", "create its directory"),
         ("cgroups = ['no-such-cgroup']", "no cgroup"),
         ("token-file = '/dev/null'", "one word"),
         ("cpus = '60000'", "has no CPU"),

@@ -71,10 +71,10 @@ fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
         "SELECT cgroup, event, sum(value), sum(self_value) FROM 'run.parquet' WHERE status != 'derived' GROUP BY ALL ORDER BY ALL",
     );
     assert_eq!(Vec::from_iter(sums.lines()), lines);
-    let own_figure = ask(
+    let own_metric = ask(
         "SELECT sum(metric)::BIGINT FROM 'run.parquet' WHERE event = 'mine' AND unit_name = 'db.service'",
     );
-    assert_eq!(own_figure.trim(), (2 * ours.total(&service.path, EVENT)).to_string());
+    assert_eq!(own_metric.trim(), (2 * ours.total(&service.path, EVENT)).to_string());
     let keys = ask("SELECT key FROM parquet_kv_metadata('run.parquet') ORDER BY ALL")
         .replace("collector.", "");
     assert_eq!(keys, "checksums\ncpu_model\nevents\nformat_version\nkernel\n");

@@ -31,7 +31,7 @@ fn waited(worker: &mut Worker) -> u64 {
     line.split(' ').nth(1).unwrap().parse().unwrap()
 }
 
-fn figures(rows: &Rows, cgroup: &Cgroup) -> [u64; 3] {
+fn wait_values(rows: &Rows, cgroup: &Cgroup) -> [u64; 3] {
     std::array::from_fn(|index| rows.total(&cgroup.path, EVENTS.split(',').nth(index).unwrap()))
 }
 
@@ -47,7 +47,7 @@ fn the_wait_agrees_with_the_kernels_schedstat() {
     let after = workers.each_mut().map(waited);
     let rows = run.stop();
     for ((cgroup, before), after) in cgroups.iter().zip(before).zip(after) {
-        let [wait, throttled, preempted] = figures(&rows, cgroup);
+        let [wait, throttled, preempted] = wait_values(&rows, cgroup);
         show(format_args!("{:+.2}%", 100.0 * (wait as f64 / (after - before) as f64 - 1.0)));
         assert_near(&cgroup.path, wait, after - before, 5.0);
         assert!(throttled == 0 && preempted > 5, "{throttled} {preempted}");
@@ -71,7 +71,7 @@ fn a_throttled_cgroup_that_is_alone_blames_no_neighbour() {
     worker.ask("burn 200");
     worker.rest();
     let (rows, limited) = (run.stop(), apart.as_ref().unwrap_or(&sandbox));
-    let [wait, throttled, preempted] = figures(&rows, &sandbox);
+    let [wait, throttled, preempted] = wait_values(&rows, &sandbox);
     let times = limited.read("cpu.stat", "nr_throttled");
     show(format_args!(
         "{:.1}% throttled, {preempted} preemptions in {times} throttles",

@@ -257,7 +257,7 @@ fn it_stops_and_refuses_as_the_main_job_does() {
         ("-e cylces", "did you mean cycles"),
         ("-e cpu-clock -c 100", "at least 10000"),
         ("-F 10000000", "lower -F"),
-        ("-e page-faults/period=5/", "give -c or -F"),
+        ("-e page-faults/period=5/", "with -c or -F"),
         ("-e runqueue-wait", "cannot be sampled"),
         ("-o profile.csv", "no such format"),
         ("-p 4194303", "there is no process"),
