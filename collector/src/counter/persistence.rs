@@ -10,7 +10,7 @@ use crate::{
     host::monotonic_ns,
     kernel::counting::{BpfStatistics, Plan, Position, SaveMarks},
     labels::LabelCache,
-    ledger::LedgerChanges,
+    ledger::{LAST_SWITCH_NS, LedgerChanges},
     model::Report,
 };
 
@@ -44,6 +44,10 @@ impl Engine {
         label_cache: &mut LabelCache,
         after: AfterDrain,
     ) -> Result<Drained> {
+        if after == AfterDrain::Exit {
+            // No later drain will close the lifetime of a cgroup that was removed a moment ago.
+            std::thread::sleep(Duration::from_nanos(LAST_SWITCH_NS));
+        }
         let began_ns = monotonic_ns();
         let began_at = SystemTime::now();
         let boundary = self.take_boundary(after == AfterDrain::Pause)?;

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// A dying task's last switch can come a little after its cgroup's removal.
-const LAST_SWITCH_NS: u64 = 20_000_000;
+pub const LAST_SWITCH_NS: u64 = 20_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lifetime {

@@ -18,7 +18,7 @@ mod tests;
 
 #[cfg(feature = "cli")]
 pub use direct::{DirectSums, Subject};
-pub use lifetimes::Lifetime;
+pub use lifetimes::{LAST_SWITCH_NS, Lifetime};
 pub use saved::{LedgerChanges, SavedLedger};
 
 pub use self::core::{Ledger, RowLayout};

@@ -20,6 +20,7 @@ use crate::{needs::Need, show};
 tests! {
     the_store_holds_every_count_once_through_kills,
     a_job_that_ends_during_a_restart_has_its_steps_counts needs Host,
+    a_job_that_ends_just_before_the_stop_has_its_lifetime,
     lifetimes_that_wait_for_a_full_disk_survive_a_rotation,
     lifetimes_that_are_lost_at_the_stop_are_logged_and_fail_the_exit,
     lifetimes_that_wait_at_the_stop_are_written_by_the_next_daemon,
@@ -142,6 +143,16 @@ fn a_job_that_ends_during_a_restart_has_its_steps_counts() {
     show(format_args!("{count} jobs"));
     let values: Vec<_> = lifetimes_in(&file).0.iter().map(|row| row.value).collect();
     assert_eq!(values, vec![Some(1000); count]);
+}
+
+fn a_job_that_ends_just_before_the_stop_has_its_lifetime() {
+    let sandbox = Sandbox::new();
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("lifetimes.csv");
+    let daemon = Daemon::start(lifetimes_options(&sandbox, &file));
+    run_jobs(&sandbox, "job", 1);
+    daemon.run.interrupt();
+    assert_eq!(lifetimes_in(&file).total(&sandbox.at("job0").path, CALLS), 1);
 }
 
 fn lifetimes_that_wait_for_a_full_disk_survive_a_rotation() {
