@@ -45,6 +45,13 @@ fn memory_if_alive(pid: u32, key: &str) -> Option<u64> {
     Some(field(&format!("/proc/{pid}/status"), key)? * 1024)
 }
 
+/// Its minor and major page faults so far, as the kernel counts them.
+pub fn page_faults(pid: u32) -> u64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let after_name: Vec<_> = stat.rsplit_once(')').unwrap().1.split_whitespace().collect();
+    [7, 9].iter().map(|&index| after_name[index].parse::<u64>().unwrap()).sum()
+}
+
 pub fn descriptors(pid: u32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }

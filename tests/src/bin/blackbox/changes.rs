@@ -11,7 +11,7 @@ use collector::{Collector, UNATTRIBUTED};
 use collector_tests::{
     KeptOff,
     cgroup::{Cgroup, Sandbox, mount, short_path},
-    ms, online_cpus,
+    inspect, ms, online_cpus,
     run::{Run, collector, confined},
     statistics::Summary,
     wait_until,
@@ -360,13 +360,18 @@ fn a_busy_first_process_spoils_no_count_of_a_run_without_an_interval() {
     let step = |job| format!("{}; call 20000; {}", enter(job), enter(&sandbox));
     // Its own first faults are not to be in a job.
     worker.ask(step(&sandbox));
+    // It has none at all, unless the kernel reclaims one of its pages.
+    let mut own_faults = Vec::new();
     for job in &jobs {
+        let before = inspect::page_faults(worker.pid());
         worker.ask(step(job));
+        own_faults.push(inspect::page_faults(worker.pid()) - before);
     }
     orphans.kill().unwrap();
     orphans.wait().unwrap();
     let rows = run.stop();
     let counts = |job: &Cgroup| [CALLS, "page-faults"].map(|event| rows.total(&job.path, event));
-    let wrong: Vec<_> = jobs.iter().map(counts).filter(|&counts| counts != [20_000, 0]).collect();
+    let is_wrong = |&([calls, faults], own): &([u64; 2], u64)| calls != 20_000 || faults > own;
+    let wrong: Vec<_> = jobs.iter().map(counts).zip(own_faults).filter(is_wrong).collect();
     assert!(wrong.is_empty(), "{wrong:?}");
 }
