@@ -165,12 +165,8 @@ impl Cgroups {
 
     /// Reads the files of `--cgroups-from`, and so can wait on a pipe.
     pub fn request(&self) -> Result<CgroupRequest> {
-        let mut values: Vec<_> = self.cgroups.iter().cloned().map(Value::new).collect();
-        for file in &self.cgroups_from {
-            values.extend(read_list(file)?);
-        }
         Ok(CgroupRequest {
-            values,
+            values: cgroup_values(&self.cgroups, &self.cgroups_from)?,
             processes: self.cgroup_of.clone(),
             excluded: self.exclude.clone(),
             depth: self.depth,
@@ -237,4 +233,13 @@ impl Supervisor {
         }
         Ok(())
     }
+}
+
+/// The values of `--cgroups`, followed by those in the files of `--cgroups-from`.
+pub fn cgroup_values(given: &[OsString], files: &[PathBuf]) -> Result<Vec<Value>> {
+    let mut values: Vec<_> = given.iter().cloned().map(Value::new).collect();
+    for file in files {
+        values.extend(read_list(file)?);
+    }
+    Ok(values)
 }

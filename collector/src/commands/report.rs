@@ -16,7 +16,7 @@ use super::{
     options,
 };
 use crate::{
-    cgroups::{CgroupRequest, Depth, Value, read_list},
+    cgroups::{CgroupRequest, Depth},
     error::Failure,
     output,
     report::{self, Input, Options, OutputFormat},
@@ -137,12 +137,8 @@ impl Args {
     }
 
     fn cgroup_request(&self) -> Result<CgroupRequest> {
-        let mut values: Vec<_> = self.cgroups.iter().cloned().map(Value::new).collect();
-        for file in &self.cgroups_from {
-            values.extend(read_list(file)?);
-        }
         Ok(CgroupRequest {
-            values,
+            values: options::cgroup_values(&self.cgroups, &self.cgroups_from)?,
             excluded: self.exclude.clone(),
             depth: self.depth,
             ..CgroupRequest::default()
