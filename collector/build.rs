@@ -1,11 +1,30 @@
-//! Finds the commit that `collector --version` gives.
+//! Finds the commit that `collector --version` gives, and lists the tables in `cpus`.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{env, fs, io, path::Path, process::Command};
 
 fn main() {
     println!("cargo::rerun-if-env-changed=COLLECTOR_COMMIT");
     let commit = env::var("COLLECTOR_COMMIT").ok().or_else(of_package).or_else(of_checkout);
     println!("cargo::rustc-env=COLLECTOR_COMMIT={}", commit.as_deref().unwrap_or("unknown commit"));
+    list_cpu_tables().expect("the tables in cpus can be listed");
+}
+
+/// Writes a Rust expression that has the name and the text of each table.
+fn list_cpu_tables() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=cpus");
+    let mut tables = Vec::new();
+    for entry in fs::read_dir("cpus")? {
+        let file = entry?.file_name();
+        if let Some(name) = file.to_string_lossy().strip_suffix(".toml") {
+            tables.push(format!(
+                "({name:?}, {:?})",
+                fs::read_to_string(Path::new("cpus").join(&file))?
+            ));
+        }
+    }
+    tables.sort();
+    let output = Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join("cpus.rs");
+    fs::write(output, format!("&[{}]", tables.join(",")))
 }
 
 /// `cargo package` notes it in a file.

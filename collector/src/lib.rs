@@ -61,7 +61,7 @@ mod text;
 mod tui;
 mod warning;
 
-pub use cgroups::{Depth, IDLE, UNATTRIBUTED};
+pub use cgroups::{Depth, HOST, IDLE, UNATTRIBUTED};
 pub use counter::{Builder, Collector, DEFAULT_MAX_CGROUPS, Stopped};
 pub use error::{Error, PublicResult as Result};
 pub use host::cpus::{Cpu, CpuSet};

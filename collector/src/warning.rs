@@ -19,6 +19,12 @@ pub enum Warning {
     NotSupported { event: String, reason: String },
     /// An event was never on the PMU during a report's interval.
     NotCounted { event: String, watchdog: bool },
+    /// A metric is right only under a condition that cannot be checked.
+    MetricCaveat { metric: String, caveat: String },
+    /// Another program uses the PMU, so these events take turns with its events.
+    PmuBusy { events: Vec<String> },
+    /// A hardware event stays at or near 0 while the CPUs are busy.
+    Implausible { event: String, count: u64, busy_ms: u64 },
     /// Events in braces do not fit the PMU together.
     GroupSplit { events: Vec<String> },
     /// A pinned counter was taken off the PMU, and will not return.
@@ -133,6 +139,22 @@ impl fmt::Display for Warning {
                      hold the counters, or too many events are being multiplexed",
                 )
             }
+            Self::MetricCaveat { metric, caveat } => {
+                write!(f, "{metric} may be too high: {caveat}")
+            }
+            Self::PmuBusy { events } => write!(
+                f,
+                "the PMU is busy: another program (perf, a monitoring agent or a second \
+                 collector) uses its counters, so {} are multiplexed in small groups, and \
+                 their values are scaled estimates",
+                events.join(", ")
+            ),
+            Self::Implausible { event, count, busy_ms } => write!(
+                f,
+                "{event} counted only {count} in {busy_ms} ms of CPU time, so do not trust it or \
+                 the metrics that use it; a hypervisor may filter this event, which `collector \
+                 doctor` can check"
+            ),
             Self::GroupSplit { events } => write!(
                 f,
                 "the group {{{}}} does not fit the PMU's free counters, so it was split and \

@@ -4,6 +4,8 @@
 pub const IDLE: &str = "(idle)";
 /// The row for what could not be attributed to a cgroup. It is part of `/`.
 pub const UNATTRIBUTED: &str = "(unattributed)";
+/// The row of package-wide events, such as a memory controller's. It is no part of `/`.
+pub const HOST: &str = "(host)";
 
 /// A cgroup's id: its directory's inode number. It is never reused, but another hierarchy may
 /// have the same.

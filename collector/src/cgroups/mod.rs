@@ -18,7 +18,7 @@ mod tree;
 mod walk;
 
 pub use hierarchy::Hierarchy;
-pub use id::{CgroupId, IDLE, UNATTRIBUTED};
+pub use id::{CgroupId, HOST, IDLE, UNATTRIBUTED};
 pub use list_file::read as read_list;
 pub use path::{CgroupPath, child_path};
 pub use request::{CgroupRequest, CgroupSpec, Value};

@@ -14,6 +14,7 @@ use super::{format::Format, options};
 use crate::{
     Collector,
     counter::CounterOptions,
+    events::Coverage,
     output::Writer,
     runtime::{
         counting::{Schedule, count_until_stopped},
@@ -77,7 +78,10 @@ pub fn run(mut args: Args) -> Result<u8> {
     let command = CommandSpec::new(args.workload.clone());
     // These can wait on a pipe, so they come while Ctrl-C still ends the process.
     let cgroups = args.cgroups.request()?;
-    let events = args.events.request()?.resolve()?;
+    let events = args
+        .events
+        .request()?
+        .resolve(Coverage::of(args.cgroups.is_empty() && args.pid.is_empty()))?;
     let mut destination = Destination::chosen(args.output.as_deref())?;
 
     let signals = Signals::take_over()?;

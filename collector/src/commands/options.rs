@@ -143,16 +143,27 @@ pub struct Events {
     /// Count the core events that are listed in FILE, a cAdvisor perf events configuration
     #[arg(long, value_name = "FILE")]
     cadvisor_events: Option<PathBuf>,
-    /// Metrics to compute from the counts: cpus-used, ipc, ghz, cache-miss-rate, branch-miss-rate,
-    /// mpki, or your own as NAME=EXPRESSION
+    /// Metrics to compute from the counts, such as ipc, topdown, cache, tlb or memory, or your own
+    /// as NAME=EXPRESSION. `collector list metrics` shows them all
     #[arg(short = 'M', long, value_name = "LIST")]
     metrics: Vec<String>,
+    #[command(flatten)]
+    pub tables: EventTables,
     /// Count only on these CPUs, such as 0-3,8
     #[arg(short = 'C', long, value_name = "LIST")]
     pub cpus: Option<CpuSet>,
     /// Show a separate row for each CPU
     #[arg(long)]
     pub per_cpu: bool,
+}
+
+#[derive(clap::Args)]
+pub struct EventTables {
+    /// Read further event and metric names from the Linux kernel's JSON tables. DIR is a kernel
+    /// source tree, or its tools/perf/pmu-events/arch [default: $COLLECTOR_EVENT_TABLES, or
+    /// /usr/share/collector/pmu-events]
+    #[arg(long, value_name = "DIR")]
+    pub event_tables: Option<PathBuf>,
 }
 
 impl Cgroups {
@@ -190,6 +201,7 @@ impl Events {
         let mut request = EventRequest::default();
         request.lists.clone_from(&self.events);
         request.metrics.clone_from(&self.metrics);
+        request.tables.clone_from(&self.tables.event_tables);
         if let Some(file) = &self.cadvisor_events {
             request.add_cadvisor_file(file)?;
         }

@@ -11,7 +11,7 @@ use crate::{
     CpuSet,
     counter::CounterOptions,
     error::Failure,
-    events::EventRequest,
+    events::{Coverage, EventRequest},
     host::processes::Targets,
     kernel::sampler::Rate,
     profile::{self, Format, Options, Request},
@@ -38,6 +38,8 @@ pub struct Args {
     /// Events to sample, in perf's syntax [default: cycles, or cpu-clock without hardware counters]
     #[arg(short, long, value_name = "LIST", help_heading = "Events")]
     events: Vec<String>,
+    #[command(flatten)]
+    tables: options::EventTables,
     /// Take this many samples per second on each CPU [default: 997, or every hit of a tracepoint]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u64).range(1..), help_heading = "Events")]
     frequency: Option<u64>,
@@ -136,10 +138,11 @@ pub fn run(mut args: Args) -> Result<u8> {
     let destination = Destination::chosen(args.output.as_deref())?.with_notice(WAITING);
     let mut events = EventRequest::default();
     events.lists.clone_from(&args.events);
+    events.tables.clone_from(&args.tables.event_tables);
 
     let follows_workload = command_spec.is_some() && args.cgroups.is_empty() && args.pid.is_empty();
     let request = Request {
-        events: events.resolve()?,
+        events: events.resolve(Coverage::Part)?,
         cgroups: cgroups.resolve()?,
         labels: args.cgroups.names.resolve()?,
         options: CounterOptions { cpus: args.cpus.clone(), ..CounterOptions::default() },

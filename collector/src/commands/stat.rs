@@ -55,8 +55,18 @@ pub struct Args {
     bpf_counters: bool,
 
     /// Events to count, in perf's syntax [default: the same as perf stat]
-    #[arg(short, long, value_name = "LIST", help_heading = "Events")]
+    // Without the aliases, these abbreviations would also match --event-tables.
+    #[arg(short, long, aliases = ["ev", "eve", "even"], value_name = "LIST", help_heading = "Events")]
     event: Vec<String>,
+    /// Metrics and metric groups to compute, such as topdown or ipc. Their events are counted in
+    /// place of the default ones
+    #[arg(short = 'M', long, value_name = "LIST", help_heading = "Events")]
+    metrics: Vec<String>,
+    /// The same as -M topdown
+    #[arg(long, help_heading = "Events")]
+    topdown: bool,
+    #[command(flatten, next_help_heading = "Events")]
+    tables: options::EventTables,
     /// Also count cache events. Repeat it for more of them, up to -ddd
     #[arg(short, long, action = ArgAction::Count, help_heading = "Events")]
     detailed: u8,
@@ -197,6 +207,11 @@ impl Args {
             .with_cause("it pairs each cgroup with one event")
             .with_hint("use --for-each-cgroup instead"));
         }
+        if (self.topdown || !self.metrics.is_empty()) && !self.cgroup.is_empty() {
+            return Err(Failure::usage("-G cannot be used with -M or --topdown")
+                .with_cause("it pairs each cgroup with one event")
+                .with_hint("use --for-each-cgroup instead"));
+        }
         if self.delay < 0 && !has_control {
             return Err(Failure::usage(
                 "with -D -1, nothing is counted until --control sends enable",
@@ -242,6 +257,13 @@ impl Args {
             inherit: !self.no_inherit,
             workload: self.workload.clone(),
             event_arguments: self.event_arguments(matches),
+            metrics: self
+                .metrics
+                .iter()
+                .cloned()
+                .chain(self.topdown.then(|| "topdown".into()))
+                .collect(),
+            event_tables: self.tables.event_tables.clone(),
             detail_level: self.detailed.into(),
             user_only: self.all_user,
             kernel_only: self.all_kernel,

@@ -8,7 +8,7 @@ use super::options;
 use crate::{
     counter::CounterOptions,
     error::Failure,
-    events::{EventSpec, WAITS},
+    events::{Coverage, EventSpec, WAITS},
     labels::LabelSpec,
     runtime::{supervision::Ready, values},
     text::escape_os,
@@ -60,7 +60,10 @@ pub fn run(args: &Args) -> Result<u8> {
             labels = LabelSpec { as_fields: true, ..labels };
             Source::Live(Box::new(LiveSource {
                 cgroups,
-                events: EventSpec { added_to_defaults: &WAITS, ..events.resolve()? },
+                events: EventSpec {
+                    added_to_defaults: &WAITS,
+                    ..events.resolve(Coverage::of(args.cgroups.is_empty()))?
+                },
                 counter: CounterOptions {
                     per_cpu: true,
                     tracks_contention: true,

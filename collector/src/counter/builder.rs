@@ -9,7 +9,7 @@ use super::{Collector, CounterOptions};
 use crate::{
     cgroups::{CgroupRequest, Depth, Value, read_list},
     error::{PublicResult, Result},
-    events::EventRequest,
+    events::{Coverage, EventRequest},
     host::cpus::CpuSet,
     labels::{By, LabelSpec, Matcher, Sources},
 };
@@ -38,7 +38,11 @@ impl Builder {
     /// Starts counting. It needs `CAP_BPF` and `CAP_PERFMON`, and raises this process's limits on
     /// open files and locked memory as far as it may.
     pub fn start(&self) -> PublicResult<Collector> {
-        let events = self.events.resolve()?;
+        let events = self.events.resolve(Coverage::of(
+            self.cgroups.values.is_empty()
+                && self.cgroups.processes.is_empty()
+                && self.matchers.is_empty(),
+        ))?;
         let cgroups = self.cgroups.resolve()?;
         let matchers = self.matchers.iter().map(|(by, text)| Matcher::new(*by, text));
         let labels = LabelSpec {
@@ -150,6 +154,12 @@ impl Builder {
     /// Adds a list of metrics, such as `ipc,faults-per-s=page-faults*1e9/duration_ns`.
     pub fn metrics(mut self, list: impl Into<String>) -> Self {
         self.events.metrics.push(list.into());
+        self
+    }
+
+    /// Takes further events and metrics from the Linux kernel's JSON tables in this directory.
+    pub fn event_tables(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.events.tables = Some(directory.into());
         self
     }
 

@@ -6,7 +6,7 @@ use std::{sync::Arc, thread::sleep, time::Duration};
 use rustc_hash::FxHashSet;
 use rustix::process::Pid;
 
-use super::boundary::Boundary;
+use super::{boundary::Boundary, host_row::HostRow, plausibility::Plausibility};
 use crate::{
     error::{During as _, Failure, Result},
     events::EventSet,
@@ -16,7 +16,7 @@ use crate::{
     },
     kernel::{
         bpf::raise_limits,
-        perf::{Direct, Inheritance, Place, groups_for_direct_counters},
+        perf::{Delta, Direct, Inheritance, Place, groups_for_direct_counters},
     },
     ledger::{DirectSums, Subject},
     model::Report,
@@ -66,6 +66,8 @@ pub struct DirectCounter {
     unsupported: Vec<bool>,
     targets: Targets,
     boundary: Boundary,
+    host_row: HostRow,
+    plausibility: Plausibility,
     pub warnings: Vec<Warning>,
 }
 
@@ -94,6 +96,8 @@ impl DirectCounter {
         let cpus = cpus_to_open(setup)?;
         let unsupported = vec![false; events.events().len()];
         let mut counter = Self {
+            host_row: HostRow::open(&events, setup.per_cpu, &mut warnings)?,
+            plausibility: Plausibility::default(),
             events: events.into(),
             subjects: Vec::new(),
             open: Vec::new(),
@@ -105,6 +109,12 @@ impl DirectCounter {
         counter.attach(setup, &pids, &cpus)?;
         if setup.enabled && !matches!(setup.target, Target::Child(_)) {
             counter.set_enabled(true)?;
+        }
+        counter.host_row.set_enabled(setup.enabled)?;
+        // A whole CPU's counters also run while it is idle, so their time says nothing.
+        if !matches!(setup.target, Target::Cpus) {
+            let is_counted = |event: usize| !counter.unsupported[event];
+            counter.plausibility = Plausibility::new(counter.events.events(), is_counted);
         }
         counter.boundary = Boundary::now();
         Ok(counter)
@@ -191,10 +201,11 @@ impl DirectCounter {
     }
 
     pub fn can_count_any(&self) -> bool {
-        self.unsupported.contains(&false)
+        self.unsupported.contains(&false) || !self.host_row.is_empty()
     }
 
     pub fn set_enabled(&self, enabled: bool) -> Result<()> {
+        self.host_row.set_enabled(enabled)?;
         self.open
             .iter()
             .try_for_each(|open| open.counters.set_enabled(enabled))
@@ -210,12 +221,19 @@ impl DirectCounter {
     pub fn report(&mut self) -> Result<Report> {
         let mut sums = DirectSums::new(self.subjects.len(), self.unsupported.len());
         let boundary = Boundary::now();
+        let mut totals = vec![Delta::default(); self.unsupported.len()];
         for OpenCounters { counters, subject, owed } in &mut self.open {
-            let add = |event, delta| sums.add(*subject, event, delta, &mut owed[event]);
+            let add = |event: usize, delta| {
+                totals[event].add(delta);
+                sums.add(*subject, event, delta, &mut owed[event]);
+            };
             counters.advance(add).during("read the counters")?;
         }
         let interval = boundary.since(&std::mem::replace(&mut self.boundary, boundary.clone()));
-        let report = sums.report(&self.subjects, &self.unsupported, self.events.clone(), interval);
+        let mut report =
+            sums.report(&self.subjects, &self.unsupported, self.events.clone(), interval);
+        self.host_row.add_to(&mut report);
+        self.warnings.extend(self.plausibility.observe(|event| totals[event]));
         self.warnings.extend(report.never_counted().map(|event| Warning::not_counted(&event.name)));
         Ok(report)
     }

@@ -5,13 +5,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Boundary;
+use collector_common::Owner;
+
+use super::{Boundary, host_row::HostRow, plausibility::Plausibility};
 use crate::{
     cgroups::{CgroupEvent, OpenMount},
     error::{Failure, Result},
     events::EventSet,
     host::monotonic_ns,
-    kernel::counting::{BpfSource, KernelEvent, Sample, Source},
+    kernel::{
+        counting::{BpfSource, Column, KernelEvent, Sample, Source},
+        perf::Delta,
+    },
     labels::{RefreshTrigger, may_have_runtime_labels},
     ledger::Ledger,
     model::Report,
@@ -21,6 +26,7 @@ use crate::{
 /// A boundary whose CPUs are this close together is never taken again.
 const GOOD_SKEW: Duration = Duration::from_millis(1);
 const BOUNDARY_ATTEMPTS: u32 = 3;
+const FIRST_VERDICT: Duration = Duration::from_secs(2);
 const WALK_RETRY: Duration = Duration::from_millis(250);
 
 /// How the kernel reports new cgroups.
@@ -38,6 +44,11 @@ pub struct Engine<S = BpfSource> {
     pub(super) ledger: Ledger,
     /// Where the current interval began.
     pub(super) boundary: Option<Boundary>,
+    pub(super) host_row: HostRow,
+    pub(super) plausibility: Plausibility,
+    /// Where a sample has each event.
+    pub(super) columns: Vec<Column>,
+    opened_at: Instant,
     mount: OpenMount,
     cgroup_events: CgroupEvents,
     max_cgroups: u32,
@@ -65,6 +76,10 @@ impl<S: Source> Engine<S> {
             source,
             ledger,
             boundary: None,
+            host_row: HostRow::default(),
+            plausibility: Plausibility::default(),
+            columns: Vec::new(),
+            opened_at: Instant::now(),
             mount,
             cgroup_events,
             max_cgroups,
@@ -88,13 +103,13 @@ impl<S: Source> Engine<S> {
             // follow.
             self.needs_walk = true;
             self.ledger.set_behind(true);
-            return Ok(());
+            return self.host_row.set_enabled(true);
         }
         self.walk(false)?;
         self.ledger.warn_of_unmatched_globs();
         self.update_ignored();
         if enabled {
-            self.source.begin()?
+            self.set_enabled(true)?
         } else {
             self.drain()?
         }
@@ -123,7 +138,12 @@ impl<S: Source> Engine<S> {
             return self.drained_at + WALK_RETRY;
         }
         let seconds = if self.cgroup_events == CgroupEvents::Exact { 15 } else { 1 };
-        self.drained_at + Duration::from_secs(seconds)
+        let mut pause = Duration::from_secs(seconds);
+        if self.plausibility.awaits_a_verdict() {
+            // Soon at first, and ever more seldom on a machine that stays idle.
+            pause = pause.min((self.drained_at - self.opened_at).max(FIRST_VERDICT));
+        }
+        self.drained_at + pause
     }
 
     /// Handles the events that are waiting.
@@ -149,7 +169,7 @@ impl<S: Source> Engine<S> {
 
     pub fn set_enabled(&mut self, enabled: bool) -> Result<()> {
         match (self.source.is_counting(), enabled) {
-            (false, true) => self.source.begin(),
+            (false, true) => self.host_row.set_enabled(true).and_then(|()| self.source.begin()),
             (true, false) => self.take_boundary(true).map(drop),
             _ => Ok(()),
         }
@@ -194,7 +214,24 @@ impl<S: Source> Engine<S> {
         self.ledger.post(&self.sample, events_are_complete);
         self.ledger.tracker.apply_renames();
         self.update_ignored();
-        drained.map(|()| boundary)
+        self.check_plausibility();
+        let stopped = if and_stop { self.host_row.set_enabled(false) } else { Ok(()) };
+        drained.and(stopped).map(|()| boundary)
+    }
+
+    fn check_plausibility(&mut self) {
+        let busy = |event: usize| {
+            let mut sum = Delta::default();
+            // Where idle has no row, it is counted with the cgroups that nobody selected.
+            let is_idle = |owner| owner == Owner::IDLE || owner == Owner::OUTSIDE;
+            for (_, _, row) in self.sample.rows().filter(|(owner, ..)| !is_idle(*owner)) {
+                for part in &self.columns[event] {
+                    sum.add(part.of(row));
+                }
+            }
+            sum
+        };
+        self.warnings.extend(self.plausibility.observe(busy));
     }
 
     /// Learns the paths of the sample's ids. Returns whether every cgroup in the mount is sure to
@@ -275,7 +312,8 @@ impl<S: Source> Engine<S> {
     pub(super) fn close_interval(&mut self, end: Boundary, is_last: bool) -> Report {
         let interval = end.since(self.boundary.as_ref().unwrap_or(&end));
         self.boundary = Some(end);
-        let report = self.ledger.report(interval, is_last);
+        let mut report = self.ledger.report(interval, is_last);
+        self.host_row.add_to(&mut report);
         self.warnings.extend(report.never_counted().map(|event| Warning::not_counted(&event.name)));
         report
     }

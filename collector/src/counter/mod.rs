@@ -8,8 +8,10 @@ mod collector;
 pub(crate) mod direct;
 mod engine;
 mod follower;
+mod host_row;
 mod options;
 mod persistence;
+mod plausibility;
 mod start;
 #[cfg(test)]
 mod tests;
@@ -23,5 +25,7 @@ pub(crate) use follower::CgroupFollower;
 pub(crate) use options::CounterOptions;
 pub use options::DEFAULT_MAX_CGROUPS;
 pub(crate) use persistence::{AfterDrain, Checkpoint};
+#[cfg(feature = "serve")]
+pub(crate) use start::missing_default_events;
 pub(crate) use start::{Earlier, Persistence, Resume};
 pub(crate) use watcher::Wakeups;

@@ -83,6 +83,12 @@ impl Engine {
             .set_marks(SaveMarks { is_abandoned, exported_epoch: self.source.position().epoch });
     }
 
+    /// Each hardware event that is watched, and whether its counts are implausibly low now.
+    #[cfg(feature = "serve")]
+    pub fn implausible_events(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.plausibility.verdicts()
+    }
+
     pub fn statistics(&self) -> BpfStatistics {
         self.source.statistics()
     }

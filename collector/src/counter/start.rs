@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Boundary, CounterOptions, Engine, engine::CgroupEvents};
+use super::{
+    Boundary, CounterOptions, Engine, engine::CgroupEvents, host_row::HostRow,
+    plausibility::Plausibility,
+};
 use crate::{
     cgroups::CgroupSpec,
     error::Result,
@@ -27,7 +30,7 @@ pub struct Persistence {
 
 /// What an earlier daemon has saved.
 pub struct Earlier {
-    /// Which events are the default ones depends on what fits the PMU, so they are not found anew.
+    /// The default events that it counted, followed by any that have become available since.
     pub event_names: Vec<String>,
     pub ledger: SavedLedger,
     /// `None` if its pins cannot be used.
@@ -62,7 +65,8 @@ impl Engine {
         let Persistence { pins, mut earlier } = persistence.unwrap_or_default();
         let resume = earlier.as_mut().and_then(|earlier| earlier.resume.take());
         let mut warnings = [events.warnings.clone(), cpus.warnings].concat();
-        let events = Arc::new(choose_events(events, earlier.as_ref(), &cpus.for_trials)?);
+        let events =
+            Arc::new(choose_events(events, earlier.as_ref(), &cpus.for_trials, &mut warnings)?);
 
         let offsets =
             Offsets::find(&hierarchy, events.events().iter().any(Event::is_scheduler_latency))?;
@@ -85,6 +89,14 @@ impl Engine {
         };
 
         let &CounterOptions { per_cpu, max_cgroups, .. } = options;
+        let mut host_warnings = Vec::new();
+        let host_row = HostRow::open(&events, per_cpu, &mut host_warnings)?;
+        if plan.counts_nothing() && host_row.is_empty() {
+            return Err(Warning::nothing_to_count(&[plan.warnings, host_warnings].concat()));
+        }
+        warnings.extend(host_warnings);
+        let columns = plan.columns.clone();
+        let plausibility = Plausibility::new(events.events(), |event| !columns[event].is_empty());
         let tracks_contention = options.tracks_contention && abilities.sees_waits;
         let layout = RowLayout {
             selection,
@@ -115,6 +127,9 @@ impl Engine {
 
         let mut engine = Self::new(source, ledger, mount, cgroup_events, max_cgroups);
         engine.boundary = resume.and_then(|resume| resume.boundary);
+        engine.host_row = host_row;
+        engine.plausibility = plausibility;
+        engine.columns = columns;
         engine.add_warnings(warnings);
         Ok(engine)
     }
@@ -124,17 +139,27 @@ fn choose_events(
     spec: EventSpec,
     earlier: Option<&Earlier>,
     trial_cpus: &CpuSet,
+    warnings: &mut Vec<Warning>,
 ) -> Result<EventSet> {
     if let Some(events) = spec.explicit {
         return Ok(events);
     }
     let catalog = Catalog::of_this_machine();
+    let mut events = default_events(&catalog, Some(trial_cpus), warnings)?;
     if let Some(earlier) = earlier {
         return EventSet::of(&catalog, &earlier.event_names.join(","));
     }
-    let mut events = default_events(&catalog, Some(trial_cpus))?;
     for name in spec.added_to_defaults {
         events.parse_events(&catalog, name)?;
     }
     Ok(events)
+}
+
+/// The default events that can be counted now, and that are not among `names`.
+#[cfg(feature = "serve")]
+pub fn missing_default_events(names: &[String], options: &CounterOptions) -> Result<Vec<String>> {
+    let cpus = options.check()?.for_trials;
+    let defaults = default_events(&Catalog::of_this_machine(), Some(&cpus), &mut Vec::new())?;
+    let all = defaults.events().iter().map(|event| event.name.clone());
+    Ok(all.filter(|name| !names.contains(name)).collect())
 }

@@ -14,7 +14,7 @@ use super::{
     failures::Part,
     handle::{ExportSettings, Reply, Request, SnapshotResult, Stopped},
     neighbours::Neighbours,
-    self_metrics::SelfMetrics,
+    self_metrics::{SelfMetrics, implausible_events},
     snapshot::Snapshot,
     storage::Storage,
     totals::Totals,
@@ -210,6 +210,7 @@ impl EngineThread {
             self.settings.limits.max_series,
             self.storage.lost_lifetime_rows(),
         );
+        families.extend(implausible_events(self.engine.implausible_events()));
         families.extend(self.neighbours.families());
         let style = self.settings.style.clone();
         Ok(Arc::new(Snapshot::of(&self.totals, events, families, style, self.self_metrics.started)))

@@ -3,7 +3,7 @@
 use std::{io::Write as _, sync::Arc};
 
 use super::{
-    snapshot::{Measure, Snapshot},
+    snapshot::{Measure, Member, Snapshot},
     totals::{Key, Series},
 };
 use crate::{Labels, labels::UNIT};
@@ -44,6 +44,8 @@ impl Section {
                     Measure::Seconds => "cgroup_perf_event_seconds_total",
                     Measure::Enabled => "cgroup_perf_enabled_seconds_total",
                     Measure::Running => "cgroup_perf_running_seconds_total",
+                    Measure::TopdownSlots => "cgroup_topdown_slots_total",
+                    Measure::DramReadBytes => "cgroup_dram_read_bytes_total",
                 },
                 measure.help(),
             ),
@@ -75,7 +77,7 @@ pub struct Exposition {
 
 impl Exposition {
     pub fn new(snapshot: Arc<Snapshot>, dialect: Dialect) -> Self {
-        let used = Measure::ALL.into_iter().filter(|&one| snapshot.events_of(one).next().is_some());
+        let used = Measure::ALL.into_iter().filter(|&one| snapshot.has(one));
         let cadvisor = [Section::CadvisorEvents, Section::CadvisorRatio];
         let others = cadvisor.into_iter().filter(|_| snapshot.style.cadvisor);
         let sections =
@@ -109,11 +111,12 @@ impl Exposition {
                 if snapshot.style.names {
                     start.labels(names(labels));
                 }
-                for (index, event) in snapshot.events_of(measure) {
-                    match (measure.of(&series.totals[index]), measure) {
-                        (Some(count), Measure::Events) => start.end_for(out, &event.name, count),
-                        (Some(ns), _) => start.end_for(out, &event.name, Seconds(ns)),
-                        (None, _) => {}
+                for Member { index, label, .. } in snapshot.members(measure, path) {
+                    let label = label.as_ref().map_or(("", ""), |(name, value)| (name, value));
+                    match measure.of(&series.totals[*index]) {
+                        Some(ns) if measure.is_time() => start.end_with(out, label, Seconds(ns)),
+                        Some(count) => start.end_with(out, label, count),
+                        None => {}
                     }
                 }
             }
@@ -243,8 +246,12 @@ impl Line {
     }
 
     fn end_for(&mut self, out: &mut Vec<u8>, event: &str, value: impl Number) {
+        self.end_with(out, ("event", event), value);
+    }
+
+    fn end_with(&mut self, out: &mut Vec<u8>, (name, text): (&str, &str), value: impl Number) {
         let shared = self.text.len();
-        self.label("event", event).end(out, value);
+        self.label(name, text).end(out, value);
         self.text.truncate(shared);
     }
 }

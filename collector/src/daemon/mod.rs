@@ -6,6 +6,7 @@
 
 mod access;
 mod address;
+mod amounts;
 mod config;
 mod control;
 mod disk;

@@ -6,7 +6,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{failures, totals::Totals};
 use crate::{
-    UNATTRIBUTED,
+    HOST, UNATTRIBUTED,
     events::EventSet,
     host::{machine::Machine, names_in, read_field},
     kernel::counting::BpfStatistics,
@@ -155,6 +155,18 @@ impl SelfMetrics {
     }
 }
 
+/// `verdicts` has each hardware event that is watched, and whether it is implausible.
+pub fn implausible_events<'a>(verdicts: impl Iterator<Item = (&'a str, bool)>) -> Vec<Family> {
+    let samples = verdicts.map(|(event, is_so)| (vec![("event", event.into())], f64::from(is_so)));
+    let mut families = Families::default();
+    families.labelled(
+        "collector_event_implausible",
+        "1 if the hardware event stays at or near 0 while the CPUs are busy, otherwise 0.",
+        samples.collect(),
+    );
+    families.0
+}
+
 #[derive(Default)]
 struct Families(Vec<Family>);
 
@@ -211,7 +223,7 @@ fn add_losses(
     let mut unattributed_ns = 0;
     let mut by_event = Vec::new();
     for (index, event) in events.events().iter().enumerate() {
-        if totals.summary.is_supported[index] {
+        if totals.summary.is_supported[index] && !event.is_package_wide() {
             let total = totals.of(UNATTRIBUTED, index);
             unattributed_ns = total.enabled_ns.max(unattributed_ns);
             by_event.push((vec![("event", event.name.clone())], total.value as f64));
@@ -243,13 +255,14 @@ fn add_losses(
 fn describe(events: &EventSet, totals: &Totals) -> Vec<Sample> {
     let mut samples = Vec::new();
     for (index, event) in events.events().iter().enumerate() {
-        let status = match (totals.summary.is_supported[index], totals.of("/", index).known_value())
-        {
-            (false, _) => crate::model::Status::NotSupported,
-            (_, None) => crate::model::Status::NotCounted,
-            _ if totals.summary.was_multiplexed[index] => crate::model::Status::Scaled,
-            _ => crate::model::Status::Counted,
-        };
+        let whole = if event.is_package_wide() { HOST } else { "/" };
+        let status =
+            match (totals.summary.is_supported[index], totals.of(whole, index).known_value()) {
+                (false, _) => crate::model::Status::NotSupported,
+                (_, None) => crate::model::Status::NotCounted,
+                _ if totals.summary.was_multiplexed[index] => crate::model::Status::Scaled,
+                _ => crate::model::Status::Counted,
+            };
         for encoding in &event.encodings {
             let used = encoding.configs.iter().rposition(|&config| config != 0).unwrap_or(0);
             let configs: Vec<_> =

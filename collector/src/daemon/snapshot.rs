@@ -3,10 +3,12 @@
 use std::{sync::Arc, time::SystemTime};
 
 use super::{
+    amounts::amounts,
     self_metrics::Family,
     totals::{Key, Series, Totals},
 };
 use crate::{
+    HOST,
     events::{Event, EventSet},
     model::Sum,
 };
@@ -20,17 +22,36 @@ pub struct Style {
     pub pod_labels: Vec<String>,
 }
 
-/// A quantity that each cgroup has for some of the events.
+/// A quantity that each cgroup has, for some of the events or for some categories.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
     Events,
     Seconds,
     Enabled,
     Running,
+    TopdownSlots,
+    DramReadBytes,
+}
+
+/// One series of a measure, in each cgroup that has it.
+#[derive(Clone, Debug)]
+pub struct Member {
+    /// Its place among a cgroup's totals.
+    pub index: usize,
+    /// The label that tells it from the measure's other series, and its value.
+    pub label: Option<(&'static str, String)>,
+    is_for_the_host: bool,
 }
 
 impl Measure {
-    pub const ALL: [Self; 4] = [Self::Events, Self::Seconds, Self::Enabled, Self::Running];
+    pub const ALL: [Self; 6] = [
+        Self::Events,
+        Self::Seconds,
+        Self::Enabled,
+        Self::Running,
+        Self::TopdownSlots,
+        Self::DramReadBytes,
+    ];
 
     pub fn help(self) -> &'static str {
         match self {
@@ -46,15 +67,25 @@ impl Measure {
             Self::Running => {
                 "Seconds that the cgroup ran while the multiplexed event had a hardware counter."
             }
+            Self::TopdownSlots => {
+                "Pipeline slots of the cgroup and its descendants, by top-down category."
+            }
+            Self::DramReadBytes => {
+                "Estimated bytes that the cgroup and its descendants read from DRAM, without DMA."
+            }
         }
+    }
+
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Seconds | Self::Enabled | Self::Running)
     }
 
     /// A count, or nanoseconds.
     pub fn of(self, total: &Sum) -> Option<u64> {
         match self {
-            Self::Events | Self::Seconds => total.known_value(),
             Self::Enabled => Some(total.enabled_ns),
             Self::Running => Some(total.running_ns),
+            _ => total.known_value(),
         }
     }
 }
@@ -69,7 +100,8 @@ pub struct Snapshot {
     pub style: Style,
     events: Arc<EventSet>,
     is_supported: Vec<bool>,
-    was_multiplexed: Vec<bool>,
+    /// By measure.
+    members: [Vec<Member>; Measure::ALL.len()],
 }
 
 impl Snapshot {
@@ -86,22 +118,51 @@ impl Snapshot {
             started,
             families,
             style,
+            members: Measure::ALL.map(|measure| members(measure, &events, totals)),
             events,
             is_supported: totals.summary.is_supported.clone(),
-            was_multiplexed: totals.summary.was_multiplexed.clone(),
         }
     }
 
-    /// The events that this machine counts, each with its place among a series' totals.
+    /// The events that this machine counts for cgroups, each with its place among their totals.
     pub fn events(&self) -> impl Iterator<Item = (usize, &Event)> {
-        self.events.events().iter().enumerate().filter(|&(index, _)| self.is_supported[index])
+        let all = self.events.events().iter().enumerate();
+        all.filter(|&(index, event)| self.is_supported[index] && !event.is_package_wide())
     }
 
-    pub fn events_of(&self, measure: Measure) -> impl Iterator<Item = (usize, &Event)> {
-        self.events().filter(move |&(index, event)| match measure {
+    pub fn has(&self, measure: Measure) -> bool {
+        !self.members[measure as usize].is_empty()
+    }
+
+    /// The series of a measure that the row `path` has.
+    pub fn members(&self, measure: Measure, path: &str) -> impl Iterator<Item = &Member> {
+        let is_host = path == HOST;
+        self.members[measure as usize].iter().filter(move |own| own.is_for_the_host == is_host)
+    }
+}
+
+fn members(measure: Measure, events: &EventSet, totals: &Totals) -> Vec<Member> {
+    let summary = &totals.summary;
+    let mut members = Vec::new();
+    for (index, event) in events.events().iter().enumerate() {
+        let has_it = match measure {
             Measure::Events => !event.is_time(),
             Measure::Seconds => event.is_time(),
-            Measure::Enabled | Measure::Running => self.was_multiplexed[index],
-        })
+            Measure::Enabled | Measure::Running => summary.was_multiplexed[index],
+            Measure::TopdownSlots | Measure::DramReadBytes => false,
+        };
+        if has_it && summary.is_supported[index] {
+            let label = Some(("event", event.name.clone()));
+            members.push(Member { index, label, is_for_the_host: event.is_package_wide() });
+        }
     }
+    for amount in amounts(events, &summary.is_supported) {
+        let label = match (measure, amount.is_slots()) {
+            (Measure::TopdownSlots, true) => Some(("category", amount.metric.name.clone())),
+            (Measure::DramReadBytes, false) => None,
+            _ => continue,
+        };
+        members.push(Member { index: amount.index, label, is_for_the_host: false });
+    }
+    members
 }

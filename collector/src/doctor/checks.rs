@@ -12,7 +12,7 @@ use crate::{
     kernel::{
         bpf::{Offsets, Pins},
         counting::KernelFeatures,
-        perf::{Attr, gets_scheduled},
+        perf::{Attr, Fit, fit},
     },
     text::{escape, escape_os},
 };
@@ -174,7 +174,7 @@ fn pmus(online: &CpuSet, is_privileged: bool) -> Vec<Finding> {
     findings
 }
 
-/// As many counters are free as the largest group that the kernel schedules has events.
+/// As many counters are free as the largest group that stays on the PMU has events.
 fn free_counters(catalog: &Catalog, pmu: &Pmu, online: &CpuSet, is_privileged: bool) -> Finding {
     const MAX_COUNTERS: usize = 32;
     let name = escape_os(&pmu.name);
@@ -187,7 +187,7 @@ fn free_counters(catalog: &Catalog, pmu: &Pmu, online: &CpuSet, is_privileged: b
         let mut set = EventSet::default();
         set.parse_events(catalog, &format!("{}/{event}/", pmu.name)).ok()?;
         let attr = Attr::of(&set.events()[0].encodings[0], set.events()[0].modifiers);
-        (1..=MAX_COUNTERS).take_while(|&count| gets_scheduled(&vec![attr; count], cpu)).last()
+        (1..=MAX_COUNTERS).take_while(|&count| fit(&vec![attr; count], cpu) == Fit::Whole).last()
     };
     // Branch misses come first, because no CPU has a fixed counter for them.
     let free = largest_group("branch-misses").or_else(|| largest_group("instructions"));
@@ -202,7 +202,7 @@ fn free_counters(catalog: &Catalog, pmu: &Pmu, online: &CpuSet, is_privileged: b
         .mark_if(
             free == 0,
             Note,
-            "stop the program that has pinned them all, such as perf, a monitoring agent or a \
-             virtual machine",
+            "stop the program that uses them all, such as perf, a monitoring agent, another \
+             collector or a virtual machine",
         )
 }

@@ -13,13 +13,13 @@ use super::{
         Finding,
         Verdict::{self, Fail, Note, Skipped},
     },
-    workload::{INSTRUCTIONS, PAGES, Request, TestWorkload},
+    workload::{CACHE_MISSES, INSTRUCTIONS, PAGES, Request, TestWorkload},
 };
 use crate::{
     cgroups::{CgroupRequest, Value},
     counter::{Collector, CounterOptions},
     error::Failure,
-    events::EventRequest,
+    events::{Coverage, EventRequest},
     labels::LabelSpec,
     model::{Count, Status},
     runtime::supervision::Signals,
@@ -57,7 +57,7 @@ fn start_workload() -> Result<TestWorkload> {
 }
 
 fn start_counting(cgroups: &CgroupRequest, events: &EventRequest) -> Result<Collector, Failure> {
-    let events = events.resolve()?;
+    let events = events.resolve(Coverage::Part)?;
     let cgroups = cgroups.resolve()?;
     Collector::start(cgroups, events, &LabelSpec::default(), &CounterOptions::default())
 }
@@ -74,13 +74,7 @@ impl Counts {
     const EVENTS: &str = "page-faults,cpu-clock,instructions:u,cycles:u";
 
     fn measure(counter: &Collector, workload: &mut TestWorkload, request: Request) -> Result<Self> {
-        let report =
-            || counter.report().map_err(|error| Failure::from(error).with_hint(REPORT_THE_BUG));
-        report()?;
-        workload.perform(request)?;
-        let report = report()?;
-        let row = report.rows().next().context("the test workload's cgroup has no row")?;
-        let counts = row.counts();
+        let counts = measure(counter, workload, request)?;
         Ok(Self {
             page_faults: counts[0],
             cpu_clock: counts[1],
@@ -90,11 +84,28 @@ impl Counts {
     }
 }
 
-fn check_counts(workload: &mut TestWorkload) -> Result<Vec<Finding>> {
+fn count_workload(workload: &TestWorkload, list: &str) -> Result<Collector, Failure> {
     let values = vec![Value::new(workload.cgroup.clone().into())];
     let mut events = EventRequest::default();
-    events.lists.push(Counts::EVENTS.into());
-    let counter = start_counting(&CgroupRequest { values, ..CgroupRequest::default() }, &events)?;
+    events.lists.push(list.into());
+    start_counting(&CgroupRequest { values, ..CgroupRequest::default() }, &events)
+}
+
+fn measure(
+    counter: &Collector,
+    workload: &mut TestWorkload,
+    request: Request,
+) -> Result<Vec<Count>> {
+    let report =
+        || counter.report().map_err(|error| Failure::from(error).with_hint(REPORT_THE_BUG));
+    report()?;
+    workload.perform(request)?;
+    let report = report()?;
+    Ok(report.rows().next().context("the test workload's cgroup has no row")?.counts().into())
+}
+
+fn check_counts(workload: &mut TestWorkload) -> Result<Vec<Finding>> {
+    let counter = count_workload(workload, Counts::EVENTS)?;
 
     // If the workload shares its cgroup, only a count that is too low proves anything.
     let has_own_cgroup = workload.has_own_cgroup();
@@ -128,7 +139,33 @@ fn check_counts(workload: &mut TestWorkload) -> Result<Vec<Finding>> {
         _ => Finding::ok("hardware count", "no counter was free to count instructions")
             .mark(Note, "stop the program that is using the PMU"),
     });
+    drop(counter);
+    findings.extend(check_cache_events(workload)?);
     Ok(findings)
+}
+
+/// A hypervisor may pass on cycles and instructions, and filter the cache events.
+fn check_cache_events(workload: &mut TestWorkload) -> Result<Vec<Finding>> {
+    const EVENTS: [&str; 2] = ["cache-misses", "cache-references"];
+    let list = format!("{}:u,{}:u,cpu-clock", EVENTS[0], EVENTS[1]);
+    let counts = measure(&count_workload(workload, &list)?, workload, Request::MissCaches)?;
+    let finding = |(event, count): (&str, Count)| {
+        let counted = count.value?;
+        let detail =
+            format!("ran {CACHE_MISSES} loads that miss every cache, and counted {counted}");
+        let hint = format!(
+            "do not use {event}, or metrics about caches or memory: this PMU does not count it, \
+             as when a hypervisor filters it"
+        );
+        // CPUs differ in what else they count, but none counts much less.
+        let finding = Finding::ok(
+            if event == EVENTS[0] { "cache misses" } else { "cache references" },
+            detail,
+        );
+        let finding = finding.with_metric("expected", CACHE_MISSES).with_metric("counted", counted);
+        Some(finding.mark_if(counted < CACHE_MISSES / 10, Fail, &hint))
+    };
+    Ok(EVENTS.into_iter().zip(counts).filter_map(finding).collect())
 }
 
 /// A virtual PMU can open an event and count nonsense. No CPU runs under 10 MHz or over 10 GHz.

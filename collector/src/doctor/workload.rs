@@ -19,6 +19,7 @@ use crate::{
 };
 
 pub const PAGES: u64 = 5_000;
+pub const CACHE_MISSES: u64 = 50_000;
 pub const INSTRUCTIONS: u64 = 200_000_000;
 
 /// A request is sent as one byte. The workload sends the same byte back when it is done.
@@ -27,6 +28,7 @@ pub enum Request {
     Echo,
     TouchPages,
     RunInstructions,
+    MissCaches,
 }
 
 pub struct TestWorkload {
@@ -111,6 +113,8 @@ pub fn run_test_workload() -> Result<()> {
             std::hint::black_box(&memory);
         } else if request[0] == Request::RunInstructions as u8 {
             run_instructions();
+        } else if request[0] == Request::MissCaches as u8 {
+            miss_caches();
         }
         output.write_all(&request)?;
     }
@@ -124,5 +128,21 @@ fn run_instructions() {
         std::arch::asm!("2:", "dec {0}", "jnz 2b", inout(reg) INSTRUCTIONS / 2 => _, options(nomem, nostack));
         #[cfg(target_arch = "aarch64")]
         std::arch::asm!("2:", "subs {0}, {0}, #1", "b.ne 2b", inout(reg) INSTRUCTIONS / 2 => _, options(nomem, nostack));
+    }
+}
+
+/// Each load follows a flush of its line from every cache, so it misses them all.
+fn miss_caches() {
+    let line = Box::new(0u64);
+    let address = &raw const *line;
+    for _ in 0..CACHE_MISSES {
+        // SAFETY: it flushes and reads memory that this function owns. Linux allows both
+        // instructions in user mode.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("clflush [{0}]", "mfence", "lfence", "mov {1}, [{0}]", "lfence", in(reg) address, out(reg) _, options(nostack));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("dc civac, {0}", "dsb sy", "ldr {1}, [{0}]", "dsb sy", in(reg) address, out(reg) _, options(nostack));
+        }
     }
 }

@@ -8,11 +8,19 @@ use crate::{
     text::escape_os,
 };
 
+/// Nobody decodes a description, so its percent signs stay as they are.
+fn description(text: &str) -> String {
+    escape_os(text).replace("%25", "%")
+}
+
 pub fn table(events: &[AvailableEvent]) -> String {
     let mut rows = Vec::new();
-    for AvailableEvent { listed, .. } in events {
+    for AvailableEvent { listed, unsupported, .. } in events {
         let mut row = vec![escape_os(&listed.name), listed.origin.as_str().into()];
-        let meaning = escape_os(&listed.meaning);
+        let mut meaning = description(&listed.meaning);
+        if let Some(reason) = unsupported {
+            meaning += &format!("; not supported: {}", description(reason));
+        }
         let meaning = meaning.trim_end();
         if !meaning.is_empty() {
             row.push(meaning.into());
@@ -25,17 +33,20 @@ pub fn table(events: &[AvailableEvent]) -> String {
 
 pub fn json_lines(events: &[AvailableEvent]) -> String {
     let mut text = String::new();
-    for AvailableEvent { listed, encodings } in events {
+    for AvailableEvent { listed, encodings, unsupported } in events {
         let encodings: Vec<_> = encodings
             .iter()
             .map(|one| json!({"pmu": one.pmu, "type": one.kind, "config": one.configs}))
             .collect();
-        let object = json!({
+        let mut object = json!({
             "event": escape_os(&listed.name),
             "kind": listed.origin.as_str(),
-            "meaning": escape_os(&listed.meaning),
+            "meaning": description(&listed.meaning),
             "encodings": encodings,
         });
+        if let Some(reason) = unsupported {
+            object["not_supported"] = description(reason).into();
+        }
         text.push_str(&object.to_string());
         text.push('\n');
     }

@@ -1,4 +1,4 @@
-//! Finds the events that match some patterns, and tests whether each can be opened.
+//! Finds the events and metrics that match some patterns, and tests whether each can be counted.
 
 use std::collections::HashSet;
 
@@ -12,19 +12,31 @@ use crate::{
     text::{escape_os, nearest, suggest},
 };
 
-/// The kinds of event that a pattern can name, each with its short name.
-const KINDS: [(&str, Origin); 6] = [
+/// The kinds that a pattern can name, each with its short name.
+const KINDS: [(&str, Origin); 7] = [
     ("hw", Origin::Hardware),
     ("sw", Origin::Software),
     ("cache", Origin::Cache),
     ("pmu", Origin::Pmu),
     ("tracepoint", Origin::Tracepoint),
     ("vendor", Origin::Vendor),
+    ("metricgroups", Origin::MetricGroup),
 ];
+
+pub struct Query {
+    pub catalog: Catalog,
+    pub patterns: Vec<String>,
+    /// The catalog is that of another CPU, so nothing is tried.
+    pub is_for_another_cpu: bool,
+    /// Without a pattern, the common metrics are listed after the common events.
+    pub with_common_metrics: bool,
+}
 
 pub struct AvailableEvent {
     pub listed: Listed,
     pub encodings: Vec<Encoding>,
+    /// Why a metric has no value here. It is listed all the same.
+    pub unsupported: Option<String>,
 }
 
 pub struct EventList {
@@ -51,63 +63,91 @@ impl EventList {
     }
 }
 
-/// Without patterns, it finds the common events.
-pub fn find(patterns: &[String]) -> Result<EventList> {
-    let catalog = Catalog::of_this_machine();
-    let cpus = CpuSet::online()?;
-    let mut candidates = if patterns.is_empty() { catalog.listing(false) } else { Vec::new() };
-    for pattern in patterns {
-        candidates.extend(matching(&catalog, pattern)?);
+/// Without patterns, it finds the common events, or all those of another CPU.
+pub fn find(query: &Query) -> Result<EventList> {
+    let catalog = &query.catalog;
+    let is_common = query.patterns.is_empty() && !query.is_for_another_cpu;
+    let mut candidates = Vec::new();
+    if is_common {
+        candidates = catalog.listing(false);
+        if query.with_common_metrics {
+            candidates.extend(catalog.metric_listing(false));
+        }
+    } else {
+        let mut all = catalog.vendor_listing()?;
+        if !query.is_for_another_cpu {
+            all.splice(..0, catalog.listing(true));
+        }
+        all.extend(catalog.metric_listing(true));
+        for pattern in &query.patterns {
+            candidates.extend(matching(catalog, &all, pattern)?);
+        }
+        if query.patterns.is_empty() {
+            candidates = all;
+        }
     }
     let mut seen = HashSet::new();
-    candidates.retain(|listed| seen.insert(listed.name.clone()));
+    candidates.retain(|listed| seen.insert((listed.name.clone(), listed.origin.is_event())));
 
+    let trial = Trial {
+        query,
+        cpus: CpuSet::online()?,
+        is_privileged: Privilege::of_this_process().blocker().is_none(),
+    };
     let has_hardware_pmu = catalog.cores().next().is_some();
     let mut list = EventList { events: Vec::new(), unavailable: 0, has_hardware_pmu };
     for listed in candidates {
-        // Tracepoints come with their encoding and are not opened: closing one takes tens of
-        // milliseconds, and there are thousands.
-        let encodings = match &listed.encoding {
-            Some(encoding) => Some(vec![encoding.clone()]),
-            None => try_to_open(&catalog, &listed.name, &cpus)?,
+        let mut unsupported = None;
+        let encodings = match (listed.origin, &listed.encoding) {
+            (Origin::Metric, _) => {
+                unsupported = trial.why_unsupported(&listed.name)?;
+                Some(Vec::new())
+            }
+            (origin, _) if !origin.is_event() => Some(Vec::new()),
+            // Tracepoints come with their encoding and are not opened: closing one takes tens of
+            // milliseconds, and there are thousands.
+            (_, Some(encoding)) => Some(vec![encoding.clone()]),
+            (_, None) => trial.encodings(&listed.name)?,
         };
         match encodings {
-            Some(encodings) => list.events.push(AvailableEvent { listed, encodings }),
+            Some(encodings) => list.events.push(AvailableEvent { listed, encodings, unsupported }),
             None => list.unavailable += 1,
         }
     }
     Ok(list)
 }
 
-fn matching(catalog: &Catalog, pattern: &str) -> Result<Vec<Listed>> {
+fn matching(catalog: &Catalog, all: &[Listed], pattern: &str) -> Result<Vec<Listed>> {
+    let those = |is_wanted: &dyn Fn(&Listed) -> bool| {
+        all.iter().filter(|listed| is_wanted(listed)).cloned().collect::<Vec<_>>()
+    };
+    if matches!(pattern, "metric" | "metrics") {
+        return Ok(those(&|listed| !listed.origin.is_event()));
+    }
     for (short_name, kind) in KINDS {
         if pattern == short_name || pattern == kind.as_str() {
-            let is_of_kind = |listed: &Listed| {
-                listed.origin == kind
-                    || (kind == Origin::Cache && listed.name.starts_with("cache-"))
-            };
-            return Ok(catalog.listing(true).into_iter().filter(is_of_kind).collect());
+            return Ok(those(&|listed| {
+                listed.origin.as_str() == kind.as_str()
+                    || (kind == Origin::Cache
+                        && listed.origin.is_event()
+                        && listed.name.starts_with("cache-"))
+            }));
         }
     }
     let glob = compile_glob(pattern)?;
-    let (found, others): (Vec<_>, Vec<_>) =
-        catalog.listing(true).into_iter().partition(|listed| glob.is_match(&listed.name));
+    let found = those(&|listed| glob.is_match(&listed.name) || listed.is_in_group(pattern));
     if !found.is_empty() {
         return Ok(found);
     }
     match EventSet::default().parse_events(catalog, pattern) {
-        Ok(_) => Ok(vec![Listed {
-            name: pattern.into(),
-            origin: Origin::Written,
-            meaning: String::new(),
-            encoding: None,
-        }]),
+        Ok(_) => Ok(vec![Listed::new(pattern, Origin::Written, "")]),
         Err(error) if pattern.contains(['/', ':', '{']) => Err(error),
         Err(_) => {
             let hint = suggest(
-                nearest(pattern, others.iter().map(|listed| &listed.name)),
+                nearest(pattern, all.iter().map(|listed| &listed.name)),
                 "`collector list` without a pattern shows the common events",
             );
+            let hint = catalog.with_hint_for_tables(Some(hint)).unwrap_or_default();
             Err(Failure::usage(format!("no event matches {}", escape_os(pattern))).with_hint(hint))
         }
     }
@@ -129,17 +169,46 @@ fn compile_glob(pattern: &str) -> Result<GlobSet> {
         })
 }
 
-/// The encodings of an event, if all of them can be opened.
-fn try_to_open(catalog: &Catalog, name: &str, cpus: &CpuSet) -> Result<Option<Vec<Encoding>>> {
-    let mut set = EventSet::default();
-    if set.parse_events(catalog, name).is_err() {
-        return Ok(None);
+struct Trial<'a> {
+    query: &'a Query,
+    cpus: CpuSet,
+    is_privileged: bool,
+}
+
+impl Trial<'_> {
+    /// The name of the first event that cannot be opened.
+    fn first_refused<'a>(&self, set: &'a EventSet) -> Result<Option<&'a str>> {
+        for event in set.events().iter().filter(|_| !self.query.is_for_another_cpu) {
+            if !opens(event, &self.cpus, self.is_privileged)? {
+                return Ok(Some(&event.name));
+            }
+        }
+        Ok(None)
     }
-    let is_privileged = Privilege::of_this_process().blocker().is_none();
-    for event in set.events() {
-        if !opens(event, cpus, is_privileged)? {
+
+    /// The encodings of an event, if all of them can be opened.
+    fn encodings(&self, name: &str) -> Result<Option<Vec<Encoding>>> {
+        let Ok(set) = EventSet::of(&self.query.catalog, name) else { return Ok(None) };
+        if self.first_refused(&set)?.is_some() {
             return Ok(None);
         }
+        // Only a machine that has a package-wide PMU can tell how its events are encoded.
+        let is_encoded = |event: &&crate::events::Event| {
+            !matches!(event.limitation, Some(crate::events::Limitation::Unsupported(_)))
+        };
+        let encoded = set.events().iter().filter(is_encoded);
+        Ok(Some(encoded.flat_map(|event| event.encodings.clone()).collect()))
     }
-    Ok(Some(set.events().iter().flat_map(|event| event.encodings.clone()).collect()))
+
+    fn why_unsupported(&self, metric: &str) -> Result<Option<String>> {
+        let mut set = EventSet::default();
+        set.parse_metrics(&self.query.catalog, metric)?;
+        if let Some(reason) = set.metrics().iter().find_map(|own| own.unsupported.clone()) {
+            return Ok(Some(reason));
+        }
+        Ok(self.first_refused(&set)?.map(|event| match self.query.catalog.cores().next() {
+            Some(_) => format!("this machine cannot count {event}"),
+            None => "this machine has no hardware PMU".into(),
+        }))
+    }
 }

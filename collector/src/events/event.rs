@@ -15,7 +15,7 @@ pub struct Event {
     pub unit: String,
     /// What sysfs says that a count must be multiplied by to be in `unit`.
     pub scale: Option<f64>,
-    /// One for each PMU that counts it: several on a hybrid CPU.
+    /// One for each PMU that counts it: several on a hybrid CPU, or for memory controllers.
     pub encodings: Vec<Encoding>,
     /// The privilege levels, precision and pinning.
     pub modifiers: Modifiers,
@@ -23,6 +23,53 @@ pub struct Event {
     pub(crate) generic: Option<&'static str>,
     /// Events with the same number were written in one pair of braces.
     pub(crate) group: Option<usize>,
+    pub(crate) scope: Scope,
+    /// Why it must not be opened. The kernel would accept it, and count something else or nothing.
+    pub(crate) limitation: Option<Limitation>,
+    /// Nobody named it. It is counted because a portable metric, or one of the tables, needs it.
+    pub(crate) is_operand: bool,
+    /// It is one of Intel's `topdown-*` events, which open only in a group that `slots` leads.
+    pub(crate) follows_slots: bool,
+    pub(crate) frequency: Frequency,
+}
+
+/// How often a busy CPU can be expected to cause an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Frequency {
+    /// Cycles, instructions and their like.
+    Constant,
+    Usual,
+    /// It may well stay at 0, or no hardware counts it.
+    Any,
+}
+
+/// Whose work an event counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Scope {
+    #[default]
+    Thread,
+    /// Both threads of a core.
+    Core,
+    /// A whole package, die or device.
+    Package,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Limitation {
+    Unsupported(String),
+    /// Intel's load latency events.
+    SamplingOnly,
+}
+
+impl Limitation {
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Unsupported(reason) => reason,
+            Self::SamplingOnly => {
+                "an event with ldlat works only when it is sampled precisely, and would count 0"
+            }
+        }
+    }
 }
 
 /// The arguments of `perf_event_open` that select an event on one PMU.
@@ -35,7 +82,7 @@ pub struct Encoding {
     pub configs: [u64; 4],
     /// The PMU's name in sysfs.
     pub pmu: String,
-    /// The CPUs that have that PMU, if not all do.
+    /// The CPUs that have that PMU, if not all do. A package-wide PMU is read through these.
     pub cpus: Option<CpuSet>,
 }
 
@@ -71,6 +118,11 @@ pub(crate) enum Computed {
 }
 
 impl Event {
+    /// Whether it counts for a whole package or device, and so only in the row `(host)`.
+    pub fn is_package_wide(&self) -> bool {
+        self.scope == Scope::Package
+    }
+
     /// Whether its counts are nanoseconds.
     pub(crate) fn is_time(&self) -> bool {
         self.unit == "ns" && self.scale.is_none()

@@ -1,14 +1,25 @@
 //! The names that a machine offers, and what they mean on its CPU.
 
+use std::path::Path;
+
 use globset::Glob;
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE};
 
 use super::{
     Catalog, Encoding,
+    definition::Definition,
+    family::Family,
     generic::{self, Generic},
     pfm,
+    portable::Portable,
 };
-use crate::host::read_field;
+use crate::{
+    error::{Failure, Result},
+    host::read_field,
+    text::escape_os,
+};
+
+const PACKAGE_WIDE: &str = "; package-wide, for the row (host)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -20,6 +31,11 @@ pub enum Origin {
     Vendor,
     /// Written out by the user.
     Written,
+    /// A built-in or a portable one.
+    Metric,
+    MetricGroup,
+    TableMetric,
+    TableMetricGroup,
 }
 
 impl Origin {
@@ -32,7 +48,16 @@ impl Origin {
             Self::Tracepoint => "tracepoint",
             Self::Vendor => "vendor",
             Self::Written => "event",
+            Self::Metric | Self::TableMetric => "metric",
+            Self::MetricGroup | Self::TableMetricGroup => "group",
         }
+    }
+
+    pub fn is_event(self) -> bool {
+        !matches!(
+            self,
+            Self::Metric | Self::MetricGroup | Self::TableMetric | Self::TableMetricGroup
+        )
     }
 }
 
@@ -45,9 +70,71 @@ pub struct Listed {
     pub encoding: Option<Encoding>,
 }
 
+impl Listed {
+    pub fn new(name: impl Into<String>, origin: Origin, meaning: impl Into<String>) -> Self {
+        Self { name: name.into(), origin, meaning: meaning.into(), encoding: None }
+    }
+
+    /// Whether it is a portable metric of that group.
+    pub fn is_in_group(&self, group: &str) -> bool {
+        self.origin == Origin::Metric && Portable::named(group).any(|own| own.name == self.name)
+    }
+}
+
 impl Catalog {
-    /// Lists names without checking that they can be opened. `all` adds the tracepoints and the
-    /// vendor's events.
+    /// The catalog of a CPU that is given by its id, or by the name of one of our tables.
+    pub(crate) fn of_model(model: &str) -> Result<Self> {
+        let wanted = model.trim().to_lowercase().replace([' ', '_', '-'], "");
+        let is_wanted =
+            |family: &Family| family.names().any(|name| name.replace('-', "") == wanted);
+        let named = Family::all().find(is_wanted).and_then(|family| family.example());
+        let cpu = named.or_else(|| model.parse().ok()).ok_or_else(|| {
+            let names = Vec::from_iter(Family::all().map(|family| family.name));
+            let otherwise = format!(
+                "give an id, such as GenuineIntel-6-8F-8, AuthenticAMD-25-11-1 or an arm64 MIDR, \
+                 or one of {}",
+                names.join(", ")
+            );
+            Failure::usage(format!("unknown CPU model {}", escape_os(model))).with_hint(otherwise)
+        })?;
+        let blank = Self::from_directories(Path::new(""), Path::new(""));
+        Ok(Self { vendor: blank.vendor.with_cpu(cpu), ..blank })
+    }
+
+    /// Whether any table has events for its CPU.
+    pub(crate) fn knows_its_cpu(&self) -> bool {
+        self.vendor.event_names().next().is_some()
+    }
+
+    /// The events of our own table and of the kernel's.
+    pub(crate) fn vendor_listing(&self) -> Result<Vec<Listed>> {
+        let reported = |failure: &Failure| {
+            Failure::event(failure.summary()).with_hint(failure.hint().unwrap_or_default())
+        };
+        let family = self.vendor.family().map_err(reported)?;
+        let own =
+            Vec::from_iter(family.event_names().into_iter().filter_map(|name| family.event(name)));
+        let tables = self.vendor.tables().map_err(reported)?;
+        let listed = |event: &Definition| {
+            let name = match &event.pmu {
+                Some(pmu) if pmu.starts_with("cpu_") && self.is_hybrid() => {
+                    format!("{pmu}/{}/", event.name)
+                }
+                _ => event.name.clone(),
+            };
+            let is_package_wide = event.pmu.as_ref().is_some_and(|pmu| !pmu.starts_with("cpu_"));
+            let scope = if is_package_wide { PACKAGE_WIDE } else { "" };
+            Listed::new(name, Origin::Vendor, format!("{}{scope}", event.description))
+        };
+        Ok(own
+            .iter()
+            .chain(tables.into_iter().flat_map(|tables| tables.events()))
+            .map(listed)
+            .collect())
+    }
+
+    /// Lists names without checking that they can be opened. `all` adds the tracepoints and
+    /// libpfm4's events.
     pub(crate) fn listing(&self, all: bool) -> Vec<Listed> {
         let listed = |name, origin, meaning| Listed { name, origin, meaning, encoding: None };
         let vendor = read_field("/proc/cpuinfo", "vendor_id").unwrap_or_default();
@@ -70,15 +157,12 @@ impl Catalog {
             parts.retain(|part| !part.is_empty());
             listing.push(listed(name, origin, parts.join("; ")));
         }
-        for pmu in self.pmus.iter().filter(|pmu| !pmu.is_package_wide) {
-            let aliases = pmu.aliases().into_iter();
-            listing.extend(aliases.map(|alias| {
-                listed(
-                    format!("{}/{alias}/", pmu.name),
-                    Origin::Pmu,
-                    pmu.definition(&alias).unwrap_or_default(),
-                )
-            }));
+        for pmu in &self.pmus {
+            let scope = if pmu.is_package_wide { PACKAGE_WIDE } else { "" };
+            for alias in pmu.aliases() {
+                let meaning = pmu.definition(alias).unwrap_or_default() + scope;
+                listing.push(listed(format!("{}/{alias}/", pmu.family()), Origin::Pmu, meaning));
+            }
         }
         if !all {
             return listing;

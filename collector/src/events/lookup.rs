@@ -1,5 +1,5 @@
 //! What a name without a PMU means. It is tried as a generic event, a raw one, a sysfs alias, a
-//! pair of numbers, a tracepoint and a vendor's event, in that order.
+//! pair of numbers, a tracepoint, a name in the tables and one of libpfm4's, in that order.
 
 use globset::GlobBuilder;
 use perf_event_open_sys::bindings::{
@@ -9,8 +9,10 @@ use perf_event_open_sys::bindings::{
 use super::{
     Catalog, Encoding, Modifiers, ParseError,
     generic::{self, Generic},
-    pfm::{self, EncodeError},
-    pmu::{Encoded, IGNORED_TERMS, Pmu, package_wide, raw_config},
+    metrics::BuiltinMetric,
+    pfm::EncodeError,
+    pmu::{Encoded, IGNORED_TERMS, Pmu, raw_config},
+    portable::Portable,
     syntax::{Span, Term, number},
 };
 use crate::text::{nearest, suggest};
@@ -57,13 +59,21 @@ impl Catalog {
             if let (Some(Ok(kind)), Some(config)) =
                 (number(first.text).map(u32::try_from), number(second.text))
             {
-                return Ok((vec![self.numbered(kind, [config, 0, 0, 0], head)?.into()], letters));
+                return Ok((vec![self.numbered(kind, [config, 0, 0, 0]).into()], letters));
             }
             if let Some(tracepoints) = self.tracepoints(first, second)? {
                 return Ok((tracepoints, letters));
             }
         }
-        self.vendor(head).map(|(meaning, letters)| (vec![meaning], letters))
+        if rest.is_none_or(|rest| Modifiers::are_letters(rest.text))
+            && let Some(encoded) = self.in_tables(first, terms)?
+        {
+            return Ok((vec![encoded.into()], rest));
+        }
+        if terms.iter().any(|term| !IGNORED_TERMS.contains(&term.name.text)) {
+            return Err(self.no_pmu(head));
+        }
+        self.in_libpfm4(head).map(|(meaning, letters)| (vec![meaning], letters))
     }
 
     fn generic(&self, name: &str) -> Option<Vec<Encoded>> {
@@ -103,7 +113,8 @@ impl Catalog {
         Some(encoded)
     }
 
-    /// A sysfs alias without its PMU: on every core PMU, or else on the one other that has it.
+    /// A sysfs alias without its PMU: on every core PMU, or else on the one other that has it,
+    /// with all its instances.
     fn alias(
         &self,
         name: Span<'_>,
@@ -120,40 +131,35 @@ impl Catalog {
                 );
                 return Err(name.error("not every core type has this event").with_hint(hint));
             }
-        } else if pmus.iter().any(|pmu| pmu.is_package_wide) {
-            return Err(package_wide(name, name.text));
-        } else if let [first, second, ..] = pmus[..] {
+        } else if let Some(second) = pmus.iter().find(|pmu| pmu.family() != pmus[0].family()) {
+            let first = pmus[0];
             let message =
-                format!("the PMUs {} and {} both have this event", first.name, second.name);
-            let hint = format!("name the PMU, as in {}/{}/", first.name, name.text);
+                format!("the PMUs {} and {} both have this event", first.family(), second.family());
+            let hint = format!("name the PMU, as in {}/{}/", first.family(), name.text);
             return Err(name.error(message).with_hint(hint));
         }
         let mut all = vec![Term { name, value: None }];
-        all.extend(terms.iter().map(|term| Term { ..*term }));
+        all.extend(terms);
         let encoded: Vec<_> =
             pmus.iter().map(|pmu| pmu.encode(&all, self.is_hybrid())).collect::<Result<_, _>>()?;
         Ok(Some(encoded).filter(|encoded| !encoded.is_empty()))
     }
 
     /// An event given by its type and configs.
-    fn numbered(
-        &self,
-        kind: u32,
-        configs: [u64; 4],
-        span: Span<'_>,
-    ) -> Result<Vec<Encoded>, ParseError> {
+    pub(super) fn numbered(&self, kind: u32, configs: [u64; 4]) -> Vec<Encoded> {
         if matches!(kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE | PERF_TYPE_SOFTWARE) {
-            return Ok(self.encode_generic(Generic { kind, config: configs[0] }));
+            return self.encode_generic(Generic { kind, config: configs[0] });
         }
-        let encoding = match self.pmus.iter().find(|pmu| pmu.kind == kind) {
-            Some(pmu) if pmu.is_package_wide => return Err(package_wide(span, span.text)),
-            Some(pmu) => pmu.blank(),
-            None => Encoding {
-                pmu: self.cores().next().map_or("cpu", |pmu| &pmu.name).into(),
-                ..Encoding::default()
-            },
-        };
-        Ok(vec![Encoded { encoding: Encoding { kind, configs, ..encoding }, ..Encoded::default() }])
+        let mut encoded = Encoded::default();
+        match self.pmus.iter().find(|pmu| pmu.kind == kind) {
+            Some(pmu) => encoded = pmu.unencoded(),
+            None => {
+                encoded.encoding.pmu = self.cores().next().map_or("cpu", |pmu| &pmu.name).into()
+            }
+        }
+        encoded.encoding.kind = kind;
+        encoded.encoding.configs = configs;
+        vec![encoded]
     }
 
     /// `None` if no tracepoint subsystem has that name. It may then be a vendor event.
@@ -198,38 +204,25 @@ impl Catalog {
         Ok(Some(found.into_iter().map(meaning).collect()))
     }
 
-    /// Looks a name up in libpfm4. That library has modifiers of its own, which are tried before
-    /// perf's.
-    fn vendor<'a>(&self, head: Span<'a>) -> Result<(Meaning, Option<Span<'a>>), ParseError> {
-        let (name, letters) = head.split_last(':');
-        let letters = letters.filter(|letters| Modifiers::are_letters(letters.text));
-        let (attr, letters) = match pfm::encode(head.text) {
-            Ok(attr) => (attr, None),
-            Err(cause) => match letters.map(|_| pfm::encode(name.text)) {
-                Some(Ok(attr)) => (attr, letters),
-                _ => return Err(self.unknown(if letters.is_some() { name } else { head }, cause)),
-            },
-        };
-        let exclude_user = attr.exclude_user() != 0;
-        let exclude_kernel = attr.exclude_kernel() != 0;
-        let modifiers = Modifiers {
-            exclude_user,
-            exclude_kernel,
-            exclude_hv: exclude_user || exclude_kernel,
-            precise: attr.precise_ip() as u8,
-            ..Modifiers::default()
-        };
-        Ok((
-            Meaning { modifiers, ..self.numbered(attr.type_, pfm::configs(&attr), head)?.into() },
-            letters,
-        ))
+    fn no_pmu(&self, name: Span<'_>) -> ParseError {
+        let mut names: Vec<_> = self.pmus.iter().map(Pmu::family).collect();
+        names.dedup();
+        let hint =
+            suggest(nearest(name.text, &names), &format!("its PMUs are {}", names.join(", ")));
+        name.error(format!("this machine has no PMU named {}", name.text)).with_hint(hint)
     }
 
-    fn unknown(&self, name: Span<'_>, cause: EncodeError) -> ParseError {
+    pub(super) fn unknown(&self, name: Span<'_>, cause: EncodeError) -> ParseError {
         if matches!(name.text, "duration_time" | "user_time" | "system_time") {
             return name
                 .error("this is a time that perf measures itself, not an event")
                 .with_hint("every report includes its duration, and cpu-clock gives CPU time");
+        }
+        if BuiltinMetric::named(name.text).is_some() || Portable::named(name.text).next().is_some()
+        {
+            return name
+                .error(format!("{} is a metric, not an event", name.text))
+                .with_hint("name it with -M by itself; a formula can name only events");
         }
         let (first, second) = name.split(':');
         let similar = match (second, self.tracefs.get()) {
@@ -237,15 +230,23 @@ impl Catalog {
                 .map(|system| format!("{system}:{}", second.text)),
             _ => None,
         };
-        let aliases = self.pmus.iter().filter(|pmu| !pmu.is_package_wide).flat_map(Pmu::aliases);
-        let similar = similar
-            .or_else(|| nearest(first.text, generic::all_names().into_iter().chain(aliases)));
+        let aliases = self.pmus.iter().flat_map(Pmu::aliases).map(String::as_str);
+        let generic = generic::all_names();
+        let known =
+            generic.iter().map(String::as_str).chain(aliases).chain(self.vendor.event_names());
+        let similar = similar.or_else(|| nearest(first.text, known).map(String::from));
         let mut otherwise = match cause {
             EncodeError::Malformed(why) => {
-                return name.error(format!("libpfm4 refuses {}: {why}", name.text));
+                let error = name.error(format!("libpfm4 refuses {}: {why}", name.text));
+                let hint = similar.map(|similar| suggest(Some(similar), ""));
+                return ParseError { hint: self.with_hint_for_tables(hint), ..error };
+            }
+            EncodeError::DiffersFromPerf => {
+                let message = format!("libpfm4 encodes {} otherwise than perf does", name.text);
+                return ParseError { hint: self.with_hint_for_tables(None), ..name.error(message) };
             }
             EncodeError::NotInstalled => format!(
-                "vendor event names need libpfm4, which is not installed (apt install libpfm4); \
+                "libpfm4's own names need libpfm4, which is not installed (apt install libpfm4); \
                  {SEE_LIST}"
             ),
             EncodeError::Unknown => {
@@ -258,6 +259,19 @@ impl Catalog {
                  mount it so that this user can read it; {otherwise}"
             );
         }
-        name.error(format!("unknown event {}", name.text)).with_hint(suggest(similar, &otherwise))
+        // A near miss of a generic name needs no tables.
+        let is_generic = similar.as_ref().is_some_and(|similar| generic.contains(similar));
+        let hint = Some(suggest(similar, &otherwise));
+        let hint = if is_generic { hint } else { self.with_hint_for_tables(hint) };
+        ParseError { hint, ..name.error(format!("unknown event {}", name.text)) }
+    }
+
+    /// Adds how to get the kernel's event tables, if they are missing.
+    pub(crate) fn with_hint_for_tables(&self, hint: Option<String>) -> Option<String> {
+        match (hint, self.vendor.hint_for_tables()) {
+            (Some(hint), Some(more)) if hint.ends_with('?') => Some(format!("{hint} Or, {more}")),
+            (Some(hint), Some(more)) => Some(format!("{hint}; {more}")),
+            (hint, more) => hint.or(more),
+        }
     }
 }

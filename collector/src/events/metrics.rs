@@ -1,17 +1,100 @@
 //! Metrics: values that are computed from the counts of events.
 
-use super::{Event, ParseError, expression::Expression, syntax::Span};
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+};
 
-/// A value computed from events: a built-in one such as `ipc`, or one that the user defines.
+use super::{
+    Event, ParseError,
+    expression::{Dialect, Expression, Formula, parse},
+    portable::Portable,
+    syntax::Span,
+};
+
+/// A value computed from events: a named one such as `ipc`, or one that the user defines.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Metric {
-    /// As the user wrote it, made safe to print.
+    /// As the user wrote it, or as its group names it, made safe to print.
     pub name: String,
     /// Empty for a metric that the user defines.
     pub unit: &'static str,
     pub(crate) heading: String,
     pub(crate) expression: Expression,
+    pub(crate) source: Source,
+    /// What a portable share or rate is of: slots, or bytes.
+    pub(crate) amount: Option<Expression>,
+    /// Why this CPU cannot give it.
+    pub(crate) unsupported: Option<String>,
+    pub(super) caveat: Option<&'static str>,
+    /// It was read from stored rows.
+    pub(super) is_stored: bool,
+}
+
+/// Who defines a metric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Builtin,
+    User,
+    Portable(Portable),
+    Tables,
+}
+
+impl Metric {
+    /// It has no value until it is given an expression.
+    pub(super) fn new(name: String, source: Source) -> Self {
+        Self {
+            heading: name.clone(),
+            name,
+            unit: "",
+            expression: Formula::undefined(),
+            source,
+            amount: None,
+            unsupported: None,
+            caveat: None,
+            is_stored: false,
+        }
+    }
+
+    pub(super) fn portable(own: Portable) -> Self {
+        let plain = Self::new(own.name.into(), Source::Portable(own));
+        Self { unit: own.unit, heading: own.heading.into(), ..plain }
+    }
+
+    /// Gives it a unit from a file. Each distinct unit is kept for as long as the process runs.
+    pub(super) fn with_unit(self, unit: &str) -> Self {
+        const MAX_UNIT_CHARS: usize = 64;
+        static UNITS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+        // Escaping would turn the common `%` into `%25`.
+        let printable = unit.chars().filter(|c| c.is_ascii_graphic() || *c == ' ');
+        let unit: String = printable.take(MAX_UNIT_CHARS).collect();
+        let unit = unit.trim_start_matches(['=', '+', '-', '@', ' ']);
+        let mut units = UNITS.lock().unwrap_or_else(PoisonError::into_inner);
+        let unit = units.get(unit).copied().unwrap_or_else(|| String::leak(unit.into()));
+        units.insert(unit);
+        Self { unit, ..self }
+    }
+
+    /// Whether its formula depends on the CPU. Such a metric is `not-supported` where one of its
+    /// events is.
+    pub(crate) fn depends_on_cpu(&self) -> bool {
+        matches!(self.source, Source::Portable(_) | Source::Tables)
+    }
+
+    /// The portable group that it is in.
+    pub(crate) fn group(&self) -> Option<&'static str> {
+        match self.source {
+            Source::Portable(own) => own.group,
+            _ => None,
+        }
+    }
+
+    /// Whether all its events are package-wide, so that only the row `(host)` has it.
+    pub(crate) fn is_package_wide(&self, events: &[Event]) -> bool {
+        let mut own = self.expression.events().peekable();
+        own.peek().is_some() && own.all(|index| events[index].is_package_wide())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -52,19 +135,20 @@ impl BuiltinMetric {
     pub(super) fn metric(
         self,
         name: String,
-        event: &mut dyn FnMut(Span<'_>) -> Result<usize, ParseError>,
+        mut index_of: impl FnMut(Span<'_>) -> Result<usize, ParseError>,
     ) -> Result<Metric, ParseError> {
-        let expression = Expression::parse(Span { at: 0, text: self.formula }, event)?;
-        Ok(Metric { name, unit: self.unit, heading: self.heading.into(), expression })
+        let formula = parse(Span { at: 0, text: self.formula }, Dialect::Own)?;
+        let expression = formula.substitute(|name| index_of(name.span()).map(Formula::operand))?;
+        let plain = Metric::new(name, Source::Builtin);
+        Ok(Metric { unit: self.unit, heading: self.heading.into(), expression, ..plain })
     }
 
     /// The metric, if its events are among `events`, all for the same privilege levels.
     pub(super) fn among(self, events: &[Event]) -> Option<Metric> {
         events.iter().find_map(|first| {
             let levels = first.modifiers.levels();
-            let mut find =
-                |name: Span<'_>| position(events, name.text, levels).ok_or(name.error(""));
-            self.metric(self.name.into(), &mut find).ok()
+            let find = |name: Span<'_>| position(events, name.text, levels).ok_or(name.error(""));
+            self.metric(self.name.into(), find).ok()
         })
     }
 }

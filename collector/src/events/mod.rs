@@ -2,28 +2,40 @@
 
 pub(crate) mod cadvisor;
 mod catalog;
+mod constants;
+mod definition;
 mod event;
+mod expansion;
 mod expression;
+mod family;
 pub(crate) mod generic;
 #[cfg(feature = "cli")]
 mod listing;
 mod lookup;
+mod metric_list;
+#[cfg(feature = "cli")]
+mod metric_listing;
 mod metrics;
 mod modifiers;
 mod parse_error;
 mod pfm;
 pub(crate) mod pmu;
+pub(crate) mod portable;
 mod resolve;
 mod set;
 mod spec;
 mod stored;
 mod syntax;
+mod tables;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tracefs;
+mod vendor;
+mod vendor_lookup;
 
 pub use catalog::Catalog;
-pub(crate) use event::Computed;
+pub(crate) use catalog::Coverage;
+pub(crate) use event::{Computed, Frequency, Limitation};
 pub use event::{Encoding, Event};
 pub(crate) use generic::WAITS;
 #[cfg(feature = "cli")]
@@ -33,3 +45,4 @@ pub use modifiers::Modifiers;
 use parse_error::ParseError;
 pub use set::{EventSet, MAX_EVENTS};
 pub(crate) use spec::{EventRequest, EventSpec};
+pub(crate) use stored::StoredMetric;

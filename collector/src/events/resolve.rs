@@ -1,15 +1,15 @@
 //! From one event of a list, with its PMU, terms and modifiers, to the events of a report.
 
-use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
+use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE};
 
 use super::{
-    Catalog, Event, Modifiers, ParseError,
+    Catalog, Encoding, Event, Frequency, Modifiers, ParseError,
     generic::Generic,
     lookup::Meaning,
-    pmu::{Encoded, IGNORED_TERMS, Pmu, package_wide},
-    syntax::{Span, Spec},
+    pmu::Encoded,
+    syntax::{self, Span, Spec, Term},
 };
-use crate::text::{escape_cell, nearest, suggest};
+use crate::text::escape_cell;
 
 impl Catalog {
     /// The events that `spec` names: one, or more for a glob. `outer` is its group's modifiers.
@@ -19,8 +19,8 @@ impl Catalog {
         outer: Option<Span<'_>>,
     ) -> Result<Vec<Event>, ParseError> {
         let terms = spec.terms.as_deref().unwrap_or_default();
-        let (meanings, letters) = match self.pmu_named(spec)? {
-            Some(pmu) => (vec![vec![pmu.encode(terms, self.is_hybrid())?].into()], None),
+        let (meanings, letters) = match self.on_named_pmu(spec)? {
+            Some(encoded) => (vec![encoded.into()], None),
             None => self.look_up(spec.head, terms)?,
         };
         let given = terms.iter().rfind(|term| term.name.text == "name");
@@ -47,13 +47,60 @@ impl Catalog {
                 }
                 (None, None) => spec.whole.text.to_owned(),
             };
-            Ok(assemble(&name, encoded, modifiers))
+            let event = assemble(&name, encoded, modifiers);
+            Ok(Event { frequency: self.frequency(&event, spec), ..event })
         };
         meanings.into_iter().map(event).collect()
     }
 
-    /// The PMU in `pmu/terms/`; `None` if the head is an event's name, as in `cycles/name=c/`.
-    fn pmu_named(&self, spec: &Spec<'_>) -> Result<Option<&Pmu>, ParseError> {
+    fn frequency(&self, event: &Event, spec: &Spec<'_>) -> Frequency {
+        let is_on_a_core = |encoding: &Encoding| {
+            encoding.pmu == "cpu" || self.cores().any(|pmu| pmu.name == encoding.pmu)
+        };
+        match event.generic {
+            _ if !event.encodings.iter().all(is_on_a_core) => Frequency::Any,
+            Some("cycles" | "instructions" | "branches" | "ref-cycles") => Frequency::Constant,
+            Some(_) => Frequency::Usual,
+            None => {
+                let name = spec.head.split(':').0.text.to_lowercase();
+                self.vendor.family().map_or(Frequency::Usual, |family| family.frequency(&name))
+            }
+        }
+    }
+
+    /// The one event that a name in a formula stands for.
+    pub(super) fn resolve_one(&self, name: Span<'_>) -> Result<Event, ParseError> {
+        let resolve = || {
+            let mut events = Vec::new();
+            for item in syntax::parse(name.text)? {
+                for spec in &item.specs {
+                    events.extend(self.resolve(spec, item.modifiers)?);
+                }
+            }
+            events.pop().filter(|_| events.is_empty()).ok_or_else(|| {
+                ParseError::new(0, "this matches several events").with_hint("name only one")
+            })
+        };
+        resolve().map_err(|inner| ParseError { at: name.at + inner.at, ..inner })
+    }
+
+    /// What an event's counters are set to, however it is spelled: sysfs tells which of a core's
+    /// events a generic one is.
+    pub(super) fn raw_selector(&self, event: &Event) -> Vec<(u32, [u64; 4])> {
+        let raw = |encoding: &Encoding| {
+            let pmu = self.cores().find(|pmu| pmu.name == encoding.pmu)?;
+            let generic =
+                Generic::named(event.generic?).filter(|own| own.kind == PERF_TYPE_HARDWARE)?;
+            let text = generic.names().iter().find(|name| pmu.alias(name).is_some())?;
+            let alias = Term { name: Span { at: 0, text }, value: None };
+            Some(pmu.encode(&[alias], false).ok()?.encoding)
+        };
+        let selector = |own: &Encoding| (own.kind, own.configs);
+        event.encodings.iter().map(|own| selector(raw(own).as_ref().unwrap_or(own))).collect()
+    }
+
+    /// The encodings of `pmu/terms/`; `None` if the head is no PMU, as in `cycles/name=c/`.
+    fn on_named_pmu(&self, spec: &Spec<'_>) -> Result<Option<Vec<Encoded>>, ParseError> {
         let name = spec.head.text;
         if name.starts_with("mem:") {
             let message =
@@ -61,31 +108,10 @@ impl Catalog {
             return Err(spec.head.error(message).with_hint("use Linux's own perf"));
         }
         let Some(terms) = &spec.terms else { return Ok(None) };
-        // perf takes `uncore_imc` and `imc` for `uncore_imc_0`, `uncore_imc_1` and so on.
-        let is_family = |pmu: &&Pmu| {
-            let family = pmu.name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
-            pmu.is_package_wide && (family == name || family.strip_prefix("uncore_") == Some(name))
-        };
-        let exact = self.pmus.iter().find(|pmu| pmu.name.eq_ignore_ascii_case(name));
-        match exact.or_else(|| self.pmus.iter().find(is_family)) {
-            Some(pmu) if pmu.is_package_wide => Err(package_wide(spec.head, name)),
-            Some(pmu) => Ok(Some(pmu)),
-            None if terms.iter().all(|term| IGNORED_TERMS.contains(&term.name.text)) => Ok(None),
-            None if Generic::named(name).is_some()
-                || self.pmus.iter().any(|pmu| pmu.alias(name).is_some()) =>
-            {
-                Ok(None)
-            }
-            None => {
-                let names: Vec<_> = self.pmus.iter().map(|pmu| pmu.name.as_str()).collect();
-                let hint =
-                    suggest(nearest(name, &names), &format!("its PMUs are {}", names.join(", ")));
-                Err(spec
-                    .head
-                    .error(format!("this machine has no PMU named {name}"))
-                    .with_hint(hint))
-            }
-        }
+        let encode = |pmu| self.encode_terms(pmu, terms);
+        let encoded: Vec<_> =
+            self.pmus_named(name).into_iter().map(encode).collect::<Result<_, _>>()?;
+        Ok(Some(encoded).filter(|encoded| !encoded.is_empty()))
     }
 }
 
@@ -104,6 +130,11 @@ fn assemble(name: &str, encoded: Vec<Encoded>, modifiers: Modifiers) -> Event {
         name: escape_cell(name.as_bytes()),
         unit: escape_cell(unit.unwrap_or_default().as_bytes()),
         scale: first.and_then(|one| one.scale),
+        scope: first.map(|one| one.scope).unwrap_or_default(),
+        limitation: encoded.iter().find_map(|one| one.limitation.clone()),
+        is_operand: false,
+        frequency: Frequency::Any,
+        follows_slots: encoded.iter().any(|one| one.follows_slots),
         encodings: encoded.into_iter().map(|one| one.encoding).collect(),
         modifiers,
         generic,

@@ -2,24 +2,26 @@
 
 use super::{
     Catalog, Event, Modifiers, ParseError,
-    expression::Expression,
-    metrics::{BUILTIN_METRICS, BuiltinMetric, Metric, position},
+    metrics::{BUILTIN_METRICS, Metric},
     syntax::{self, Span},
 };
 use crate::{
     error::{Error, Failure, Result},
-    text::{escape_cell, nearest, suggest},
+    text::escape_os,
+    warning::Warning,
 };
 
 /// The most events in one run. Each is read at every switch between cgroups.
 pub const MAX_EVENTS: usize = 128;
-const MAX_METRICS: usize = 128;
+
+/// The group of `slots` and the events that it must lead, whichever braces they are written in.
+const SLOTS_GROUP: usize = 0;
 
 /// The events of a run, in the order of their rows, and the metrics derived from them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EventSet {
-    events: Vec<Event>,
-    metrics: Vec<Metric>,
+    pub(super) events: Vec<Event>,
+    pub(super) metrics: Vec<Metric>,
     groups: usize,
 }
 
@@ -79,7 +81,7 @@ impl EventSet {
                 let matches = events.len();
                 for mut event in events {
                     event.group = group;
-                    indices.push(self.add(event, spec.whole, item.modifiers, matches)?);
+                    indices.push(self.add(catalog, event, spec.whole, item.modifiers, matches)?);
                 }
             }
         }
@@ -87,13 +89,18 @@ impl EventSet {
     }
 
     /// `outer` is the modifiers of the event's group. `matches` is how many events `written` names.
-    fn add(
+    pub(super) fn add(
         &mut self,
+        catalog: &Catalog,
         mut event: Event,
         written: Span<'_>,
         outer: Option<Span<'_>>,
         matches: usize,
     ) -> Result<usize, ParseError> {
+        if event.follows_slots {
+            self.add_slots_leader(catalog, &event, written)?;
+            event.group = Some(SLOTS_GROUP);
+        }
         let same = |a: &Event, b: &Event| a.encodings == b.encodings && a.modifiers == b.modifiers;
         let same_name =
             |event: &Event| self.events.iter().position(|other| other.name == event.name);
@@ -108,6 +115,7 @@ impl EventSet {
                 if let Some(group) = event.group {
                     self.merge_groups(index, group);
                 }
+                self.events[index].is_operand &= event.is_operand;
                 Ok(index)
             }
             None if self.metrics.iter().any(|metric| metric.name == event.name) => Err(written
@@ -133,6 +141,9 @@ impl EventSet {
     /// An event is counted once, so if it is named in a second group, its first group joins that.
     fn merge_groups(&mut self, index: usize, group: usize) {
         let earlier = self.events[index].group;
+        if earlier == Some(SLOTS_GROUP) {
+            return;
+        }
         for (at, other) in self.events.iter_mut().enumerate() {
             if at == index || (earlier.is_some() && other.group == earlier) {
                 other.group = Some(group);
@@ -140,93 +151,26 @@ impl EventSet {
         }
     }
 
-    /// Adds metrics, and the events that they need. `list` holds built-in names and definitions:
-    /// `ipc,faults-per-s=page-faults*1e9/duration_ns`.
-    pub fn add_metrics(&mut self, catalog: &Catalog, list: &str) -> Result<(), Error> {
-        Ok(self.parse_metrics(catalog, list)?)
-    }
-
-    pub(crate) fn parse_metrics(&mut self, catalog: &Catalog, list: &str) -> Result<()> {
-        let mut quote = None;
-        let mut at = 0;
-        let is_separator = |mark: char| {
-            quote = match (quote, mark) {
-                (None, '\'' | '"') => Some(mark),
-                (Some(open), _) if open == mark => None,
-                _ => quote,
-            };
-            mark == ',' && quote.is_none()
+    /// Adds the `slots` event that `follower` needs for a leader.
+    fn add_slots_leader(
+        &mut self,
+        catalog: &Catalog,
+        follower: &Event,
+        written: Span<'_>,
+    ) -> Result<(), ParseError> {
+        let text = match catalog.is_hybrid() {
+            true => format!("{}/slots/", follower.encodings[0].pmu),
+            false => "slots".into(),
         };
-        for text in list.split(is_separator) {
-            self.add_metric(catalog, Span { at, text }).map_err(|error| error.within(list))?;
-            at += text.len() + 1;
-        }
-        Ok(())
-    }
-
-    fn add_metric(&mut self, catalog: &Catalog, text: Span<'_>) -> Result<(), ParseError> {
-        let (written, formula) = text.split('=');
-        let name = escape_cell(written.text.trim().as_bytes());
-        let mut event = |name: Span<'_>| self.operand(catalog, name);
-        let metric = match (formula, BuiltinMetric::named(written.text.trim())) {
-            _ if name.is_empty() => return Err(written.error("expected the name of a metric")),
-            (Some(formula), _) => Metric {
-                heading: name.clone(),
-                name,
-                unit: "",
-                expression: Expression::parse(formula, &mut event)?,
-            },
-            (None, Some(builtin)) => builtin
-                .metric(name, &mut event)
-                .map_err(|inner| ParseError { at: written.at, ..inner })?,
-            (None, None) => {
-                let names = BUILTIN_METRICS.map(|builtin| builtin.name);
-                let hint = suggest(
-                    nearest(&name, names),
-                    &format!("use one of {}, or define one as NAME=EXPRESSION", names.join(", ")),
-                );
-                let message = format!("unknown metric {}", written.text.trim());
-                return Err(written.error(message).with_hint(hint));
-            }
+        let mut slots = catalog.resolve_one(Span { text: &text, ..written })?;
+        slots.modifiers = follower.modifiers;
+        let is_slots = |own: &Event| own.encodings == slots.encodings;
+        let index = match self.events.iter().position(is_slots) {
+            Some(index) => index,
+            None => self.add(catalog, Event { is_operand: true, ..slots }, written, None, 1)?,
         };
-        if self.metrics.contains(&metric) {
-            return Ok(());
-        }
-        let names = self
-            .events
-            .iter()
-            .map(|event| &event.name)
-            .chain(self.metrics.iter().map(|other| &other.name));
-        if names.into_iter().any(|other| *other == metric.name) {
-            return Err(written
-                .error("an event or a metric already has this name")
-                .with_hint("choose another"));
-        }
-        if self.metrics.len() == MAX_METRICS {
-            return Err(written
-                .error(format!("a run has at most {MAX_METRICS} metrics"))
-                .with_hint("choose fewer"));
-        }
-        self.metrics.push(metric);
+        self.events[index].group = Some(SLOTS_GROUP);
         Ok(())
-    }
-
-    /// The event that a name in a formula stands for, which is added if it is not there.
-    fn operand(&mut self, catalog: &Catalog, name: Span<'_>) -> Result<usize, ParseError> {
-        let escaped = escape_cell(name.text.as_bytes());
-        let named = self.events.iter().position(|event| event.name == escaped);
-        if let Some(index) =
-            named.or_else(|| position(&self.events, name.text, Modifiers::default().levels()))
-        {
-            return Ok(index);
-        }
-        let indices = self
-            .add_list(catalog, name.text)
-            .map_err(|inner| ParseError { at: name.at + inner.at, ..inner })?;
-        match indices[..] {
-            [index] => Ok(index),
-            _ => Err(name.error("this matches several events").with_hint("name only one")),
-        }
     }
 
     /// Makes each event that names no privilege level count user mode only, and renames it so.
@@ -234,7 +178,9 @@ impl EventSet {
     #[cfg(feature = "cli")]
     pub(crate) fn keep_to_user_mode(&mut self) -> bool {
         let mut has_changed = false;
-        for Event { name, modifiers, .. } in &mut self.events {
+        for Event { name, modifiers, .. } in
+            self.events.iter_mut().filter(|own| !own.is_package_wide())
+        {
             if !(modifiers.exclude_user || modifiers.exclude_kernel || modifiers.exclude_hv) {
                 modifiers.exclude_kernel = true;
                 modifiers.exclude_hv = true;
@@ -252,10 +198,25 @@ impl EventSet {
     /// Makes every event count in the kernel only, or in user mode only.
     #[cfg(feature = "cli")]
     pub(crate) fn confine_all(&mut self, to_kernel: bool) {
-        for event in &mut self.events {
+        for event in self.events.iter_mut().filter(|event| !event.is_package_wide()) {
             event.modifiers.exclude_user = to_kernel;
             event.modifiers.exclude_kernel = !to_kernel;
         }
+    }
+
+    /// What the user should know about the metrics before any is computed.
+    pub(crate) fn warnings(&self) -> Vec<Warning> {
+        let warning = |metric: &Metric| match (&metric.unsupported, metric.caveat) {
+            (Some(reason), _) => Some(Warning::NotSupported {
+                event: metric.name.clone(),
+                reason: escape_os(reason),
+            }),
+            (None, Some(caveat)) => {
+                Some(Warning::MetricCaveat { metric: metric.name.clone(), caveat: caveat.into() })
+            }
+            (None, None) => None,
+        };
+        self.metrics.iter().filter_map(warning).collect()
     }
 
     pub(crate) fn require_events(self) -> Result<Self> {

@@ -8,6 +8,7 @@
 //! ```
 
 use super::ParseError;
+use crate::{error::Failure, text::unescape};
 
 /// A piece of the list, and where it starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,13 @@ pub struct Span<'a> {
 impl Span<'_> {
     pub fn error(self, message: impl Into<String>) -> ParseError {
         ParseError::new(self.at, message)
+    }
+
+    /// A failure that this piece of the list has led to.
+    pub fn failure(self, failure: &Failure) -> ParseError {
+        // Its text is escaped again when it is printed.
+        let plain = |text: &str| String::from_utf8_lossy(&unescape(text.as_bytes())).into_owned();
+        ParseError { hint: failure.hint().map(plain), ..self.error(plain(&failure.summary())) }
     }
 
     /// The parts before and after the first `separator`.
@@ -38,7 +46,7 @@ impl Span<'_> {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term<'a> {
     pub name: Span<'a>,
     pub value: Option<Span<'a>>,

@@ -31,6 +31,8 @@ impl Machine {
                 ("events/instructions", "event=0xc0"),
                 ("events/mem-loads", "event=0xcd,umask=0x1,ldlat=3"),
                 ("events/mem-stores", "event=0xd0,umask=0x82"),
+                ("events/slots", "event=0,umask=4"),
+                ("events/topdown-retiring", "event=0,umask=0x80"),
                 ("events/by-mask", "event=1,umask=?"),
                 ("events/bytes", "event=2"),
                 ("events/bytes.unit", "MiB"),
@@ -47,7 +49,12 @@ impl Machine {
             ("pmus/msr/events/tsc", "event=0x00"),
             ("pmus/uncore_imc_0/type", "20"),
             ("pmus/uncore_imc_0/cpumask", "0"),
+            ("pmus/uncore_imc_0/format/event", "config:0-7"),
             ("pmus/uncore_imc_0/events/cas_count_read", "event=0x04"),
+            ("pmus/uncore_imc_1/type", "21"),
+            ("pmus/uncore_imc_1/cpumask", "0,4"),
+            ("pmus/uncore_imc_1/format/event", "config:0-7"),
+            ("pmus/uncore_imc_1/events/cas_count_read", "event=0x04"),
             ("events/syscalls/sys_enter_getppid/id", "100"),
             ("events/sched/enable", "0"),
             ("events/sched/sched_switch/id", "200"),
@@ -184,9 +191,8 @@ fn an_error_says_what_is_wrong_and_points_at_it() {
     let machine = Machine::plain();
     for (spec, place, words) in [
         ("cs,cylces", "cylces", "did you mean cycles?"),
-        ("uncore_imc_0/cas_count_read/", "uncore", "cannot be attributed to a cgroup"),
-        ("imc/cas_count_read/", "imc", "cannot be attributed to a cgroup"),
-        ("cas_count_read", "cas", "cannot be attributed to a cgroup"),
+        ("uncore_imd/cas_count_read/", "uncore", "did you mean uncore_imc?"),
+        ("cs,topdown", "topdown", "is a metric"),
         ("cpu/event=0x1ff,umask=0x100/", "0x100", "too large for umask's 8 bits"),
         ("cs,{cycles,instructions", "{", "never closed"),
         ("cpu/event=1", "/", "never closed"),
@@ -206,6 +212,35 @@ fn an_error_says_what_is_wrong_and_points_at_it() {
             Some(4 + spec.find(place).unwrap()),
             "{error}"
         );
+    }
+}
+
+#[test]
+fn a_package_wide_event_is_on_every_instance_of_its_pmu_unless_one_is_named() {
+    let machine = Machine::plain();
+    let places = |spec: &str| {
+        let set = machine.set(spec).unwrap();
+        assert!(set.events()[0].is_package_wide());
+        let encodings = set.events()[0].encodings.iter();
+        Vec::from_iter(encodings.map(|own| (own.kind, own.cpus.as_ref().unwrap().len())))
+    };
+    for spec in ["uncore_imc/cas_count_read/", "imc/event=4/", "cas_count_read"] {
+        assert_eq!(places(spec), [(20, 1), (21, 2)], "{spec}");
+    }
+    assert_eq!(places("uncore_imc_1/cas_count_read/"), [(21, 2)]);
+}
+
+#[test]
+fn slots_leads_the_topdown_events_wherever_they_are_written() {
+    for list in [
+        "{cycles,topdown-retiring}",
+        "{cycles,topdown-retiring,slots}",
+        "{cycles,slots},topdown-retiring",
+    ] {
+        let set = Machine::plain().set(list).unwrap();
+        let [cycles, slots, retiring] = set.events() else { panic!("{set:?}") };
+        assert_eq!((&*slots.name, slots.group), ("slots", retiring.group));
+        assert!(slots.group.is_some() && slots.group != cycles.group);
     }
 }
 

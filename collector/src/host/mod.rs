@@ -3,6 +3,7 @@
 #[cfg(feature = "cli")]
 pub mod atomic_file;
 mod clock;
+pub mod cpu_id;
 pub mod cpus;
 mod descriptors;
 pub mod encoding;
@@ -15,6 +16,7 @@ pub mod privilege;
 pub mod processes;
 mod read;
 pub mod text_file;
+pub mod topology;
 
 pub use clock::{monotonic_ns, own_monotonic_ns};
 pub use descriptors::keep_spare_descriptors;

@@ -6,7 +6,7 @@ use super::{
     Filter, LabelSpec, Labels, RefreshTrigger, Sources, ancestors, lookup::Lookup, path::labels_of,
 };
 use crate::{
-    cgroups::{IDLE, Selection, UNATTRIBUTED, Verdict},
+    cgroups::{HOST, IDLE, Selection, UNATTRIBUTED, Verdict},
     error::Result,
     warning::Warning,
 };
@@ -121,7 +121,7 @@ impl LabelCache {
     pub fn look_up(&mut self, path: &str) -> &Known {
         let mut unknown = Vec::new();
         let mut above = None;
-        let parent = [IDLE, UNATTRIBUTED].contains(&path).then_some("/");
+        let parent = [HOST, IDLE, UNATTRIBUTED].contains(&path).then_some("/");
         for path in ancestors(path).chain(parent) {
             match self.known.get_mut(path).filter(|known| known.round >= self.stale_before) {
                 Some(known) => {
@@ -153,7 +153,7 @@ impl LabelCache {
         let labels = before.filter(|before| ***before == labels).map_or(labels.into(), Arc::clone);
 
         let verdict = match path {
-            UNATTRIBUTED => Verdict::ALWAYS_SHOWN,
+            HOST | UNATTRIBUTED => Verdict::ALWAYS_SHOWN,
             IDLE => self.filter.selector.judge_idle(above.unwrap_or_default()),
             _ => self.filter.judge(path, &labels, above),
         };

@@ -4,7 +4,7 @@ use super::{
     FIELDS, Filter, KIND, Kind, Labels, Matcher, ancestors, field_of_pod_label, path::labels_of,
 };
 use crate::{
-    cgroups::{ExpectedPaths, IDLE, StoredCgroupSpec, UNATTRIBUTED, Verdict},
+    cgroups::{ExpectedPaths, HOST, IDLE, StoredCgroupSpec, UNATTRIBUTED, Verdict},
     error::Result,
     text::unescape,
     warning::Warning,
@@ -67,7 +67,7 @@ impl StoredFilter {
         self.expected.see(path);
         let root = self.filter.judge("/", &Labels::default(), None);
         match path {
-            UNATTRIBUTED => return true,
+            HOST | UNATTRIBUTED => return true,
             IDLE => return self.filter.selector.judge_idle(root).is_shown,
             // A process, or a sum over cgroups.
             "" => return root.is_covered(),

@@ -20,5 +20,6 @@ mod tests;
 pub use direct::{DirectSums, Subject};
 pub use lifetimes::{LAST_SWITCH_NS, Lifetime};
 pub use saved::{LedgerChanges, SavedLedger};
+pub use scale::{Sliver, scale_leaf};
 
 pub use self::core::{Ledger, RowLayout};

@@ -8,6 +8,7 @@ use super::lifetimes::{Lifetime, LifetimeChange};
 use crate::{
     cgroups::{CgroupId, SavedCgroup},
     kernel::counting::Column,
+    model::Sum,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +54,16 @@ impl SavedLedger {
         for lifetime in self.lifetimes.values_mut().filter(|lifetime| !lifetime.words.is_empty()) {
             lifetime.scaled = lifetime.sums(columns);
             lifetime.words.clear();
+        }
+    }
+
+    /// Call [`Self::scale_words`] first. Events that are counted from now on have missed a part of
+    /// each open lifetime, so they get no value in it.
+    pub fn add_events(&mut self, before: usize, now: usize) {
+        let unknown = Sum { has_overflowed: true, ..Sum::default() };
+        for lifetime in self.lifetimes.values_mut() {
+            lifetime.scaled.resize(before, Sum::default());
+            lifetime.scaled.resize(now, unknown);
         }
     }
 }

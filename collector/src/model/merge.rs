@@ -40,7 +40,11 @@ impl Report {
         let width = events.events().len();
         let at_rest = |event: usize| {
             let lacks = rows.iter().all(|(_, counts)| counts[event].status == Status::NotSupported);
-            if lacks && !rows.is_empty() { Count::NOT_SUPPORTED } else { Count::ZERO }
+            if (lacks && !rows.is_empty()) || events.events()[event].is_package_wide() {
+                Count::NOT_SUPPORTED
+            } else {
+                Count::ZERO
+            }
         };
         let mut counts: Vec<_> = (0..width).map(at_rest).collect();
         let line = |(RowKey { cgroup, pid, cpu, labels }, own): (RowKey, Vec<Count>)| {

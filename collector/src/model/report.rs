@@ -8,6 +8,7 @@ use std::{
 
 use super::{Count, Status};
 use crate::{
+    cgroups::HOST,
     events::{Event, EventSet, Metric},
     host::cpus::Cpu,
     labels::Labels,
@@ -91,7 +92,7 @@ impl Report {
         &self.fields
     }
 
-    /// By path and then CPU; `(idle)` and `(unattributed)` come last.
+    /// By path and then CPU; `(host)`, `(idle)` and `(unattributed)` come last.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         self.lines.iter().map(|line| Row { report: self, line })
     }
@@ -115,6 +116,20 @@ impl Report {
             .map(|(_, event)| event)
     }
 
+    /// Rows for several CPUs must be added in their order.
+    pub(crate) fn add_host_row(&mut self, cpu: Option<Cpu>, counts: impl Iterator<Item = Count>) {
+        let first = self.counts.len();
+        self.counts.extend(counts);
+        let is_later = |line: &Line| line.cgroup.starts_with('(') && *line.cgroup != *HOST;
+        let place = self.lines.iter().position(is_later).unwrap_or(self.lines.len());
+        self.lines.insert(place, Line::new(HOST.into(), cpu, first..self.counts.len()));
+    }
+
+    /// This report's own formula for a metric. Totals over several kinds of CPU have one each.
+    pub(crate) fn own<'a>(&'a self, metric: &'a Metric) -> &'a Metric {
+        self.events.metrics().iter().find(|own| own.name == metric.name).unwrap_or(metric)
+    }
+
     /// The CPUs that were counted.
     #[cfg(feature = "cli")]
     pub(crate) fn cpus(&self) -> impl Iterator<Item = Cpu> {
@@ -135,7 +150,8 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    /// The path from the hierarchy's root, made safe to print; or `(idle)` or `(unattributed)`.
+    /// The path from the hierarchy's root, made safe to print; or `(host)`, `(idle)` or
+    /// `(unattributed)`.
     pub fn cgroup(self) -> &'a str {
         &self.line.cgroup
     }
@@ -171,7 +187,8 @@ impl<'a> Row<'a> {
         own.map_or(*duration, |index| cpus[index].1)
     }
 
-    /// One for each of the report's events.
+    /// One for each of the report's events. A package-wide event is `not-supported` in every row
+    /// but `(host)`, and every other event is so in that row.
     pub fn counts(self) -> &'a [Count] {
         &self.report.counts[self.line.counts.clone()]
     }
@@ -188,5 +205,29 @@ impl<'a> Row<'a> {
             Some(self.counts().get(event)?.value? as f64 * events[event].scale.unwrap_or(1.0))
         };
         metric.expression.evaluate(self.duration().as_nanos() as u64, value)
+    }
+
+    pub(crate) fn report(self) -> &'a Report {
+        self.report
+    }
+
+    pub(crate) fn is_host(self) -> bool {
+        self.cgroup() == HOST
+    }
+
+    /// Whether an event belongs in this row.
+    pub(crate) fn has(self, event: &Event) -> bool {
+        event.is_package_wide() == self.is_host()
+    }
+
+    pub(crate) fn has_metric(self, metric: &Metric) -> bool {
+        metric.is_package_wide(self.report.events.events()) == self.is_host()
+    }
+
+    /// Whether the machine cannot give a metric at all, as opposed to having no value just now.
+    pub(crate) fn lacks(self, metric: &Metric) -> bool {
+        let is_lacking = |event: usize| self.counts()[event].status == Status::NotSupported;
+        metric.unsupported.is_some()
+            || (metric.depends_on_cpu() && metric.expression.events().any(is_lacking))
     }
 }

@@ -1,8 +1,8 @@
 //! The fields of a row, which are the same in CSV, JSON Lines and Parquet.
 
 use crate::{
-    events::Event,
-    model::{Count, Report},
+    events::{Event, Metric},
+    model::{Count, Report, Row, Status},
 };
 
 pub const FIELDS: [&str; 15] = [
@@ -40,4 +40,19 @@ pub fn nanoseconds(time: std::time::SystemTime) -> i64 {
 /// RFC 3339, in UTC, with this many decimals.
 pub fn timestamp(report: &Report, decimals: usize) -> String {
     format!("{:.decimals$}", jiff::Timestamp::try_from(report.time()).unwrap_or_default())
+}
+
+/// The field, after all others, that holds a metric's formula. Only a run that has a metric other
+/// than the built-in ones has it.
+pub const FORMULA: &str = "formula";
+
+/// The `status` of a metric's row.
+pub fn metric_status(row: Row<'_>, metric: &Metric) -> &'static str {
+    if row.lacks(metric) { Status::NotSupported.as_str() } else { DERIVED }
+}
+
+/// For each metric, its formula. A report writes each once, in the first row of that metric.
+pub fn formulas(report: &Report) -> Vec<Option<String>> {
+    let events = report.events();
+    events.metrics().iter().map(|metric| events.stored_formula(metric)).collect()
 }

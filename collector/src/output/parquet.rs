@@ -22,10 +22,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     checksums::{self, ChecksumWriter},
-    fields::{DERIVED, FIELDS, nanoseconds, scaled},
+    fields::{FIELDS, FORMULA, formulas, metric_status, nanoseconds, scaled},
     origin::Origin,
 };
-use crate::{labels, model::Report};
+use crate::{
+    labels,
+    model::{Count, Report},
+};
 
 /// It rises when a field changes its meaning, and not when one is added.
 pub const VERSION: u32 = 1;
@@ -85,6 +88,16 @@ impl Column {
     }
 }
 
+/// What differs between the rows of one cgroup.
+struct Entry<'a> {
+    name: &'a str,
+    unit: &'a str,
+    counts: Option<&'a Count>,
+    number: Option<f64>,
+    status: &'static str,
+    formula: Option<String>,
+}
+
 pub struct Encoder<W: Write + Send> {
     file: SerializedFileWriter<ChecksumWriter<W>>,
     labels: Vec<String>,
@@ -130,6 +143,9 @@ impl<W: Write + Send> Encoder<W> {
                 .filter(|name| !labels::FIELDS.contains(&name.as_str()))
                 .cloned(),
         );
+        if first.events().has_stored_formulas() {
+            labels.push(FORMULA.into());
+        }
         let events = first.events().events().iter();
         let events = events.map(|event| {
 serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale})
@@ -193,11 +209,12 @@ serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale}
         let events = report.events().events();
         let metrics = report.events().metrics();
         let end = nanoseconds(report.time());
-        let rows = events.len() + metrics.len();
+        let mut formulas = formulas(report);
         if report.rows().next().is_none() && !report.duration().is_zero() {
             let start = end.saturating_sub_unsigned(report.duration().as_nanos() as u64);
             self.add_empty_interval(EmptyInterval { host: host.into(), start, end });
         }
+        let formula_place = self.labels.iter().position(|name| name == FORMULA);
         let names = Vec::from_iter(
             self.labels.iter().map(|name| report.label_names().iter().find(|own| *own == name)),
         );
@@ -223,30 +240,51 @@ serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale}
             else {
                 unreachable!("there is a column for each field");
             };
+            let rows = events.iter().filter(|event| row.has(event)).count()
+                + metrics.iter().filter(|metric| row.has_metric(metric)).count();
             hosts.text(Some(host).filter(|host| !host.is_empty()), rows);
             cgroup.text(Some(row.cgroup()).filter(|path| !path.is_empty()), rows);
-            for (column, name) in labels.iter_mut().zip(&names) {
-                column.text(row.labels().and_then(|labels| labels.get((*name)?)), rows);
+            for (place, (column, name)) in labels.iter_mut().zip(&names).enumerate() {
+                if Some(place) != formula_place {
+                    column.text(row.labels().and_then(|labels| labels.get((*name)?)), rows);
+                }
             }
-            let counted = events.iter().zip(row.counts()).map(|(event, count)| {
-                (&*event.name, &*event.unit, Some(count), scaled(event, count))
+            let counted = events.iter().zip(row.counts()).filter(|(event, _)| row.has(event));
+            let counted = counted.map(|(event, count)| Entry {
+                name: &event.name,
+                unit: &event.unit,
+                counts: Some(count),
+                number: scaled(event, count),
+                status: count.status.as_str(),
+                formula: None,
             });
-            let derived =
-                metrics.iter().map(|metric| (&*metric.name, metric.unit, None, row.figure(metric)));
-            for (name, its_unit, counts, number) in counted.chain(derived) {
+            let derived = metrics.iter().zip(&mut formulas).filter(|(own, _)| row.has_metric(own));
+            let derived = derived.map(|(metric, formula)| Entry {
+                name: &metric.name,
+                unit: metric.unit,
+                counts: None,
+                number: row.figure(metric),
+                status: metric_status(row, metric),
+                formula: formula.take(),
+            });
+            for entry in counted.chain(derived) {
+                let counts = entry.counts;
+                if let Some(place) = formula_place {
+                    labels[place].text(entry.formula.as_deref(), 1);
+                }
                 time.integer(end.cast_unsigned());
                 duration.integer(row.duration().as_nanos() as u64);
                 pid.integer(row.pid().map(u64::from));
                 cpu.integer(row.cpu().map(|cpu| cpu.0.into()));
-                event.text(Some(name), 1);
+                event.text(Some(entry.name), 1);
                 value.integer(counts.and_then(|counts| counts.value));
                 self_value.integer(counts.and_then(|counts| counts.self_value));
-                metric.float(number);
-                unit.text(Some(its_unit), 1);
+                metric.float(entry.number);
+                unit.text(Some(entry.unit), 1);
                 count.integer(counts.map(|counts| counts.count));
                 enabled.integer(counts.map(|counts| counts.enabled_ns));
                 running.integer(counts.map(|counts| counts.running_ns));
-                status.text(Some(counts.map_or(DERIVED, |counts| counts.status.as_str())), 1);
+                status.text(Some(entry.status), 1);
             }
             self.end_rows()?;
         }

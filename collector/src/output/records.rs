@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    fields::{DERIVED, FIELDS, scaled, timestamp},
+    fields::{FIELDS, FORMULA, formulas, metric_status, scaled, timestamp},
     line_buffer::LineBuffer,
 };
 use crate::{
@@ -165,10 +165,16 @@ pub fn write<D: Dialect>(
     report: &Report,
     host: &str,
     is_first: bool,
+    has_formulas: bool,
 ) -> io::Result<()> {
     if is_first {
-        D::header(lines.buffer, report.label_names());
+        let mut further = report.label_names().to_vec();
+        if has_formulas {
+            further.push(FORMULA.into());
+        }
+        D::header(lines.buffer, &further);
     }
+    let mut formulas = formulas(report);
     let time = timestamp(report, 9);
     let events = report.events().events();
     let at_rest = events.iter().zip(report.counts_at_rest()).map(|(event, count)| {
@@ -192,6 +198,13 @@ pub fn write<D: Dialect>(
                 None => ending.extend_from_slice(D::NULL),
             }
         }
+        if has_formulas {
+            D::begin_field(&mut ending, FORMULA, false);
+        }
+        let before_formula = ending.len();
+        if has_formulas {
+            ending.extend_from_slice(D::NULL);
+        }
         ending.extend_from_slice(D::END);
         let duration = row.duration().as_nanos() as u64;
         match prefix {
@@ -210,7 +223,11 @@ pub fn write<D: Dialect>(
             .integer(row.pid().map(u64::from))
             .integer(row.cpu().map(|cpu| cpu.0.into()));
 
+        let is_host = row.is_host();
         for ((event, count), at_rest) in events.iter().zip(row.counts()).zip(&at_rest) {
+            if event.is_package_wide() != is_host {
+                continue;
+            }
             lines.buffer.extend_from_slice(&cgroup_half);
             if row.is_at_rest() {
                 lines.buffer.extend_from_slice(at_rest);
@@ -219,7 +236,10 @@ pub fn write<D: Dialect>(
             }
             lines.buffer.extend_from_slice(&ending);
         }
-        for metric in report.events().metrics() {
+        for (metric, formula) in report.events().metrics().iter().zip(&mut formulas) {
+            if !row.has_metric(metric) {
+                continue;
+            }
             lines.buffer.extend_from_slice(&cgroup_half);
             let mut fields = Fields::<D>::from(EVENT, lines.buffer);
             fields
@@ -228,8 +248,15 @@ pub fn write<D: Dialect>(
                 .integer(None)
                 .float(row.figure(metric))
                 .text(metric.unit);
-            fields.integer(None).integer(None).integer(None).text(DERIVED);
-            lines.buffer.extend_from_slice(&ending);
+            fields.integer(None).integer(None).integer(None).text(metric_status(row, metric));
+            match formula.take().filter(|_| has_formulas) {
+                None => lines.buffer.extend_from_slice(&ending),
+                Some(formula) => {
+                    lines.buffer.extend_from_slice(&ending[..before_formula]);
+                    D::text(lines.buffer, &formula);
+                    lines.buffer.extend_from_slice(D::END);
+                }
+            }
         }
         lines.flush_if_full()?;
     }

@@ -29,7 +29,9 @@ pub const ESTIMATE: &str = "~ marks an estimate: the hardware counter was shared
 
 impl<'a> Column<'a> {
     pub fn of_numbers(events: &'a [Event], metrics: &'a [Metric]) -> impl Iterator<Item = Self> {
-        let counted = events.iter().enumerate().map(|(index, event)| Self::Event(index, event));
+        // The events that only a metric needs would make the table wider than any screen.
+        let named = events.iter().enumerate().filter(|(_, event)| !event.is_operand);
+        let counted = named.map(|(index, event)| Self::Event(index, event));
         counted.chain(metrics.iter().map(Self::Metric))
     }
 
@@ -59,6 +61,7 @@ impl<'a> Column<'a> {
         let _ = match *self {
             Self::Cpu => row.cpu().map_or(Ok(()), |cpu| write!(text, "{cpu}")),
             Self::Name => text.write_str(&row.labels().and_then(Labels::title).unwrap_or_default()),
+            Self::Event(_, event) if !row.has(event) => text.write_str("-"),
             Self::Event(index, event) => {
                 let count = &row.counts()[index];
                 text.push_str(mark(count));
@@ -69,15 +72,20 @@ impl<'a> Column<'a> {
                     (Some(value), None) => magnitude(text, value),
                 }
             }
-            Self::Metric(metric) => match row.figure(metric) {
-                None => text.write_str("-"),
-                Some(value) => {
-                    text.extend(
-                        metric.expression.events().map(|event| mark(&row.counts()[event])).max(),
-                    );
-                    decimal(text, value)
+            Self::Metric(metric) => {
+                let metric = row.report().own(metric);
+                match row.figure(metric) {
+                    None if row.has_metric(metric) && row.lacks(metric) => {
+                        text.write_str(Status::NotSupported.as_str())
+                    }
+                    None => text.write_str("-"),
+                    Some(value) => {
+                        let events = metric.expression.events();
+                        text.extend(events.map(|event| mark(&row.counts()[event])).max());
+                        decimal(text, value)
+                    }
                 }
-            },
+            }
         };
     }
 }
@@ -97,7 +105,8 @@ fn fill_cells(cells: &mut [String], columns: &[Column<'_>], row: Row<'_>) {
 pub(super) fn write(lines: &mut LineBuffer<'_>, report: &Report, is_first: bool) -> io::Result<()> {
     let events = report.events().events();
     let metrics = report.events().all_metrics();
-    let mut rows: Vec<_> = report.rows().collect();
+    let mut rows: Vec<_> =
+        report.rows().filter(|row| events.iter().any(|own| row.has(own))).collect();
     let first_counted =
         report.counts_at_rest().iter().position(|count| count.value.is_some()).unwrap_or(0);
     rows.sort_by_key(|row| {

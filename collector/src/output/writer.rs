@@ -24,18 +24,28 @@ pub struct Writer<W> {
     format: Format,
     host: String,
     is_first: bool,
+    /// The first report decides it, since all rows of a CSV file have the same fields.
+    has_formulas: Option<bool>,
     buffer: Vec<u8>,
 }
 
 impl<W: Write> Writer<W> {
     /// `out` needs no buffer of its own.
     pub fn new(out: W, format: Format) -> Self {
-        Self { out, format, host: crate::host::name(), is_first: true, buffer: Vec::new() }
+        Self {
+            out,
+            format,
+            host: crate::host::name(),
+            is_first: true,
+            has_formulas: None,
+            buffer: Vec::new(),
+        }
     }
 
-    /// For output that has its header already.
+    /// For output that has its header already. In CSV, that header has no field for formulas.
     pub(crate) fn continuing(out: W, format: Format) -> Self {
-        Self { is_first: false, ..Self::new(out, format) }
+        let has_formulas = (format == Format::Csv).then_some(false);
+        Self { is_first: false, has_formulas, ..Self::new(out, format) }
     }
 
     /// Names another host in the rows that follow. An empty one is null.
@@ -46,16 +56,25 @@ impl<W: Write> Writer<W> {
     /// Writes and flushes one report.
     pub fn write(&mut self, report: &Report) -> io::Result<()> {
         let is_first = std::mem::take(&mut self.is_first);
+        let has_formulas = *self.has_formulas.get_or_insert(report.events().has_stored_formulas());
         let mut lines = LineBuffer { out: &mut self.out, buffer: &mut self.buffer };
         lines.buffer.clear();
         match self.format {
             Format::Table => table::write(&mut lines, report, is_first)?,
-            Format::Csv => {
-                records::write::<records::Csv>(&mut lines, report, &self.host, is_first)?
-            }
-            Format::Json => {
-                records::write::<records::Json>(&mut lines, report, &self.host, is_first)?
-            }
+            Format::Csv => records::write::<records::Csv>(
+                &mut lines,
+                report,
+                &self.host,
+                is_first,
+                has_formulas,
+            )?,
+            Format::Json => records::write::<records::Json>(
+                &mut lines,
+                report,
+                &self.host,
+                is_first,
+                has_formulas,
+            )?,
         }
         self.out.write_all(&self.buffer)?;
         self.out.flush()

@@ -3,12 +3,12 @@
 use crate::events::{Event, generic::Generic};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Comment {
+pub struct Comment<'a> {
     pub value: f64,
     pub decimals: usize,
     /// What follows the number in the output for people.
     pub suffix: &'static str,
-    pub unit: &'static str,
+    pub unit: &'a str,
 }
 
 /// An event, the one that it is a percentage of, and perf's words for that.
@@ -29,7 +29,7 @@ pub struct Rule {
     /// The event that it is divided by; `None` for the elapsed time.
     pub divisor: Option<usize>,
     factor: f64,
-    comment: Comment,
+    comment: Comment<'static>,
 }
 
 impl Rule {
@@ -71,7 +71,7 @@ impl Rule {
         Some(Self { divisor, factor, comment: Comment { value: 0.0, decimals, suffix, unit } })
     }
 
-    pub fn apply(self, value: f64, divisor: f64) -> Option<Comment> {
+    pub fn apply(self, value: f64, divisor: f64) -> Option<Comment<'static>> {
         let mut comment = Comment { value: self.factor * value / divisor, ..self.comment };
         for unit in ["K/sec", "M/sec", "G/sec"] {
             if self.comment.unit == "/sec" && comment.value > 1000.0 {

@@ -3,14 +3,14 @@
 use std::{ffi::OsStr, sync::Arc};
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     finder::{Cgroup, Finder, split_names},
     options::{EventArgument, Options, Scope},
 };
 use crate::{
-    Labels,
+    HOST, Labels,
     cgroups::{CgroupPath, CgroupSpec, Selection},
     error::Failure,
     events::{Catalog, EventSet},
@@ -34,6 +34,8 @@ pub struct Line {
     pub cgroup: Option<Cgroup>,
     /// With `--names`.
     pub labels: Option<Arc<Labels>>,
+    /// The metrics that are printed with it.
+    pub metrics: Vec<usize>,
 }
 
 pub struct Lines {
@@ -54,7 +56,8 @@ impl Lines {
                 (EventArgument::Cgroups(_), None) => unreachable!("-G selects cgroups"),
             }
         }
-        if builder.parsed_lists.is_empty() {
+        builder.add_metrics(catalog, options)?;
+        if builder.lines.is_empty() {
             builder.add_default_events(catalog, &options.scope)?;
         }
         for list in DETAILS.iter().take(options.detail_level) {
@@ -64,7 +67,17 @@ impl Lines {
             builder.add_cgroups_and_labels(options, finder)?;
         }
 
-        let LinesBuilder { mut events, lines, label_names, .. } = builder;
+        let LinesBuilder { mut events, mut lines, label_names, .. } = builder;
+        // A package-wide event is in no cgroup, so it has one line, however many are counted.
+        let mut seen = FxHashSet::default();
+        lines.retain_mut(|line| {
+            if !events.events()[line.event].is_package_wide() || line.cgroup.is_none() {
+                return true;
+            }
+            line.cgroup = Some(Cgroup { path: HOST.into(), shown: HOST.into() });
+            line.labels = None;
+            seen.insert(line.event)
+        });
         if options.user_only || options.kernel_only {
             events.confine_all(options.kernel_only);
         }
@@ -76,6 +89,10 @@ impl Lines {
         });
         Ok(Self { events, lines, cgroups, label_names })
     }
+}
+
+fn clock(scope: &Scope) -> &'static str {
+    if matches!(scope, Scope::Cpus) { "cpu-clock" } else { "task-clock" }
 }
 
 #[derive(Default)]
@@ -95,14 +112,34 @@ impl LinesBuilder {
             self.parsed_lists.insert(list.into(), self.events.parse_events(catalog, list)?);
         }
         for &event in &self.parsed_lists[list] {
-            self.lines.push(Line { event, cgroup: None, labels: None });
+            self.lines.push(Line { event, cgroup: None, labels: None, metrics: Vec::new() });
+        }
+        Ok(())
+    }
+
+    /// As in perf, a metric's events get lines, and the metric is printed with the first of them.
+    fn add_metrics(&mut self, catalog: &Catalog, options: &Options) -> Result<()> {
+        let named = self.events.events().len();
+        for list in &options.metrics {
+            self.events.parse_metrics(catalog, list)?;
+        }
+        for event in named..self.events.events().len() {
+            self.lines.push(Line { event, cgroup: None, labels: None, metrics: Vec::new() });
+        }
+        if self.lines.is_empty() && !self.events.metrics().is_empty() {
+            self.add_events(catalog, clock(&options.scope))?;
+        }
+        for (index, metric) in self.events.metrics().iter().enumerate() {
+            let first = metric.expression.events().next();
+            let line = self.lines.iter().position(|line| Some(line.event) == first);
+            let line = line.unwrap_or(self.lines.len() - 1);
+            self.lines[line].metrics.push(index);
         }
         Ok(())
     }
 
     fn add_default_events(&mut self, catalog: &Catalog, scope: &Scope) -> Result<()> {
-        let clock = if matches!(scope, Scope::Cpus) { "cpu-clock" } else { "task-clock" };
-        self.add_events(catalog, clock)?;
+        self.add_events(catalog, clock(scope))?;
         self.add_events(catalog, DEFAULTS)?;
         for name in STALLS {
             if catalog.cores().any(|pmu| pmu.alias(name).is_some()) {

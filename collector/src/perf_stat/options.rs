@@ -50,6 +50,9 @@ pub struct Options {
     pub workload: Vec<OsString>,
 
     pub event_arguments: Vec<EventArgument>,
+    /// The lists of `-M`.
+    pub metrics: Vec<String>,
+    pub event_tables: Option<PathBuf>,
     /// How often `-d` was given.
     pub detail_level: usize,
     pub user_only: bool,

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::process::Pid;
 
 use super::{
@@ -17,7 +17,11 @@ use super::{
     options::{Options, Scope},
     totals::{Cell, Means},
 };
-use crate::{Cpu, Labels, events::Event, text::escape_os};
+use crate::{
+    Cpu, Labels,
+    events::{Event, Metric},
+    text::escape_os,
+};
 
 #[derive(Clone, Debug)]
 enum Format {
@@ -92,9 +96,12 @@ pub struct Printer {
     title: String,
     per_cpu: bool,
     is_repeated: bool,
+    /// Each with what is printed after its value.
+    metrics: Vec<(Metric, String)>,
 }
 
 /// All that one line says.
+#[derive(Clone, Copy)]
 struct LineValues<'a> {
     time: Option<Duration>,
     cpu: Option<Cpu>,
@@ -103,7 +110,11 @@ struct LineValues<'a> {
     /// Empty for a line without one among lines that have.
     cgroup: Option<&'a str>,
     error_percent: Option<f64>,
-    comment: Option<Comment>,
+    comment: Option<Comment<'a>>,
+    /// The line is for a metric that cannot be computed, and has this name for its event's.
+    missing_metric: Option<&'a str>,
+    /// The line only adds a comment to the one above.
+    is_continuation: bool,
     labels: Option<&'a Labels>,
     label_names: &'a [String],
 }
@@ -113,6 +124,19 @@ fn unit(event: &Event) -> &str {
 }
 
 impl LineValues<'_> {
+    fn name(&self) -> &str {
+        self.missing_metric.unwrap_or(&self.event.name)
+    }
+
+    fn unit(&self) -> &str {
+        if self.missing_metric.is_some() { "" } else { unit(self.event) }
+    }
+
+    /// A continuation leaves the fields about the event empty.
+    fn own(&self, field: impl Into<String>) -> String {
+        if self.is_continuation { String::new() } else { field.into() }
+    }
+
     /// With `decimals` if the unit is not that of the count, else with `zeros` after the integer.
     fn value(&self, decimals: usize, zeros: &str) -> String {
         let scale = if unit(self.event) == "msec" { Some(1e-6) } else { self.event.scale };
@@ -151,9 +175,9 @@ impl LineValues<'_> {
         write!(
             out,
             "{:>18} {:unit_width$} {:name_width$}",
-            grouped(&self.value(2, ""), thousands),
-            unit(self.event),
-            self.event.name
+            self.own(grouped(&self.value(2, ""), thousands)),
+            self.own(self.unit()),
+            self.own(self.name())
         )?;
         if let Some(cgroup) = self.cgroup {
             write!(out, " {cgroup}")?;
@@ -165,6 +189,9 @@ impl LineValues<'_> {
             format!(" # {value:0$.decimals$}{suffix} {unit}", 5 + decimals)
         });
         write!(out, "{:35}", comment.unwrap_or_default())?;
+        if self.is_continuation {
+            return Ok(());
+        }
         if let Some(error) = self.error_percent
             && error > 0.0
         {
@@ -181,14 +208,15 @@ impl LineValues<'_> {
         if let Some(cpu) = self.cpu {
             fields.push(format!("CPU{cpu}"));
         }
-        fields.extend([self.value(2, ""), unit(self.event).into(), self.event.name.clone()]);
+        fields.extend([self.own(self.value(2, "")), self.own(self.unit()), self.own(self.name())]);
         if let Some(cgroup) = self.cgroup {
             fields.push(cgroup.into());
         }
         if let Some(error) = self.error_percent {
-            fields.push(format!("{error:.2}%"));
+            fields.push(self.own(format!("{error:.2}%")));
         }
-        fields.extend([self.cell.running.rounded().to_string(), format!("{:.2}", self.percent())]);
+        fields.push(self.own(self.cell.running.rounded().to_string()));
+        fields.push(self.own(format!("{:.2}", self.percent())));
         fields.extend(match self.comment {
             Some(Comment { value, decimals, unit, .. }) => {
                 [format!("{value:.decimals$}"), unit.into()]
@@ -202,13 +230,15 @@ impl LineValues<'_> {
     }
 
     fn json(&self, out: &mut String) -> Result {
+        const IN_A_CONTINUATION: [&str; 5] =
+            ["interval", "cpu", "cgroup", "metric-value", "metric-unit"];
         let text = |text: &str| serde_json::Value::from(text).to_string();
         let fields = [
             ("interval", self.time.map(|time| timestamp(time).trim_start().into())),
             ("cpu", self.cpu.map(|cpu| text(&cpu.to_string()))),
             ("counter-value", Some(text(&self.value(6, ".000000")))),
-            ("unit", Some(text(unit(self.event)))),
-            ("event", Some(text(&self.event.name))),
+            ("unit", Some(text(self.unit()))),
+            ("event", Some(text(self.name()))),
             ("cgroup", self.cgroup.map(text)),
             ("variance", self.error_percent.map(|error_percent| format!("{error_percent:.2}"))),
             ("event-runtime", Some(self.cell.running.rounded().to_string())),
@@ -221,6 +251,7 @@ impl LineValues<'_> {
         ];
         let fields: Vec<_> = fields
             .into_iter()
+            .filter(|(key, _)| !self.is_continuation || IN_A_CONTINUATION.contains(key))
             .chain(self.names().map(|(name, value)| (name, value.map(text))))
             .filter_map(|(key, value)| Some(format!("\"{key}\" : {}", value?)))
             .collect();
@@ -244,8 +275,18 @@ fn grouped(number: &str, thousands: &str) -> String {
 }
 
 impl Printer {
-    pub fn new(options: &Options, lines: Vec<Line>, label_names: Arc<[String]>) -> Self {
+    pub fn new(
+        options: &Options,
+        lines: Vec<Line>,
+        label_names: Arc<[String]>,
+        metrics: &[Metric],
+    ) -> Self {
+        let captioned = |metric: &Metric| {
+            let caption = format!("{}  {}", metric.unit, metric.name).trim_start().to_owned();
+            (metric.clone(), escape_separator(options.field_separator.as_deref(), caption))
+        };
         Self {
+            metrics: metrics.iter().map(captioned).collect(),
             format: Format::of(options),
             lines,
             label_names,
@@ -283,6 +324,8 @@ impl Printer {
             .iter()
             .filter_map(|(key, cell)| Some((subject(key), cell.value?.get())))
             .collect();
+        let unsupported = means.cells.iter().filter(|(_, cell)| cell.is_unsupported);
+        let unsupported: FxHashSet<_> = unsupported.map(|(key, _)| subject(key).0).collect();
         let has_cgroups = self.has_cgroups();
         let unit_width = self.unit_width(events);
         for (key, cell) in &means.cells {
@@ -293,7 +336,7 @@ impl Printer {
                 });
                 rule.apply(value.get(), divisor?)
             });
-            let cgroup = has_cgroups
+            let shown = has_cgroups
                 .then(|| self.lines[key.0].cgroup.as_ref().map_or("", |cgroup| &cgroup.shown));
             let error_percent =
                 self.is_repeated.then(|| cell.value.unwrap_or_default().error_percent());
@@ -302,20 +345,61 @@ impl Printer {
                 cpu,
                 cell,
                 event: &events[event],
-                cgroup,
+                cgroup: shown,
                 error_percent,
                 comment,
+                missing_metric: None,
+                is_continuation: false,
                 labels: self.lines[key.0].labels.as_deref(),
                 label_names: &self.label_names,
             };
-            match &self.format {
-                Format::Human { thousands } => line.human(out, thousands, unit_width)?,
-                Format::Csv(separator) => line.csv(out, separator)?,
-                Format::Json => line.json(out)?,
+            let value = |event: usize| {
+                Some(values.get(&(event, cgroup, cpu))? * events[event].scale.unwrap_or(1.0))
+            };
+            let mut comments = Vec::new();
+            let mut missing = Vec::new();
+            for (metric, caption) in self.lines[key.0].metrics.iter().map(|&own| &self.metrics[own])
+            {
+                match metric.expression.evaluate(means.elapsed_ns.get() as u64, value) {
+                    Some(value) => {
+                        comments.push(Comment { value, decimals: 2, suffix: "", unit: caption })
+                    }
+                    // As in perf, nothing is printed for a share of no slots at all.
+                    None if metric.unsupported.is_none()
+                        && metric.expression.events().all(|event| value(event).is_some()) => {}
+                    None => missing.push(metric),
+                }
             }
-            writeln!(out)?;
+            if comments.is_empty() {
+                self.write_line(out, line, unit_width)?;
+            }
+            for (index, comment) in comments.into_iter().enumerate() {
+                let line =
+                    LineValues { comment: Some(comment), is_continuation: index > 0, ..line };
+                self.write_line(out, line, unit_width)?;
+            }
+            for metric in missing {
+                let is_unsupported = metric.unsupported.is_some()
+                    || metric.expression.events().any(|event| unsupported.contains(&event));
+                let cell = &Cell { is_unsupported, ..Cell::default() };
+                let missing_metric = Some(metric.name.as_str());
+                self.write_line(
+                    out,
+                    LineValues { cell, comment: None, missing_metric, ..line },
+                    unit_width,
+                )?;
+            }
         }
         Ok(())
+    }
+
+    fn write_line(&self, out: &mut String, line: LineValues<'_>, unit_width: usize) -> Result {
+        match &self.format {
+            Format::Human { thousands } => line.human(out, thousands, unit_width)?,
+            Format::Csv(separator) => line.csv(out, separator)?,
+            Format::Json => line.json(out)?,
+        }
+        writeln!(out)
     }
 
     /// The interval with this number, which ended at `time`.

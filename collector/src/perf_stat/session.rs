@@ -20,7 +20,7 @@ use crate::{
         CounterOptions,
         direct::{DirectCounter, Setup, Target},
     },
-    events::{Catalog, EventSet},
+    events::{Catalog, Coverage, EventSet},
     labels::LabelSpec,
     runtime::{
         counting::{Finished, Schedule, count_until_stopped},
@@ -37,15 +37,21 @@ pub fn run(options: &Options, output: Output, mut supervision: Supervision) -> R
     if let Some(control) = &mut supervision.control {
         control.imitates_perf = true;
     }
-    let catalog = Catalog::of_this_machine();
+    let mut catalog = Catalog::of_this_machine().with_tables(options.event_tables.as_deref())?;
+    let is_a_part = options.has_cgroups || options.cpus.is_some() || options.per_cpu;
+    catalog.coverage = match options.scope {
+        Scope::Cpus if !is_a_part => Coverage::Machine,
+        _ => Coverage::Part,
+    };
     let Lines { events, lines, cgroups, label_names } = Lines::new(options, &catalog)?;
+    warn_all(events.warnings());
     let is_named_file = matches!(output, Output::File { .. });
     let out = match output {
         Output::File { path, append } => Destination::file(&path, append)?,
         Output::Descriptor(file) => Destination::stream(file, "the descriptor of --log-fd")?,
         Output::StandardError => Destination::stream(io::stderr(), "standard error")?,
     };
-    let printer = Printer::new(options, lines, label_names);
+    let printer = Printer::new(options, lines, label_names, events.metrics());
     let mut sink = StatSink::new(out, printer, options.interval.is_some(), options.scale);
     let mut session = Session {
         options,
@@ -109,8 +115,14 @@ impl Session<'_> {
         };
         let (mut meter, mut workload) = self.start_counting(start == Start::Immediately)?;
         // `<not supported>` says so itself, and a warning would spoil CSV on standard error.
-        warn_all(meter.take_warnings().into_iter().filter(|warning| {
-            !matches!(warning, Warning::NotSupported { .. } | Warning::UserModeOnly)
+        // Only a metric's events have their reasons given, since the user did not choose them.
+        let is_operand =
+            |name| self.events.events().iter().any(|own| own.is_operand && own.name == name);
+        let is_for_people = self.options.field_separator.is_none() && !self.options.json;
+        warn_all(meter.take_warnings().into_iter().filter(|warning| match warning {
+            Warning::NotSupported { event, .. } => is_operand(event.clone()),
+            Warning::PmuBusy { .. } => is_for_people || self.is_named_file,
+            other => *other != Warning::UserModeOnly,
         }));
         if is_first {
             sink.begin(self.is_named_file)?;

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::lines::Line;
 use crate::{
-    Cpu, IDLE,
+    Cpu, HOST, IDLE,
     model::{Count, Report, Status, Sum},
 };
 
@@ -101,7 +101,11 @@ impl Totals {
                 }
                 self.sums.entry((index, cpu)).or_default().add(count);
             };
-            if let Some(rows) = rows.get(&line.cgroup.as_ref().map(|cgroup| &*cgroup.path)) {
+            let path = match report.events().events()[line.event].is_package_wide() {
+                true => Some(HOST),
+                false => line.cgroup.as_ref().map(|cgroup| &*cgroup.path),
+            };
+            if let Some(rows) = rows.get(&path) {
                 for row in rows {
                     add(row.cpu(), row.counts()[line.event]);
                 }

@@ -23,10 +23,11 @@ use crate::{
     cgroups::CgroupSpec,
     counter::CounterOptions,
     error::{Failure, Result},
-    events::{Catalog, EventSpec},
+    events::{Catalog, Event, EventSpec, Limitation},
     host::{cpus::CpuSet, monotonic_ns, privilege::Privilege},
     kernel::sampler::{Rate, Sampled, Sampler, Setup, default_event},
     labels::LabelSpec,
+    text::escape_os,
 };
 
 /// How long a process is remembered after it exits, so that its last samples can be resolved.
@@ -66,12 +67,26 @@ pub struct KernelResources {
     _rows: Rows,
 }
 
+fn refuse_to_sample(event: &Event) -> Result<(), Failure> {
+    let cannot = || format!("cannot sample {}", event.name);
+    match &event.limitation {
+        _ if event.is_package_wide() => Err(Failure::event(cannot())
+            .with_cause("it counts for a whole CPU package or device")
+            .with_hint("count it with `collector -e`, which shows it in the row (host)")),
+        Some(Limitation::Unsupported(reason)) => {
+            Err(Failure::unsupported(cannot()).with_cause(escape_os(reason)))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Profiler {
     /// It takes no samples until [`Self::set_enabled`] says so.
     pub fn open(request: &Request<'_>) -> Result<Self> {
         let mut events = Vec::new();
         if let Some(set) = &request.events.explicit {
             for event in set.events() {
+                refuse_to_sample(event)?;
                 events.push(Sampled::new(event.clone(), request.rate)?);
             }
         }

@@ -88,7 +88,7 @@ fn chart_columns<'a>(events: &'a [Event], metrics: &'a [Metric]) -> Vec<Column<'
     let cpus = metrics.iter().find(|metric| metric.unit == "CPUs");
     let mut columns = Vec::from_iter(metrics.iter().map(Column::Metric));
     for (index, event) in events.iter().enumerate() {
-        if !cpus.is_some_and(|cpus| cpus.expression.events().eq([index])) {
+        if !event.is_operand && !cpus.is_some_and(|cpus| cpus.expression.events().eq([index])) {
             columns.push(Column::Event(index, event));
         }
     }
@@ -174,10 +174,12 @@ pub fn read(
             let times = total.hosts.iter().filter_map(|host| Some(counted_ns.get(host)?[point]));
             times.fold(0.0, f64::max).min(step)
         };
-        let chart = |column| {
-            (0..points)
-                .map(|point| value_at(column, events, &sums[point], time_ns(point)))
-                .collect()
+        let chart = |column: &Column<'_>| {
+            let own = match *column {
+                Column::Metric(metric) => &Column::Metric(total.report.own(metric)),
+                _ => column,
+            };
+            (0..points).map(|point| value_at(own, events, &sums[point], time_ns(point))).collect()
         };
         series.push((line, columns.iter().map(chart).collect()));
     }

@@ -31,7 +31,8 @@ pub struct Group {
     pub host: Arc<str>,
     /// In the order of [`Grouping::names`].
     pub names: Vec<Box<str>>,
-    /// `(idle)` is a group of its own whatever the fields, since it is not part of any cgroup.
+    /// `(idle)` and `(host)` are groups of their own whatever the fields, since they are not part
+    /// of any cgroup.
     pub cgroup: Arc<str>,
     pub pid: Option<u32>,
     pub cpu: Option<Cpu>,
@@ -147,8 +148,12 @@ impl Grouping {
             let group = Group {
                 host: if by_host { host } else { &empty }.clone(),
                 names: self.names.iter().map(|field| name(field).unwrap_or("").into()).collect(),
-                cgroup: if by_cgroup || row.cgroup() == IDLE { row.shared().0 } else { &empty }
-                    .clone(),
+                cgroup: if by_cgroup || row.cgroup() == IDLE || row.is_host() {
+                    row.shared().0
+                } else {
+                    &empty
+                }
+                .clone(),
                 pid: row.pid().filter(|_| by_cgroup),
                 cpu: row.cpu().filter(|_| by_cpu),
             };

@@ -10,6 +10,7 @@ mod coverage;
 mod export;
 #[cfg(all(test, feature = "parquet"))]
 pub mod fixture;
+mod formulas;
 mod groups;
 mod inputs;
 mod options;

@@ -54,7 +54,7 @@ pub fn number(column: &Column<'_>, row: Row<'_>) -> Option<f64> {
         Column::Event(index, event) => {
             Some(row.counts()[index].value? as f64 * event.scale.unwrap_or(1.0))
         }
-        Column::Metric(metric) => row.figure(metric),
+        Column::Metric(metric) => row.figure(row.report().own(metric)),
         Column::Cpu | Column::Name => None,
     }
 }

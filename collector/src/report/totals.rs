@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 
 use super::{
     coverage::{Coverage, Span},
+    formulas::{Formulas, Used},
     groups::{CGROUP, CPU, CPU_MODEL, Group, Grouping, HOST},
     options::Options,
 };
@@ -44,12 +45,13 @@ struct Sums {
     busy_rows: u64,
     events: Vec<EventSum>,
     labels: Option<Arc<Labels>>,
+    formulas: Used,
 }
 
 #[derive(Default)]
 pub struct Totals {
     events: Vec<Event>,
-    metrics: Vec<String>,
+    formulas: Formulas,
     labels: Vec<String>,
     sums: HashMap<(Group, Arc<str>), Sums>,
     hosts: BTreeMap<Arc<str>, Coverage>,
@@ -103,13 +105,11 @@ impl Totals {
     ) -> Result<()> {
         let columns = report.events().events().iter().map(|event| self.column(event));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        for metric in report.events().metrics() {
-            push_unique(&mut self.metrics, &metric.name);
-        }
+        let formulas = self.formulas.add(&report.events);
         for name in report.label_names() {
             push_unique(&mut self.labels, name);
         }
-        check_events(self.events.len() + self.metrics.len())?;
+        check_events(self.events.len() + self.formulas.all.len())?;
         check_labels(self.labels.len())?;
         push_unique(&mut self.origins, origin);
         self.hosts.entry(host.clone()).or_default().add(Span::of(&report));
@@ -117,6 +117,7 @@ impl Totals {
             let sums = self.sums.entry((group, host.clone())).or_default();
             sums.events.resize(self.events.len(), EventSum::default());
             sums.labels = row.shared().1.cloned();
+            sums.formulas.extend(&formulas);
             let is_busy = counts.iter().any(|count| !count.is_blank());
             sums.busy_rows += u64::from(is_busy);
             for (&column, &count) in columns.iter().zip(counts) {
@@ -162,14 +163,14 @@ impl Totals {
         fields.into()
     }
 
-    pub fn finish(self, options: &Options, grouping: &Grouping) -> Result<Summary> {
+    pub fn finish(mut self, options: &Options, grouping: &Grouping) -> Result<Summary> {
         let mut events = EventSet::from_stored(self.events.clone());
         if options.wants_all_events() {
-            for name in &self.metrics {
-                events.stored_metric(name);
+            for metric in &self.formulas.all {
+                events.add_stored_metric(metric);
             }
         } else {
-            events = events.narrowed(&options.events, &options.metrics)?;
+            events = events.narrowed(&options.events, &options.metrics, &self.formulas.all)?;
         }
         let column = |event: &Event| self.events.iter().position(|own| own.name == event.name);
         let columns: Vec<_> = events.events().iter().filter_map(column).collect();
@@ -184,11 +185,16 @@ impl Totals {
         let mut incomplete_events = BTreeSet::new();
         let mut spans = HashMap::new();
         for (group, by_host) in groups {
+            let is_host = *group.cgroup == *crate::HOST;
+            if events.events().iter().all(|event| event.is_package_wide() != is_host) {
+                continue;
+            }
             let mut counts = Vec::new();
             for &column in &columns {
                 let total = over_hosts(by_host.values(), column)?;
                 if total.is_incomplete {
-                    incomplete_events.insert(self.events[column].name.as_str());
+                    incomplete_events
+                        .insert((&self.events[column].name, self.events[column].is_operand));
                 }
                 counts.push(total.count);
             }
@@ -206,6 +212,7 @@ impl Totals {
                 cpu: group.cpu,
                 labels: Some(labels.into()),
             };
+            let used = by_host.values().flat_map(|sums| &sums.formulas).copied().collect();
             let hosts: Vec<_> = by_host.into_keys().collect();
             let span = *spans
                 .entry(hosts.clone())
@@ -218,15 +225,17 @@ impl Totals {
                 hosts,
                 report: Report::of_rows(
                     interval,
-                    events.clone(),
+                    self.formulas.for_group(&events, used),
                     fields.clone(),
                     vec![(row_key, counts)],
                 ),
             });
         }
 
-        let mut warnings = Vec::new();
-        for event in incomplete_events {
+        let mut warnings = Vec::from_iter(self.formulas.warnings());
+        // Where the formulas differ, so do their events, which needs no warning of its own.
+        incomplete_events.retain(|&(_, is_operand)| !is_operand || warnings.is_empty());
+        for (event, _) in incomplete_events {
             warnings.push(format!(
                 "some rows have no value for {event}, because it was not counted on all \
                  their hosts or in all their runs; add host to --group-by, or give only \

@@ -18,6 +18,10 @@ use super::{
     stop::StopConditions,
     supervision::Ending,
 };
+use crate::events::Frequency;
+
+/// A warning about a hardware event that counts nothing must not wait for the next report.
+const WARNING_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub struct Schedule {
@@ -59,6 +63,9 @@ pub fn count_until_stopped<S: Sink>(
     let mut writer = ReportWriter::start(sink)?;
     let mut delayed_until = schedule.is_delayed.then_some(schedule.start);
     let mut next_tick = schedule.tick_after(schedule.start);
+    let reports_seldom = schedule.interval.is_none_or(|interval| interval > WARNING_PERIOD);
+    let has_hardware = meter.events().events().iter().any(|own| own.frequency != Frequency::Any);
+    let mut next_warnings = (reports_seldom && has_hardware).then_some(schedule.start);
     let mut is_report_due = false;
     let mut is_late = false;
 
@@ -88,16 +95,24 @@ pub fn count_until_stopped<S: Sink>(
             }
         }
         if is_report_due && !writer.is_busy() && delayed_until.is_none() {
-            let report = meter.report()?;
+            let report = Some(meter.report()?);
             writer.submit(Job { report, warnings: meter.take_warnings(), is_late, is_last: false });
             is_report_due = false;
             is_late = false;
         }
-        stop.wait(delayed_until.or(next_tick), &[writer.as_fd()])?;
+        if next_warnings.is_some_and(|time| time <= now) {
+            next_warnings = Some(now + WARNING_PERIOD);
+            let warnings = if writer.is_busy() { Vec::new() } else { meter.take_warnings() };
+            if !warnings.is_empty() {
+                writer.submit(Job { report: None, warnings, is_late: false, is_last: false });
+            }
+        }
+        let next_report = delayed_until.or(next_tick);
+        stop.wait(next_report.into_iter().chain(next_warnings).min(), &[writer.as_fd()])?;
     };
 
     let (report, warnings) = meter.stop()?;
-    writer.submit(Job { report, warnings, is_late, is_last: true });
+    writer.submit(Job { report: Some(report), warnings, is_late, is_last: true });
     let submitted = Instant::now();
     // This can take seconds, during which the last report is written.
     stop.end_workload();

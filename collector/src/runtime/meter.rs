@@ -27,9 +27,10 @@ impl Meter {
         events: EventSpec,
         options: &CounterOptions,
     ) -> Result<Self> {
-        let events = match events.explicit {
+        let EventSpec { explicit, mut warnings, .. } = events;
+        let events = match explicit {
             Some(events) => events,
-            None => default_events(&Catalog::of_this_machine(), None)?,
+            None => default_events(&Catalog::of_this_machine(), None, &mut warnings)?,
         };
         let setup = Setup {
             target: Target::Processes { pids, whole_tree: true },
@@ -38,7 +39,8 @@ impl Meter {
             inherit: true,
             enabled: !options.disabled,
         };
-        let counter = DirectCounter::start(events, &setup)?;
+        let mut counter = DirectCounter::start(events, &setup)?;
+        counter.warnings.splice(..0, warnings);
         if !counter.can_count_any() {
             return Err(Warning::nothing_to_count(&counter.warnings));
         }

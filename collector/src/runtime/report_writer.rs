@@ -30,7 +30,8 @@ const SLOW_READER: &str = "the output is not keeping up with the reports, so som
                            longer than requested. No count is lost";
 
 pub struct Job {
-    pub report: Report,
+    /// `None` if there are only warnings.
+    pub report: Option<Report>,
     pub warnings: Vec<Warning>,
     /// An interval boundary passed while the previous report was being written.
     pub is_late: bool,
@@ -130,7 +131,7 @@ fn write_jobs<S: Sink>(mut sink: S, jobs: &Receiver<Job>, send: impl Fn(Outcome<
         if job.is_late {
             warn!("{SLOW_READER}");
         }
-        match sink.write(&job.report, job.is_last) {
+        match job.report.map_or(Ok(()), |report| sink.write(&report, job.is_last)) {
             Err(error) => return send(Outcome::Failed(error)),
             Ok(()) if job.is_last => return send(Outcome::Finished(sink)),
             Ok(()) => send(Outcome::Written),

@@ -14,13 +14,13 @@ use super::{
     table::{ReportKey, check_events},
 };
 use crate::{
-    cgroups::{IDLE, UNATTRIBUTED},
+    cgroups::{HOST, IDLE, UNATTRIBUTED},
     error::Failure,
-    events::{Event, EventSet},
+    events::{Event, EventSet, StoredMetric},
     host::cpus::Cpu,
     labels::Labels,
     model::{Count, Interval, Report, RowKey},
-    output::FIELDS,
+    output::{FIELDS, FORMULA},
     text::{respell, respell_cell},
 };
 
@@ -42,6 +42,8 @@ struct StoredEvent {
     cell: String,
     event: Event,
     is_scale_known: bool,
+    /// A metric's unit and its latest formula.
+    metric: StoredMetric,
 }
 
 #[derive(Default)]
@@ -62,7 +64,8 @@ pub struct Assembly {
     names: [HashMap<String, Names>; 2],
     /// The last report's.
     set: Arc<EventSet>,
-    set_metrics: Vec<usize>,
+    set_events: Vec<Event>,
+    set_metrics: Vec<StoredMetric>,
     /// Derived metrics whose formulas are not known.
     pub custom_metrics: Vec<String>,
 }
@@ -99,15 +102,29 @@ impl Assembly {
                     &respell_cell(record.text(Field::Unit)?.trim()),
                     None,
                 );
-                self.known.push(StoredEvent { cell: name.into(), event, is_scale_known: false });
+                let unit = record.text(Field::Unit)?.trim().into();
+                let metric = StoredMetric { name: event.name.clone(), unit, formula: None };
+                self.known.push(StoredEvent {
+                    cell: name.into(),
+                    event,
+                    is_scale_known: false,
+                    metric,
+                });
                 self.known.len() - 1
             }
         };
         let Some(count) = count else {
             index_of(known, &mut self.metrics);
+            let formula = record.formula()?;
+            if !formula.trim().is_empty() {
+                self.known[known].metric.formula = Some(respell_cell(formula.trim()));
+            }
             return Ok(());
         };
         let StoredEvent { event, is_scale_known, .. } = &mut self.known[known];
+        if cgroup == HOST {
+            event.mark_package_wide();
+        }
         if !*is_scale_known && let (Some(value), Some(metric)) = (count.value, record.metric()?) {
             *is_scale_known = value > 0;
             event.scale = Some(if value > 0 { metric / value as f64 } else { 0.0 });
@@ -121,7 +138,7 @@ impl Assembly {
                     .with_hint("give the original rows instead of their totals")
             );
             ensure!(
-                cgroup.starts_with('/') || ["", IDLE, UNATTRIBUTED].contains(&&*cgroup),
+                cgroup.starts_with('/') || ["", HOST, IDLE, UNATTRIBUTED].contains(&&*cgroup),
                 Failure::new("cgroup is not a path that starts with /")
                     .with_hint("correct the line, or use the original file")
             );
@@ -184,12 +201,13 @@ impl Assembly {
 
     fn names_of(&mut self, cgroup: &str, record: Record<'_>) -> Result<(Arc<str>, Arc<Labels>)> {
         let [now, before] = &mut self.names;
-        if *self.fields != *record.0.labels() {
-            self.fields = record.0.labels().into();
+        let labels = || record.0.labels().iter().enumerate().filter(|(_, name)| *name != FORMULA);
+        if !self.fields.iter().eq(labels().map(|(_, name)| name)) {
+            self.fields = labels().map(|(_, name)| name.clone()).collect();
             now.clear();
             before.clear();
         }
-        let cells = (0..self.fields.len()).map(|label| record.name_at(FIELDS.len() + label));
+        let cells = labels().map(|(place, _)| record.name_at(FIELDS.len() + place));
         let cells = cells.collect::<Result<Vec<_>>>()?;
         let kept = now.remove_entry(cgroup).or_else(|| before.remove_entry(cgroup));
         let (key, names) = kept.filter(|(_, names)| names.cells == cells).unwrap_or_else(|| {
@@ -213,29 +231,30 @@ impl Assembly {
                 .iter()
                 .zip(before)
                 .all(|(&known, event)| self.known[known].event.name == event.name);
-        let width = self.events.len().max(if is_truncated || is_prefix_of_last_events {
-            before.len()
-        } else {
-            0
-        });
-        self.rows.pop_if(|(_, counts)| counts.len() < width).is_some()
+        let Some((row_key, counts)) = self.rows.last() else { return false };
+        let belongs = |event: &Event| event.is_package_wide() == (*row_key.cgroup == *HOST);
+        let last_seen = self.events.iter().rposition(|&known| belongs(&self.known[known].event));
+        let last_before = before.iter().rposition(belongs);
+        let last = last_seen.max(last_before.filter(|_| is_truncated || is_prefix_of_last_events));
+        let is_unfinished = last.is_some_and(|last| counts.len() <= last);
+        self.rows.pop_if(|_| is_unfinished).is_some()
     }
 
     /// The report, which ended at `time`. The next may then be begun.
     pub fn finish(&mut self, time: i64) -> Report {
         let events = take(&mut self.events).into_iter().map(|known| &self.known[known].event);
-        let metrics = take(&mut self.metrics);
-        if !self.set.events().iter().eq(events.clone()) || metrics != self.set_metrics {
-            let mut set = EventSet::from_stored(events.cloned().collect());
-            for StoredEvent { event: Event { name, .. }, .. } in
-                metrics.iter().map(|&known| &self.known[known])
-            {
-                if !set.stored_metric(name) && !self.custom_metrics.contains(name) {
-                    self.custom_metrics.push(name.clone());
+        let metrics = take(&mut self.metrics).into_iter().map(|known| &self.known[known].metric);
+        if !self.set_events.iter().eq(events.clone()) || !metrics.clone().eq(&self.set_metrics) {
+            self.set_events = events.cloned().collect();
+            let mut set = EventSet::from_stored(self.set_events.clone());
+            self.set_metrics = metrics.cloned().collect();
+            for metric in &self.set_metrics {
+                if !set.add_stored_metric(metric) && !self.custom_metrics.contains(&metric.name) {
+                    self.custom_metrics.push(metric.name.clone());
                 }
             }
+            set.mark_stored_operands();
             self.set = set.into();
-            self.set_metrics = metrics;
         }
         let width = self.set.events().len();
         let whole = |(row_key, counts): (RowKey, Vec<Option<Count>>)| {

@@ -10,10 +10,10 @@ use serde::{
 use serde_json::Value;
 
 use super::{
-    table::{Cell, check_labels},
+    table::{Cell, check_labels, is_further_field},
     text::{Dialect, Lines},
 };
-use crate::{error::Failure, labels::is_label, output::FIELDS};
+use crate::{error::Failure, output::FIELDS};
 
 #[derive(Default)]
 pub struct Json {
@@ -40,7 +40,7 @@ impl<'de> Visitor<'de> for &mut Json {
             let index = names().position(|name| name == key);
             match index {
                 Some(index) => self.values[index] = map.next_value()?,
-                None if is_label(&key) && check_labels(self.labels.len()).is_ok() => {
+                None if is_further_field(&key) && check_labels(self.labels.len()).is_ok() => {
                     self.values.push(map.next_value()?);
                     self.labels.push(key.into());
                 }

@@ -7,7 +7,7 @@ use super::table::{Cell, Table};
 use crate::{
     error::Failure,
     model::{Count, Status},
-    output::{DERIVED, FIELDS},
+    output::{DERIVED, FIELDS, FORMULA},
     text::escape,
 };
 
@@ -167,9 +167,20 @@ impl<'a> Record<'a> {
         })
     }
 
-    /// `None` for a derived metric.
+    /// Empty in all but the first row of a metric in its report.
+    pub fn formula(self) -> Result<std::borrow::Cow<'a, str>> {
+        match self.0.labels().iter().position(|name| name == FORMULA) {
+            Some(place) => self.text_at(FIELDS.len() + place),
+            None => Ok("".into()),
+        }
+    }
+
+    /// `None` for a metric, derived or not supported.
     pub fn count(self) -> Result<Option<Count>> {
         let Some(status) = self.status()? else { return Ok(None) };
+        if status == Status::NotSupported && self.integer::<u64>(Field::Count)?.is_none() {
+            return Ok(None);
+        }
         let estimate = |field| match status {
             Status::Counted | Status::Scaled => self.required(field).map(Some),
             _ => Ok(None),

@@ -8,7 +8,7 @@ use super::gaps::CoveredTime;
 use crate::{
     error::Failure,
     labels::{MAX_FIELDS, is_label},
-    output::{FIELDS, Origin},
+    output::{FIELDS, FORMULA, Origin},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,6 +107,11 @@ pub fn check_events(count: usize) -> Result<()> {
     Ok(())
 }
 
+/// Whether a field beyond `FIELDS` is read. [`Table::labels`] has these.
+pub fn is_further_field(name: &str) -> bool {
+    is_label(name) || name == FORMULA
+}
+
 pub fn check_labels(count: usize) -> Result<()> {
     ensure!(
         count <= MAX_FIELDS,
@@ -147,7 +152,9 @@ impl Layout {
         let trimmed = names.iter().map(|name| name.as_ref().trim());
         let labels: Vec<_> = trimmed
             .filter_map(|name| {
-                [name.to_owned(), name.to_lowercase()].into_iter().find(|name| is_label(name))
+                [name.to_owned(), name.to_lowercase()]
+                    .into_iter()
+                    .find(|name| is_further_field(name))
             })
             .collect();
         check_labels(labels.len())?;

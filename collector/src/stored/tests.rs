@@ -352,6 +352,17 @@ fn the_first_version_of_every_format_is_still_read() {
 }
 
 #[test]
+fn stored_formulas_and_the_hosts_row_are_still_read() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/run-1.formulas.csv");
+    let report = read(&path).unwrap().0.remove(0);
+    let [retiring, lacking] = report.events().metrics() else { panic!("{report:?}") };
+    let [cgroup, host] = Vec::from_iter(report.rows())[..] else { panic!("{report:?}") };
+    assert_eq!((cgroup.figure(retiring), retiring.unit), (Some(30.0), "%"));
+    assert!(cgroup.lacks(lacking) && host.is_host());
+    assert_eq!(host.counts().last().unwrap().value, Some(8));
+}
+
+#[test]
 fn a_later_version_is_refused() {
     let (mut bytes, labels) = (Vec::new(), Vec::new());
     let version = parquet::file::metadata::KeyValue::new(
@@ -421,7 +432,8 @@ proptest! {
         let plain = report(0, &Vec::from_iter(cgroups.iter().map(|(path, counts)| (&**path, *counts))));
         let rows = plain.rows().map(|row| (RowKey { cpu: cpu.map(Cpu), ..row.row_key() }, row.counts().to_vec()));
         let mut events = plain.events().clone();
-        prop_assert!(events.stored_metric("ipc"));
+        let ipc = crate::events::StoredMetric { name: "ipc".into(), unit: String::new(), formula: None };
+        prop_assert!(events.add_stored_metric(&ipc));
         let interval = Interval { end: plain.time(), duration: plain.duration(), skew: Duration::ZERO, cpus: Vec::new() };
         let reports = [Report::of_rows(interval, events.into(), plain.label_names().into(), rows.collect())];
         let directory = tempfile::tempdir().unwrap();

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::bar::mark_of;
 use crate::{
-    events::{Event, Metric},
+    events::{Event, Metric, portable::TOPDOWN},
     model::{Count, Report, Status, Sum},
     output::numbers::{self, shown},
 };
@@ -51,7 +52,7 @@ impl Cell {
 }
 
 enum Source {
-    Metric(Metric),
+    Metric(Box<Metric>),
     Rate(usize),
 }
 
@@ -71,11 +72,15 @@ impl Columns {
     pub fn of(report: &Report) -> Self {
         let events = report.events().events();
         let metrics = report.events().all_metrics();
-        let is_counted =
-            |index: usize| report.counts_at_rest()[index].status != Status::NotSupported;
+        let host_rows = Vec::from_iter(report.rows().filter(|row| row.is_host()));
+        let is_counted = |index: usize| {
+            let mut rows =
+                host_rows.iter().map(|row| row.counts()).chain([report.counts_at_rest()]);
+            rows.any(|counts| counts[index].status != Status::NotSupported)
+        };
         let metrics: Vec<_> = metrics
             .into_iter()
-            .filter(|metric| metric.expression.events().all(is_counted))
+            .filter(|own| own.unsupported.is_none() && own.expression.events().all(is_counted))
             .collect();
         let has_cpus = metrics.iter().any(|metric| metric.heading == "CPUs");
         let in_a_ratio = |index: &usize| {
@@ -84,6 +89,7 @@ impl Columns {
         let is_the_clock =
             |event: &Event| matches!(event.generic, Some("cpu-clock" | "task-clock"));
         let mut rates: Vec<_> = (0..events.len())
+            .filter(|&index| !events[index].is_operand)
             .filter(|&index| is_counted(index) && !(has_cpus && is_the_clock(&events[index])))
             .collect();
         // Scheduler latency comes first, because it shows why a host is slow. Events that a metric
@@ -101,14 +107,24 @@ impl Columns {
             Column { heading: short.unwrap_or(name.clone()), name, source: Source::Rate(index) }
         };
         let metric = |metric: &Metric| Column {
-            heading: metric.heading.clone(),
+            heading: match mark_of(&metric.name).filter(|_| metric.group() == Some(TOPDOWN)) {
+                Some(mark) => format!("{mark}{}", metric.heading),
+                None => metric.heading.clone(),
+            },
             name: metric.name.clone(),
-            source: Source::Metric(metric.clone()),
+            source: Source::Metric(metric.clone().into()),
         };
         Self {
             all: metrics.iter().map(metric).chain(rates.into_iter().map(rate)).collect(),
             events: events.into(),
         }
+    }
+
+    pub fn topdown_column(&self, name: &str) -> Option<usize> {
+        self.all.iter().position(|column| match &column.source {
+            Source::Metric(metric) => metric.group() == Some(TOPDOWN) && metric.name == name,
+            Source::Rate(_) => false,
+        })
     }
 
     pub fn are_for(&self, report: &Report) -> bool {
@@ -123,9 +139,9 @@ impl Columns {
         };
         let is_scaled = move |event: usize| sum(event).status() == Status::Scaled;
         self.all.iter().map(move |column| match &column.source {
-            Source::Metric(Metric { expression, .. }) => Cell::new(
-                expression.evaluate(duration.as_nanos() as u64, total),
-                expression.events().any(is_scaled),
+            Source::Metric(metric) => Cell::new(
+                metric.expression.evaluate(duration.as_nanos() as u64, total),
+                metric.expression.events().any(is_scaled),
             ),
             &Source::Rate(event) => {
                 // Time divided by time is a number of tasks, as CPU time gives a number of CPUs.

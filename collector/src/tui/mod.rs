@@ -3,6 +3,7 @@
 //! Each report becomes a `frame` on the `timeline`. The `view` holds a position on the timeline,
 //! `rows` makes the table's lines for that position, and `screen` draws them.
 
+mod bar;
 mod columns;
 mod detail;
 mod frame;

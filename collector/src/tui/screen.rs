@@ -10,6 +10,7 @@ use ratatui::{
 use unicode_width::UnicodeWidthStr as _;
 
 use super::{
+    bar::Bar,
     detail,
     frame::Frame,
     rows::{Entry, MAX_FACTOR, Order, change},
@@ -137,7 +138,8 @@ fn fitting(frame: &Frame, order: Order, first: &mut usize, available: usize) -> 
 }
 
 fn table(view: &mut View, frame: &Frame, palette: Palette, area: Rect) -> Vec<Line<'static>> {
-    let width = usize::from(area.width);
+    let bar = Bar::of(|name| frame.columns.topdown_column(name), area.width.into());
+    let width = usize::from(area.width) - bar.as_ref().map_or(0, |bar| bar.width);
     let order = view.outline.order;
     let widths = fitting(
         frame,
@@ -171,6 +173,9 @@ fn table(view: &mut View, frame: &Frame, palette: Palette, area: Rect) -> Vec<Li
         heading(fit("cgroup", name_width.saturating_sub(1)), Order::Name),
         more(first > 0, "<").into(),
     ];
+    if let Some(bar) = &bar {
+        headings.push(fit("top-down", bar.width).bold());
+    }
     for (width, column) in columns() {
         let text = fit(&frame.columns.all[column].heading, width - 1);
         headings.push(heading(right(text.trim_end(), width), Order::Column(column)));
@@ -185,6 +190,14 @@ fn table(view: &mut View, frame: &Frame, palette: Palette, area: Rect) -> Vec<Li
             palette.color(if one.is_rise { Color::Red } else { Color::Blue }).bold()
         });
         let mut spans = name(view, entry, palette, name_width);
+        if let Some(bar) = &bar {
+            let pieces = bar
+                .draw(|column| cells[column].known())
+                .unwrap_or(vec![(" ".repeat(bar.width), Color::Reset)]);
+            // Reversed on the cursor's line, each shade would look like its opposite.
+            let style = |color| palette.color(color).not_reversed();
+            spans.extend(pieces.into_iter().map(|(text, color)| Span::styled(text, style(color))));
+        }
         for (width, column) in columns() {
             let style = match cells[column].known() {
                 _ if change.is_some_and(|change| change.column == column) => changed,

@@ -16,6 +16,7 @@ pub const FIXED: &[&str] = &[
     "events",
     "metrics",
     "cadvisor-events",
+    "event-tables",
     "neighbours",
     "cpus",
     "per-cpu",
@@ -37,7 +38,7 @@ pub const FIXED: &[&str] = &[
         service, batch job and VM. Send SIGHUP to reload the configuration.",
     mut_arg("cgroups", |arg| arg.help("Export these cgroups. A value is a cgroup's directory, its path from the root cgroup, or a quoted glob [default: see below]")),
     mut_arg("cgroups_from", |arg| arg.help("Read values for --cgroups from FILE, one per line. It is read again at each reload")),
-    mut_arg("metrics", |arg| arg.help("Also count the events that these metrics need, such as ipc. Compute the ratios in your queries")),
+    mut_arg("metrics", |arg| arg.help("Also count the events that these metrics need, such as ipc. Compute the ratios in your queries. topdown and memory also export series that are the same on every CPU")),
     mut_arg("per_cpu", |arg| arg.help("Export a separate series for each CPU")),
     mut_arg("names", |arg| arg.help("Add the pod, container, unit and other name labels to every series"))
 )]

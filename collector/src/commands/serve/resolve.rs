@@ -15,7 +15,7 @@ use crate::{
     counter::CounterOptions,
     daemon::{self, Access, Config, SeriesLimits, Settings, StateOptions, StoreOptions, Style},
     error::Failure,
-    events::{Catalog, EventRequest, EventSpec, WAITS},
+    events::{Catalog, Coverage, EventRequest, EventSpec, WAITS},
     kernel::bpf::Pins,
     labels::{Filter, LabelCache},
     runtime::{destination::print, logging, supervision::Ready},
@@ -81,9 +81,12 @@ fn settings(options: &Options, has_run_before: bool) -> Result<(Hierarchy, Setti
 
 fn config(options: Options, words: Vec<OsString>, hierarchy: Hierarchy) -> Result<Config, Failure> {
     let args = &options.args;
-    let locate = |failure| options.locate(&["events", "metrics", "cadvisor-events"], failure);
+    let locate = |failure| {
+        options.locate(&["events", "metrics", "cadvisor-events", "event-tables"], failure)
+    };
     let event_request = args.events.request().map_err(locate)?;
-    let mut events = event_request.resolve().map_err(locate)?;
+    let mut events =
+        event_request.resolve(Coverage::of(args.cgroups.is_empty())).map_err(locate)?;
     if args.neighbours {
         add_latency_events(&mut events)?;
     }

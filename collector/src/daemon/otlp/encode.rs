@@ -132,25 +132,22 @@ impl Encoder<'_> {
     fn cgroup(&self, cpus: &[(Key, Series)]) -> ResourceMetrics {
         let ((path, _), Series { labels, start, .. }) = &cpus[0];
         let metric = |measure: Measure| {
-            let all = cpus
-                .iter()
-                .flat_map(|one| self.snapshot.events_of(measure).map(move |event| (one, event)));
-            let points = all.filter_map(|(((_, cpu), series), (index, event))| {
-                let number = measure.of(&series.totals[index])?;
-                let mut attributes = vec![
-                    text("cgroup", path),
-                    text("kind", labels.kind().as_str()),
-                    text("event", &event.name),
-                ];
+            let all = cpus.iter().flat_map(|one| {
+                self.snapshot.members(measure, path).map(move |event| (one, event))
+            });
+            let points = all.filter_map(|(((_, cpu), series), member)| {
+                let number = measure.of(&series.totals[member.index])?;
+                let mut attributes =
+                    vec![text("cgroup", path), text("kind", labels.kind().as_str())];
+                attributes.extend(member.label.iter().map(|(name, value)| text(name, value)));
                 let value =
                     AnyValue { int_value: cpu.map(|cpu| cpu.0.into()), ..AnyValue::default() };
                 attributes.extend(cpu.map(|_| KeyValue { key: "cpu".into(), value }));
                 let point = self.point(series.start, attributes);
-                Some(match measure {
-                    Measure::Events => {
-                        Point { as_int: Some(number.try_into().unwrap_or(i64::MAX)), ..point }
-                    }
-                    _ => Point { as_double: Some(number as f64 / 1e9), ..point },
+                Some(if measure.is_time() {
+                    Point { as_double: Some(number as f64 / 1e9), ..point }
+                } else {
+                    Point { as_int: Some(number.try_into().unwrap_or(i64::MAX)), ..point }
                 })
             });
             let (name, unit) = match measure {
@@ -158,6 +155,8 @@ impl Encoder<'_> {
                 Measure::Seconds => ("cgroup.perf.event", "s"),
                 Measure::Enabled => ("cgroup.perf.enabled", "s"),
                 Measure::Running => ("cgroup.perf.running", "s"),
+                Measure::TopdownSlots => ("cgroup.topdown.slots", "{slot}"),
+                Measure::DramReadBytes => ("cgroup.dram.read", "By"),
             };
             let points = Some(points.collect::<Vec<_>>()).filter(|points| !points.is_empty())?;
             let description = measure.help().into();

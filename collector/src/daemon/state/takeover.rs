@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cgroups::{CgroupSpec, Selection},
-    counter::{Earlier, Engine, Persistence, Resume},
+    counter::{Earlier, Engine, Persistence, Resume, missing_default_events},
     daemon::{config::Config, history::Unstored, lifetimes::PendingRows, totals::Totals},
     error::{Failure, FailureKind, Result},
     kernel::counting::SaveMarks,
@@ -50,7 +50,11 @@ pub fn open_engine(config: &Config, directory: Option<&StateDirectory>) -> Resul
         Some(Err(reason)) => return Ok(fresh(takeover.replace(reason)?, Some(identity))),
         None => return Ok(fresh(takeover.with_new_pins(None)?, Some(identity))),
     };
-    let (engine, totals) = match takeover.continue_counts(&mut saved, &identity) {
+    let added = match config.events.explicit {
+        None => missing_default_events(&saved.header.event_names, &config.options)?,
+        Some(_) => Vec::new(),
+    };
+    let (engine, totals) = match takeover.continue_counts(&mut saved, &identity, added) {
         Ok(engine) => (engine, Totals::restore(saved.totals)),
         Err(failure) if failure.kind == FailureKind::StateMismatch => {
             (takeover.replace(&failure.summary())?, Totals::default())
@@ -78,8 +82,14 @@ struct Takeover<'a> {
 }
 
 impl Takeover<'_> {
-    /// Fails with a state mismatch if the saved counts cannot be continued.
-    fn continue_counts(&self, saved: &mut Saved, identity: &Identity) -> Result<Engine> {
+    /// Fails with a state mismatch if the saved counts cannot be continued. `added` are default
+    /// events that the earlier daemon could not count, and this one can.
+    fn continue_counts(
+        &self,
+        saved: &mut Saved,
+        identity: &Identity,
+        added: Vec<String>,
+    ) -> Result<Engine> {
         let mismatch = |reason| Err(Failure::state_mismatch(reason));
         if let Some(reason) = saved.header.identity.mismatch(identity) {
             return mismatch(reason);
@@ -101,11 +111,12 @@ impl Takeover<'_> {
         };
 
         let state = escape_os(&self.directory.path);
-        let event_names = saved.header.event_names.clone();
+        let event_names = [&saved.header.event_names[..], &added].concat();
         let mut ledger = std::mem::take(&mut saved.ledger);
         let plan = postcard::from_bytes(&saved.header.plan).ok();
         if let (Some(position), Some(plan)) = (saved.position, plan)
             && saved.header.identity.has_same_programs(identity)
+            && added.is_empty()
         {
             let resume = Some(Resume { plan, position, boundary: saved.boundary.take() });
             let earlier = Some(Earlier { event_names, ledger, resume });
@@ -119,12 +130,18 @@ impl Takeover<'_> {
             return mismatch("its file is out of step with its pins");
         }
         ledger.scale_words(&saved.header.columns);
+        let reason = if added.is_empty() {
+            "the BPF programs have changed in this upgrade".to_owned()
+        } else {
+            ledger.add_events(saved.header.event_names.len(), event_names.len());
+            format!("{} can be counted now, which needs new counters", added.join(", "))
+        };
         let engine = self.with_new_pins(Some(Earlier { event_names, ledger, resume: None }))?;
         // A kill before the first save leaves the old file, which is still good for another try.
         engine.set_save_marks(false);
         warn!(
             state,
-            "the BPF programs have changed in this upgrade, so what ran since the previous daemon's last drain could not be taken over; the saved totals and lifetimes are kept"
+            "{reason}, so what ran since the previous daemon's last drain could not be taken over; the saved totals and lifetimes are kept"
         );
         Ok(engine)
     }

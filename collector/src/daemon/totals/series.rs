@@ -10,9 +10,10 @@ use super::saved::{
     Key, SavedSeries, SavedTotals, SeriesChange, SeriesState, Summary, TotalsChanges,
 };
 use crate::{
+    daemon::amounts::{self, amounts},
     host::cpus::Cpu,
     labels::{LabelCache, Labels},
-    model::{Report, Status, Sum},
+    model::{Count, Report, Status, Sum},
 };
 
 /// A removed cgroup keeps its place for this long even if others wait for one: two of the slowest
@@ -39,6 +40,7 @@ struct Entry {
     /// `None` until it has been saved.
     saved_state: Option<SeriesState>,
     has_unsaved_counts: bool,
+    waiting: amounts::Waiting,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,9 +62,13 @@ pub struct Totals {
     next_id: u64,
     /// The saved series that have been removed since.
     removed: Vec<u64>,
+    /// How many totals each series has: one for each event, and perhaps the amounts.
+    width: usize,
+    /// How many series a cgroup has.
+    series_per_cgroup: usize,
 }
 
-/// `/`, `(idle)` and `(unattributed)`, which are never removed and are under no limit.
+/// `/`, `(host)`, `(idle)` and `(unattributed)`, which are never removed and are under no limit.
 pub(super) fn is_permanent((path, _): &Key) -> bool {
     &**path == "/" || !path.starts_with('/')
 }
@@ -81,6 +87,7 @@ impl Entry {
             is_in_this_report: false,
             saved_state: None,
             has_unsaved_counts: false,
+            waiting: amounts::Waiting::default(),
         }
     }
 }
@@ -88,15 +95,23 @@ impl Entry {
 impl Totals {
     /// `report` has a row for every cgroup that existed. `now` is on the monotonic clock.
     pub fn add(&mut self, report: &Report, now: Duration, limits: Limits) {
-        let at_rest = report.counts_at_rest();
-        self.summary.is_supported =
-            at_rest.iter().map(|count| count.status != Status::NotSupported).collect();
-        self.summary.was_multiplexed.resize(at_rest.len(), false);
+        let is_supported = |count: &Count| count.status != Status::NotSupported;
+        self.summary.is_supported = report.counts_at_rest().iter().map(is_supported).collect();
+        let amounts = amounts(report.events(), &self.summary.is_supported);
+        let for_cgroups = self.summary.is_supported.iter().filter(|&&is_supported| is_supported);
+        self.series_per_cgroup = for_cgroups.count() + amounts.len();
+        for row in report.rows().filter(|row| row.is_host()) {
+            for (known, count) in self.summary.is_supported.iter_mut().zip(row.counts()) {
+                *known |= is_supported(count);
+            }
+        }
+        self.summary.was_multiplexed.resize(self.summary.is_supported.len(), false);
+        self.set_width(amounts::width(report.events()));
         // Rows by CPU, while no CPU is counted, say nothing of which cgroups exist.
         if report.rows().len() == 0 {
             return;
         }
-        let zeros: Arc<[Sum]> = vec![Sum::default(); at_rest.len()].into();
+        let zeros: Arc<[Sum]> = vec![Sum::default(); self.width].into();
         for row in report.rows() {
             let (path, labels) = row.shared();
             let entry = self.entries.entry((path.clone(), row.cpu())).or_insert_with(|| {
@@ -123,9 +138,24 @@ impl Totals {
                 totals[event].add(count);
                 self.summary.was_multiplexed[event] |= count.running_ns < count.enabled_ns;
             }
+            entry.waiting.add(row, &amounts, totals);
         }
         self.remove_expired(now, limits.keep_dead);
         self.apply_limit(limits.max_series);
+    }
+
+    /// The series of an earlier daemon may have had fewer events, or other metrics.
+    fn set_width(&mut self, width: usize) {
+        if std::mem::replace(&mut self.width, width) == width {
+            return;
+        }
+        for Entry { series, .. } in self.entries.values_mut() {
+            if series.totals.len() < width {
+                let mut totals = series.totals.to_vec();
+                totals.resize(width, Sum::default());
+                series.totals = totals.into();
+            }
+        }
     }
 
     fn remove_expired(&mut self, now: Duration, keep_dead: Duration) {
@@ -184,7 +214,7 @@ impl Totals {
     }
 
     fn series_per_row(&self) -> usize {
-        self.summary.is_supported.iter().filter(|&&is_supported| is_supported).count().max(1)
+        self.series_per_cgroup.max(1)
     }
 
     /// In the order of their paths.
@@ -263,7 +293,8 @@ impl Totals {
     /// Call [`Self::relabel`] next.
     pub fn restore(saved: SavedTotals) -> Self {
         let zeros: Arc<[Sum]> = vec![Sum::default(); saved.summary.is_supported.len()].into();
-        let mut totals = Self { summary: saved.summary, ..Self::default() };
+        let series_per_cgroup = saved.summary.is_supported.iter().filter(|&&own| own).count();
+        let mut totals = Self { summary: saved.summary, series_per_cgroup, ..Self::default() };
         for (id, SavedSeries { key, start, state, sums }) in saved.series {
             totals.next_id = id;
             totals

@@ -36,6 +36,8 @@ struct Request {
 pub enum EncodeError {
     NotInstalled,
     Unknown,
+    /// It is not asked, because its answer is known to differ from perf's.
+    DiffersFromPerf,
     /// The library knows the event, and says what is wrong with the rest.
     Malformed(String),
 }

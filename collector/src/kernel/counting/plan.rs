@@ -95,7 +95,7 @@ impl Plan {
         let mut trials = Vec::new();
         let mut warnings = Vec::new();
         let mut computed = Vec::new();
-        for (index, event) in events.iter().enumerate() {
+        for (index, event) in events.iter().enumerate().filter(|(_, own)| !own.is_package_wide()) {
             let outcome = match event.computed() {
                 Some(Computed::CgroupSwitches) if !abilities.sees_next_task => {
                     Err("it needs a kernel with BTF".into())
@@ -117,9 +117,6 @@ impl Plan {
                 warnings.push(Warning::NotSupported { event: event.name.clone(), reason });
             }
         }
-        if countable.is_empty() && computed.is_empty() {
-            return Err(Warning::nothing_to_count(&warnings));
-        }
 
         let (software, hardware): (Vec<_>, Vec<_>) =
             countable.into_iter().partition(|one| one.encoding.is_software());
@@ -131,10 +128,28 @@ impl Plan {
         })
     }
 
+    pub fn counts_nothing(&self) -> bool {
+        self.columns.iter().all(Vec::is_empty)
+    }
+
+    /// Before Linux 5.17, BPF reads about the machine's uptime as the enabled time of a group that
+    /// has not been on the PMU yet. No group is enabled for longer than its cgroup ran.
+    pub(super) fn correct_enabled_times(&self, row: &mut [u64]) {
+        /// The two times come from different clocks.
+        const TOLERANCE_NS: u64 = 100_000_000;
+        let time = row[Shape::TIME as usize];
+        for part in self.columns.iter().flatten() {
+            if row[part.enabled] > time.saturating_add(time / 100).saturating_add(TOLERANCE_NS) {
+                row[part.enabled] = time;
+            }
+        }
+    }
+
     /// A core type's PMU lists only the CPUs that are online, so one that comes later is added.
     pub(super) fn widen(&mut self, pmus: &[Pmu]) {
         for own in self.groups.iter_mut().filter_map(|group| group.cpus.as_mut()) {
-            let mut all = pmus.iter().filter_map(|pmu| pmu.cpus.as_ref());
+            let mut all =
+                pmus.iter().filter(|pmu| pmu.is_core()).filter_map(|pmu| pmu.cpus.as_ref());
             if let Some(now) = all.find(|now| !now.and(own).is_empty()) {
                 *own = own.iter().chain(now.iter()).collect();
             }
@@ -264,6 +279,22 @@ mod tests {
             &[(3, Computed::Time)],
             KernelFeatures { reads_times, sees_next_task: true, sees_waits: true },
         )
+    }
+
+    #[test]
+    fn an_enabled_time_that_is_the_machines_uptime_is_replaced() {
+        const SECOND: u64 = 1_000_000_000;
+        let plan = hybrid(true);
+        let enabled = plan.columns[0][0].enabled;
+        for (read, expected) in
+            [(86_400 * SECOND, SECOND), (u64::MAX - 5, SECOND), (SECOND + 9, SECOND + 9), (7, 7)]
+        {
+            let mut row = vec![0; plan.shape.words() as usize];
+            row[Shape::TIME as usize] = SECOND;
+            row[enabled] = read;
+            plan.correct_enabled_times(&mut row);
+            assert_eq!(row[enabled], expected);
+        }
     }
 
     #[test]

@@ -3,8 +3,6 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd},
-    thread,
-    time::Duration,
 };
 
 use perf_event_open_sys::{
@@ -35,6 +33,12 @@ impl Attr {
 
     pub fn software(config: u32) -> Self {
         Self { kind: PERF_TYPE_SOFTWARE, configs: [config.into(), 0, 0, 0], ..Self::default() }
+    }
+
+    /// Intel's `slots`, as the leader that this `topdown-*` event needs.
+    pub fn slots_leader(self) -> Self {
+        const SLOTS: u64 = 0x400;
+        Self { configs: [SLOTS, 0, 0, 0], ..self }
     }
 
     /// A leader starts disabled, and only it may be pinned or exclusive.
@@ -111,6 +115,14 @@ pub struct Delta {
     pub count: u64,
     pub enabled: u64,
     pub running: u64,
+}
+
+impl Delta {
+    pub fn add(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.enabled = self.enabled.saturating_add(other.enabled);
+        self.running = self.running.saturating_add(other.running);
+    }
 }
 
 impl Counter {
@@ -193,6 +205,17 @@ impl Counter {
         checked(unsafe { ioctls::SET_OUTPUT(self.fd.as_raw_fd(), to.fd.as_raw_fd()) })
     }
 
+    /// The leader's counts since `last`, which is replaced.
+    pub fn read_since(&self, last: &mut Delta) -> io::Result<Option<Delta>> {
+        let Some(Reading { enabled, running, counts }) = self.read()? else { return Ok(None) };
+        let last = std::mem::replace(last, Delta { count: counts[0], enabled, running });
+        Ok(Some(Delta {
+            count: counts[0].saturating_sub(last.count),
+            enabled: enabled.saturating_sub(last.enabled),
+            running: running.saturating_sub(last.running),
+        }))
+    }
+
     /// Reads a leader's group. `None` for a pinned group that has lost the PMU.
     pub fn read(&self) -> io::Result<Option<Reading>> {
         let mut words = [0u64; 8 + crate::events::MAX_EVENTS];
@@ -213,22 +236,4 @@ impl Counter {
 
 fn checked(result: i32) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
-
-/// Whether a group gets on the PMU. One that opens may still not: the kernel does not check it
-/// against the counters that the NMI watchdog or a pinned user holds.
-pub fn gets_scheduled(attrs: &[Attr], cpu: Option<Cpu>) -> bool {
-    // Other users' groups are rotated with ours at each tick, which is at most 10 ms.
-    const TIMEOUT_MS: u32 = 25;
-    let Ok(group) = Counter::group(attrs.iter().copied(), cpu) else { return false };
-    let Some(leader) = group.first().filter(|leader| leader.set_enabled(true).is_ok()) else {
-        return false;
-    };
-    for _ in 0..TIMEOUT_MS {
-        if matches!(leader.read(), Ok(Some(reading)) if reading.running > 0) {
-            return true;
-        }
-        thread::sleep(Duration::from_millis(1));
-    }
-    false
 }

@@ -1,41 +1,44 @@
 //! The events that are counted when none is named.
 
-use super::{
-    Attr, gets_scheduled,
-    trial::{opens_for_this_thread, trial_cpu, try_open},
-};
+use super::trial::{opens_for_this_thread, try_event};
 use crate::{
     error::Result,
-    events::{Catalog, Event, EventSet},
+    events::{Catalog, EventSet},
     host::cpus::CpuSet,
+    warning::Warning,
 };
 
-/// CPU time, the hardware events that fit the PMU without multiplexing, and two cheap software
-/// events. The PMU is tried on `cpus`. Without them, it is enough that an event opens for this
-/// thread.
-pub fn default_events(catalog: &Catalog, cpus: Option<&CpuSet>) -> Result<EventSet> {
-    let set_of = |names: &[&str]| EventSet::of(catalog, &names.join(","));
-    let mut hardware: Vec<&str> = Vec::new();
-    for name in ["cycles", "instructions", "cache-misses", "cache-references"] {
-        let set = set_of(&[&hardware[..], &[name]].concat())?;
-        let fits = |index: usize, cpus: &CpuSet| {
-            let Some(cpu) = trial_cpu(&set.events()[0].encodings[index], cpus) else { return true };
-            let open = |event: &Event| {
-                Some(try_open(Attr::of(&event.encodings[index], event.modifiers), cpu).ok()?.1)
-            };
-            set.events()
-                .iter()
-                .map(open)
-                .collect::<Option<Vec<_>>>()
-                .is_some_and(|group| gets_scheduled(&group, Some(cpu)))
+const HARDWARE: [&str; 4] = ["cycles", "instructions", "cache-misses", "cache-references"];
+
+/// CPU time, the hardware events that open, and two cheap software events. It does not matter how
+/// busy the PMU is just now: an event without a free counter is multiplexed until one is free.
+///
+/// The events are tried on `cpus`, or else on this thread. One that a PMU refuses gets a warning.
+pub fn default_events(
+    catalog: &Catalog,
+    cpus: Option<&CpuSet>,
+    warnings: &mut Vec<Warning>,
+) -> Result<EventSet> {
+    let mut names = vec!["cpu-clock"];
+    for name in HARDWARE {
+        let set = EventSet::of(catalog, name)?;
+        let event = &set.events()[0];
+        let refusal = match cpus {
+            Some(cpus) => match try_event(0, event, cpus, &mut Vec::new()) {
+                Ok(outcome) => outcome.err(),
+                Err(failure) => Some(failure.summary()),
+            },
+            None if opens_for_this_thread(event).unwrap_or(false) => None,
+            None => Some("it cannot be opened".into()),
         };
-        let is_fit = match cpus {
-            Some(cpus) => (0..set.events()[0].encodings.len()).all(|index| fits(index, cpus)),
-            None => opens_for_this_thread(&set.events()[hardware.len()]).unwrap_or(false),
-        };
-        if is_fit {
-            hardware.push(name);
+        match refusal {
+            None => names.push(name),
+            Some(reason) if catalog.cores().next().is_some() => {
+                warnings.push(Warning::NotSupported { event: name.into(), reason });
+            }
+            Some(_) => {}
         }
     }
-    set_of(&[&["cpu-clock"], &hardware[..], &["context-switches", "page-faults"]].concat())
+    names.extend(["context-switches", "page-faults"]);
+    EventSet::of(catalog, &names.join(","))
 }

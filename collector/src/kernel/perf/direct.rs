@@ -6,7 +6,7 @@ use std::io;
 use perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY;
 
 use super::{
-    Attr, Counter, Delta, Inheritance, Place, Reading,
+    Attr, Counter, Delta, Inheritance, Place,
     unsupported::{is_unsupported, why_unsupported, with_fallbacks},
 };
 use crate::{
@@ -26,15 +26,7 @@ struct Tracked {
 
 impl Tracked {
     fn advance(&mut self) -> io::Result<Option<Delta>> {
-        let Some(Reading { enabled, running, counts }) = self.counter.read()? else {
-            return Ok(None);
-        };
-        let last = std::mem::replace(&mut self.last, Delta { count: counts[0], enabled, running });
-        Ok(Some(Delta {
-            count: counts[0].saturating_sub(last.count),
-            enabled: enabled.saturating_sub(last.enabled),
-            running: running.saturating_sub(last.running),
-        }))
+        self.counter.read_since(&mut self.last)
     }
 }
 
@@ -83,6 +75,15 @@ impl Direct {
         let mut leaders: Vec<Option<(usize, usize)>> = vec![None; groups.len()];
         for (index, event) in events.iter().enumerate() {
             counters.push(Vec::new());
+            if event.is_package_wide() {
+                unsupported[index] = true;
+            } else if let Some(limitation) =
+                event.limitation.as_ref().filter(|_| !unsupported[index])
+            {
+                unsupported[index] = true;
+                let reason = limitation.reason().into();
+                warnings.push(Warning::NotSupported { event: event.name.clone(), reason });
+            }
             let is_here = |encoding: &&Encoding| place.cpu.is_none_or(|cpu| encoding.is_on(cpu));
             for encoding in event.encodings.iter().filter(is_here) {
                 if unsupported[index] {

@@ -1,11 +1,12 @@
 //! A run's hardware events in groups: `packing` proposes them, and each is tried on its PMU.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
 
 use super::{
-    Attr, Counter, gets_scheduled,
+    Attr, Counter,
+    fit::{Fit, fit, gets_a_turn},
     packing::{Unit, pack},
     trial::Countable,
 };
@@ -38,24 +39,28 @@ pub fn pack_by_pmu<'a>(
         };
         let unit = |members: &[usize]| {
             let leader = events[members[0]].modifiers;
-            Unit { events: members.to_vec(), alone: leader.pinned || leader.exclusive }
+            // `slots` must lead the events that follow it, so no other may come before it.
+            let alone = leader.pinned
+                || leader.exclusive
+                || members.iter().any(|&member| events[member].follows_slots);
+            Unit { events: members.to_vec(), alone }
         };
-        let packed =
-            pack(indices.chunk_by(written_together).map(unit).collect(), &ratios, |group| {
-                let clock = with_clock.then(|| Attr::software(PERF_COUNT_SW_CPU_CLOCK));
-                let attrs: Vec<_> =
-                    group.iter().map(|event| countable[event].attr).chain(clock).collect();
-                match countable[&group[0]] {
-                    // This thread may be on a core of another type, where the group would never
-                    // run.
-                    Countable { trial_cpu: None, encoding, .. }
-                        if is_on_some_cpus_only(encoding) =>
-                    {
-                        Counter::group(attrs, None).is_ok()
-                    }
-                    Countable { trial_cpu, .. } => gets_scheduled(&attrs, trial_cpu),
-                }
-            });
+        let units: Vec<_> = indices.chunk_by(written_together).map(unit).collect();
+        let mut trials = Trials { countable, with_clock, verdicts: HashMap::new() };
+        let is_busy = trials.is_pmu_busy(&indices);
+        if is_busy {
+            let names = indices.iter().map(|&event| events[event].name.clone());
+            warnings.push(Warning::PmuBusy { events: names.collect() });
+        }
+        let written: Vec<_> = units.iter().map(|unit| unit.events.clone()).collect();
+        let packed = pack(units, &ratios, |group| match trials.fit(group) {
+            Fit::Whole => true,
+            // Nothing fits a busy PMU. Groups in braces and pairs are then worth a turn together.
+            _ if is_busy && (written.iter().any(|own| own == group) || group.len() == 2) => {
+                trials.gets_a_turn(group)
+            }
+            _ => false,
+        });
         for split in packed.split.iter().filter(|split| !events[split[0]].modifiers.weak) {
             warnings.push(Warning::GroupSplit {
                 events: split.iter().map(|&event| events[event].name.clone()).collect(),
@@ -69,6 +74,50 @@ pub fn pack_by_pmu<'a>(
         );
     }
     groups
+}
+
+/// Tries groups of one PMU's events, each once.
+struct Trials<'a, 'b> {
+    countable: &'b BTreeMap<usize, Countable<'a>>,
+    with_clock: bool,
+    verdicts: HashMap<Vec<usize>, Fit>,
+}
+
+impl Trials<'_, '_> {
+    fn attrs(&self, group: &[usize]) -> Vec<Attr> {
+        let clock = self.with_clock.then(|| Attr::software(PERF_COUNT_SW_CPU_CLOCK));
+        group.iter().map(|event| self.countable[event].attr).chain(clock).collect()
+    }
+
+    fn fit(&mut self, group: &[usize]) -> Fit {
+        if let Some(&verdict) = self.verdicts.get(group) {
+            return verdict;
+        }
+        let attrs = self.attrs(group);
+        let verdict = match self.countable[&group[0]] {
+            // This thread may be on a core of another type, where the group would never run.
+            Countable { trial_cpu: None, encoding, .. } if is_on_some_cpus_only(encoding) => {
+                Counter::group(attrs, None).map_or(Fit::Absent, |_| Fit::Whole)
+            }
+            Countable { trial_cpu, .. } => fit(&attrs, trial_cpu),
+        };
+        self.verdicts.insert(group.into(), verdict);
+        verdict
+    }
+
+    fn gets_a_turn(&self, group: &[usize]) -> bool {
+        gets_a_turn(&self.attrs(group), self.countable[&group[0]].trial_cpu)
+    }
+
+    /// Whether others' groups are being rotated with ours. A pinned user, such as the NMI
+    /// watchdog, only makes the PMU smaller: a group that is too large for the rest never runs.
+    fn is_pmu_busy(&mut self, all: &[usize]) -> bool {
+        match self.fit(all) {
+            Fit::Whole => false,
+            Fit::Shared => true,
+            Fit::Absent => self.fit(&all[..1]) != Fit::Whole,
+        }
+    }
 }
 
 fn is_on_some_cpus_only(encoding: &Encoding) -> bool {
@@ -88,12 +137,11 @@ pub fn groups_for_direct_counters(
 ) -> Vec<Vec<(usize, String)>> {
     let mut countable = Vec::new();
     for (index, event) in set.events().iter().enumerate() {
+        if event.is_package_wide() || event.limitation.is_some() {
+            continue;
+        }
         for encoding in event.encodings.iter().filter(|encoding| !encoding.is_software()) {
-            let opened = super::unsupported::with_fallbacks(
-                Attr::of(encoding, event.modifiers),
-                None,
-                Counter::on_this_thread,
-            );
+            let opened = super::trial::try_alone(event, Attr::of(encoding, event.modifiers), None);
             countable.extend(opened.map(|(_, attr)| Countable {
                 event: index,
                 encoding,

@@ -45,11 +45,14 @@ pub fn pack(
     }
     let (alone, mut shared): (Vec<_>, Vec<_>) = whole.into_iter().partition(|unit| unit.alone);
 
+    // If two groups always fit together, each stays on the PMU for at least two ticks.
+    let capacity = (1..everything.len()).take_while(|&size| fits(&everything[..size])).count();
+    let largest = (capacity / 2).max(2);
     for ratio in ratios {
         let is_side = |unit: &Unit| unit.events.iter().any(|event| ratio.contains(event));
         let sides: Vec<_> = shared.iter().filter(|unit| is_side(unit)).collect();
         let joined: Vec<_> = sides.iter().flat_map(|unit| unit.events.clone()).collect();
-        if sides.len() > 1 && fits(&joined) {
+        if sides.len() > 1 && joined.len() <= largest && fits(&joined) {
             shared.retain(|unit| !is_side(unit));
             shared.insert(0, Unit { events: joined, alone: false });
         }
@@ -74,6 +77,13 @@ mod tests {
         let packed = pack(singles(6), &[vec![0, 5], vec![1, 4]], |group| group.len() <= 2);
         assert_eq!(packed.groups, [&[1, 4][..], &[0, 5], &[2], &[3]]);
         assert_eq!(pack(singles(3), &[], |_| true).groups, [[0, 1, 2]]);
+    }
+
+    #[test]
+    fn a_large_formula_does_not_make_groups_that_exclude_each_other() {
+        let ratios = [vec![0, 1], vec![0, 1, 2, 3, 4], vec![5, 6]];
+        let packed = pack(singles(7), &ratios, |group| group.len() <= 5);
+        assert_eq!(packed.groups, [&[5, 6][..], &[0, 1], &[2], &[3], &[4]]);
     }
 
     #[test]

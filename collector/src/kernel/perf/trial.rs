@@ -25,8 +25,13 @@ pub struct Countable<'a> {
     pub trial_cpu: Option<Cpu>,
 }
 
-pub fn try_open(attr: Attr, cpu: Cpu) -> io::Result<(Counter, Attr)> {
-    with_fallbacks(attr, Some(cpu), |attr| Counter::on_cpu(attr, cpu, None))
+/// Opens one of an event's counters by itself, as far as it can be: on a CPU or on this thread.
+pub fn try_alone(event: &Event, attr: Attr, cpu: Option<Cpu>) -> io::Result<(Counter, Attr)> {
+    with_fallbacks(attr, cpu, |&attr| {
+        let leader = event.follows_slots.then(|| attr.slots_leader());
+        let mut group = Counter::group(leader.into_iter().chain([attr]), cpu)?;
+        Ok(group.remove(0))
+    })
 }
 
 pub fn trial_cpu(encoding: &Encoding, cpus: &CpuSet) -> Option<Cpu> {
@@ -41,10 +46,13 @@ pub fn try_event<'a>(
     cpus: &CpuSet,
     trials: &mut Vec<Counter>,
 ) -> Result<Result<Vec<Countable<'a>>, String>> {
+    if let Some(limitation) = &event.limitation {
+        return Ok(Err(limitation.reason().into()));
+    }
     let mut parts = Vec::new();
     for encoding in &event.encodings {
         let Some(trial_cpu) = trial_cpu(encoding, cpus) else { continue };
-        match try_open(Attr::of(encoding, event.modifiers), trial_cpu) {
+        match try_alone(event, Attr::of(encoding, event.modifiers), Some(trial_cpu)) {
             Ok((counter, attr)) => {
                 if encoding.is_software() {
                     trials.push(counter);
@@ -76,6 +84,12 @@ pub fn opens(event: &Event, cpus: &CpuSet, is_privileged: bool) -> Result<bool> 
     if event.computed().is_some() {
         return Ok(true);
     }
+    if event.is_package_wide() {
+        // Without the privilege to try it, sysfs is taken at its word.
+        let counters =
+            || super::PackageCounter::open_all(std::slice::from_ref(event), &mut Vec::new());
+        return Ok(event.limitation.is_none() && (!is_privileged || !counters()?.is_empty()));
+    }
     if is_privileged {
         return Ok(try_event(0, event, cpus, &mut Vec::new())?.is_ok());
     }
@@ -83,11 +97,14 @@ pub fn opens(event: &Event, cpus: &CpuSet, is_privileged: bool) -> Result<bool> 
 }
 
 pub fn opens_for_this_thread(event: &Event) -> Result<bool> {
+    if event.limitation.is_some() {
+        return Ok(false);
+    }
     for encoding in &event.encodings {
         let mut attr = Attr::of(encoding, event.modifiers);
         attr.modifiers.exclude_kernel = true;
         attr.modifiers.exclude_hv = true;
-        match Counter::on_this_thread(&attr) {
+        match try_alone(event, attr, None) {
             Ok(_) => {}
             Err(error) if is_unsupported(&error) => return Ok(false),
             Err(error) => return Err(explain(format_args!("try {}", event.name), error)),

@@ -32,6 +32,13 @@ pub fn with_fallbacks(
             Err(error) if !is_unsupported(&error) => return Err(error),
             // Precision is about where a sample lands, and x86 refuses it for a plain count.
             Err(_) if attr.modifiers.precise > 0 => attr.modifiers.precise = 0,
+            // arm64 refuses it. Only software clocks ever leave the idle task out.
+            Err(error)
+                if error.raw_os_error() == Some(libc::EOPNOTSUPP)
+                    && attr.modifiers.exclude_idle =>
+            {
+                attr.modifiers.exclude_idle = false;
+            }
             // Apple's PMU never counts a guest, nor does one that is lent to a guest.
             Err(error)
                 if error.raw_os_error() == Some(libc::EOPNOTSUPP)
@@ -60,7 +67,7 @@ pub fn why_unsupported(event: &Event, encoding: &Encoding, error: &io::Error) ->
         return Failure::unsupported("it is measured only for cgroups")
             .with_hint("count a cgroup instead, such as the process's own with --cgroup-of");
     }
-    if event.encodings.len() > 1 {
+    if event.encodings.len() > 1 && !event.is_package_wide() {
         return Failure::unsupported(format!("{pmu} cannot count it"))
             .with_hint("name the PMU of another core type, to count it on those cores only");
     }

@@ -62,6 +62,11 @@ impl Source for BpfSource {
             }
         }
         let outcome = outcome.and_then(|()| self.drain_one_epoch(sample, and_stop));
+        if self.plan.shape.timed > 0 {
+            for row in sample.words_mut() {
+                self.plan.correct_enabled_times(row);
+            }
+        }
         self.reconcile_clocks(sample);
         self.check_health(sample);
         outcome
