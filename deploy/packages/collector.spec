@@ -16,6 +16,7 @@ License: MIT OR Apache-2.0
 AutoReqProv: no
 Requires: glibc >= @GLIBC@, libgcc_s.so.1()(64bit)
 Recommends: libpfm, ca-certificates
+Suggests: collector-pmu-events
 
 %description
 collector opens each counter once per CPU, and an eBPF program charges the

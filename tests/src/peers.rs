@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use crate::{program, run::Call};
+use crate::{program, run::Call, stand_in::StandIn};
 
 #[derive(Clone, Copy)]
 pub enum Peers {
@@ -36,6 +36,33 @@ impl Peers {
 
     pub fn call(self, name: &str) -> Call {
         Call(Command::new(self.directory().join(name)))
+    }
+}
+
+/// The Linux kernel's event tables, and the perf that was built from them.
+pub struct Kernel;
+
+impl Kernel {
+    pub fn is_there() -> bool {
+        [Self::tables(), Self::newest_tables(), program("peers/perf")]
+            .iter()
+            .all(|own| own.exists())
+    }
+
+    pub fn tables() -> PathBuf {
+        program("peers/pmu-events")
+    }
+
+    /// The benchmark, which is a release build, finds them too.
+    pub fn newest_tables() -> PathBuf {
+        program("../debug/peers/newest-pmu-events")
+    }
+
+    pub fn perf(machine: &StandIn) -> Call {
+        let mut call = machine.call(&program("peers/perf/usr/bin/perf"));
+        call.0.env("LD_LIBRARY_PATH", program("peers/perf/usr/lib/x86_64-linux-gnu"));
+        call.0.env("LC_ALL", "C");
+        call
     }
 }
 

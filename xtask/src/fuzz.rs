@@ -20,7 +20,7 @@ pub fn run(target: &str, seconds: u32) -> Result<()> {
     .concat();
     let (directory, host) = (root().join("fuzz"), rustc_says("host")?);
     cargo()
-        .args(["build", "--release", "--target", &host, "--target-dir", "target"])
+        .args(["build", "--release", "--bin", target, "--target", &host, "--target-dir", "target"])
         .current_dir(&directory)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .run()?;

@@ -7,6 +7,7 @@ mod dist;
 mod ebpf;
 mod fuzz;
 mod installs;
+mod kernel_source;
 mod peers;
 mod shell;
 mod suites;
@@ -48,9 +49,12 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Fuzz the parser of events and metrics, or the readers of recordings and scripts
+    /// Compare every event of six CPUs with perf's, and our own tables with the kernel's
+    CheckEvents,
+    /// Fuzz the parser of events and metrics, the reader of event tables, or the readers of
+    /// recordings and scripts
     Fuzz {
-        #[arg(value_parser = ["events", "sched"])]
+        #[arg(value_parser = ["events", "tables", "sched"])]
         target: String,
         #[arg(long, default_value_t = 600)]
         seconds: u32,
@@ -71,6 +75,7 @@ fn main() -> ExitCode {
         Task::Vm(args) => vm::run(&args),
         Task::Storm { seed, steps } => suites::storm(seed, steps),
         Task::Bench { arguments } => suites::run_in_release("bench", &arguments),
+        Task::CheckEvents => suites::check_events(),
         Task::Fuzz { target, seconds } => fuzz::run(&target, seconds),
         Task::Dist(args) => dist::run(&args),
         Task::Audit(args) => audit::run(&args),

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    conda,
+    conda, kernel_source,
     shell::{Run as _, as_root, tools},
     vm::packages,
 };
@@ -21,16 +21,12 @@ const DUCKDB: &str = "1.5";
 /// Gets what can be had. The servers are unpacked, so that no service starts, and the tests find
 /// them in `peers` beside their own `programs`.
 pub fn get(programs: &Path) {
-    let links = programs.join("peers");
-    let link = |name: &str, directory: Result<PathBuf>| -> Result<()> {
-        fs::create_dir_all(&links)?;
-        let _ = fs::remove_file(links.join(name));
-        Ok(symlink(std::path::absolute(directory?)?, links.join(name))?)
-    };
+    let link = |name, directory| link(programs, name, directory);
     // Debian's Prometheus is built without Kubernetes' service discovery.
     let cluster = from_conda("server", &["etcd", "prometheus"]);
     for (what, outcome) in [
         ("perf and libpfm4", install_perf()),
+        ("the kernel's event tables", get_kernel_tables(programs)),
         ("Prometheus", link("debian", prometheus())),
         (
             "DuckDB",
@@ -47,6 +43,19 @@ pub fn get(programs: &Path) {
             println!("going on without {what}: {error:#}");
         }
     }
+}
+
+pub fn get_kernel_tables(programs: &Path) -> Result<()> {
+    link(programs, "pmu-events", kernel_source::reference_tables())?;
+    link(programs, "newest-pmu-events", kernel_source::newest_tables())?;
+    link(programs, "perf", kernel_source::reference_perf())
+}
+
+fn link(programs: &Path, name: &str, directory: Result<PathBuf>) -> Result<()> {
+    let links = programs.join("peers");
+    fs::create_dir_all(&links)?;
+    let _ = fs::remove_file(links.join(name));
+    Ok(symlink(std::path::absolute(directory?)?, links.join(name))?)
 }
 
 pub fn kubelet() -> Result<PathBuf> {

@@ -76,6 +76,13 @@ fn cargo_test() -> Command {
     command
 }
 
+pub fn check_events() -> Result<()> {
+    let programs = build()?;
+    peers::get_kernel_tables(&programs)?;
+    let settings = ["COLLECTOR_CHECK_ALL=1", "COLLECTOR_REQUIRE=StandIn,KernelTables,Libpfm"];
+    as_root("env")?.args(settings).arg(programs.join("blackbox")).arg("pmu::tables::").run()
+}
+
 pub fn storm(seed: u64, steps: u64) -> Result<()> {
     let settings =
         [format!("COLLECTOR_STORM_SEED={seed}"), format!("COLLECTOR_STORM_STEPS={steps}")];

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `touch N` | causes N page faults |
 //! | `call N` | calls `getppid` N times |
+//! | `emit TYPE CONFIG CONFIG1 N` | causes that event of the stand-in PMU N times |
 //! | `loop N` | runs N instructions in user mode |
 //! | `burn MS` | runs for that much CPU time |
 //! | `spin` | runs for ever, with no system call |
@@ -31,7 +32,7 @@ use std::{
     time::Duration,
 };
 
-use collector_tests::code;
+use collector_tests::{code, stand_in::FIRST_DESCRIPTOR};
 use rustix::{
     process::{WaitOptions, getppid, wait},
     thread::{CpuSet, gettid, sched_setaffinity},
@@ -80,6 +81,7 @@ fn simple(step: &str, words: &[&str]) -> u64 {
     match step {
         "touch" => touch(number(0)),
         "call" => call(number(0)),
+        "emit" => emit(number(0) as u32, [number(1), number(2)], number(3)),
         "loop" => instructions(number(0)),
         "burn" => {
             let until = now(ClockId::ThreadCPUTime) + number(0) * 1_000_000;
@@ -198,4 +200,12 @@ fn ping(pipes: &str, bursts: u64, trips: u64, clock: ClockId) -> u64 {
     let mut times: Vec<_> = (0..bursts).map(burst).collect();
     times.sort_unstable();
     times[times.len() / 2]
+}
+
+fn emit(kind: u32, [config, config1]: [u64; 2], times: u64) {
+    let descriptor = (FIRST_DESCRIPTOR + kind) as i32;
+    for _ in 0..times {
+        // SAFETY: the descriptor is not open, so nothing is written.
+        unsafe { libc::pread(descriptor, std::ptr::null_mut(), config1 as usize, config as i64) };
+    }
 }

@@ -35,12 +35,17 @@ impl Maker<'_> {
     pub fn archive(&self) -> Result<()> {
         let name = format!("collector-{VERSION}-{}-linux", self.arch.rust());
         self.files.lay_out(&self.work.join(&name), &ARCHIVE)?;
+        self.pack_archive(&name, self.work, &name)
+    }
+
+    /// Packs `member` of the directory `top`.
+    pub fn pack_archive(&self, name: &str, top: &Path, member: &str) -> Result<()> {
         Command::new("tar")
             .args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0"])
             .args([&format!("--mtime=@{}", self.time), "--file"])
             .arg(self.directory.join(format!("{name}.tar.gz")))
-            .arg(name)
-            .current_dir(self.work)
+            .arg(member)
+            .current_dir(top)
             .run()
     }
 
@@ -50,36 +55,52 @@ impl Maker<'_> {
         // Debian's zsh looks in site-functions only under /usr/local.
         let zsh = top.join("usr/share/zsh");
         fs::rename(zsh.join("site-functions"), zsh.join("vendor-completions"))?;
-        let size = Command::new("du").args(["-sk", "--apparent-size"]).arg(&top).text()?;
-        let size = size.split('\t').next().unwrap_or_default();
-        let sums = "find usr -type f -print0 | sort -z | xargs -0 md5sum";
-        let sums = Command::new("sh").args(["-c", sums]).current_dir(&top).text()? + "\n";
-        fs::create_dir(top.join("DEBIAN"))?;
-        fs::set_permissions(top.join("DEBIAN"), fs::Permissions::from_mode(0o755))?;
-        for (name, text, mode) in [
-            ("control", self.template("control")?.replace("@SIZE@", size), 0o644),
+        let files = [
             ("conffiles", "/etc/collector/collector.toml\n".into(), 0o644),
-            ("md5sums", sums, 0o644),
             ("postinst", self.template("postinst")?, 0o755),
             ("prerm", self.template("prerm")?, 0o755),
             ("postrm", self.template("postrm")?, 0o755),
-        ] {
+        ];
+        self.pack_deb(&top, "control", &files)
+    }
+
+    /// `further` are the control files beyond the two that all packages have, with their modes.
+    pub fn pack_deb(
+        &self,
+        top: &Path,
+        control: &str,
+        further: &[(&str, String, u32)],
+    ) -> Result<()> {
+        let size = Command::new("du").args(["-sk", "--apparent-size"]).arg(top).text()?;
+        let size = size.split('\t').next().unwrap_or_default();
+        let sums = "find usr -type f -print0 | sort -z | xargs -0 md5sum";
+        let sums = Command::new("sh").args(["-c", sums]).current_dir(top).text()? + "\n";
+        fs::create_dir(top.join("DEBIAN"))?;
+        fs::set_permissions(top.join("DEBIAN"), fs::Permissions::from_mode(0o755))?;
+        let control = self.template(control)?.replace("@SIZE@", size);
+        let always = [("control", control, 0o644), ("md5sums", sums, 0o644)];
+        for (name, text, mode) in always.iter().chain(further) {
             let path = top.join("DEBIAN").join(name);
             fs::write(&path, text)?;
-            fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
+            fs::set_permissions(path, fs::Permissions::from_mode(*mode))?;
         }
         Command::new("dpkg-deb")
             .args(["--root-owner-group", "-Zgzip", "-z6", "--build"])
-            .args([&top, self.directory])
+            .args([top, self.directory])
             .env("SOURCE_DATE_EPOCH", self.time)
             .text()
             .map(drop)
     }
 
     pub fn rpm(&self) -> Result<()> {
-        let (top, spec) = (self.work.join("rpm"), self.work.join("collector.spec"));
+        let top = self.work.join("rpm");
         self.files.lay_out(&top, &PACKAGE)?;
-        fs::write(&spec, self.template("collector.spec")?)?;
+        self.pack_rpm(&top, "collector.spec")
+    }
+
+    pub fn pack_rpm(&self, top: &Path, template: &str) -> Result<()> {
+        let spec = self.work.join(template);
+        fs::write(&spec, self.template(template)?)?;
         Command::new("rpmbuild")
             .args(["-bb", "--quiet", "--target", &format!("{}-linux", self.arch.rust())])
             .arg(format!("--define=_topdir {}", self.work.join("rpmbuild").display()))

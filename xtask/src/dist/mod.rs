@@ -1,6 +1,8 @@
-//! `cargo xtask dist`: an archive, a `.deb` and an `.rpm` for each architecture.
+//! `cargo xtask dist`: an archive, a `.deb` and an `.rpm` for each architecture, and for the event
+//! tables.
 
 mod binary;
+mod event_tables;
 mod formats;
 mod notices;
 mod tree;
@@ -65,6 +67,9 @@ pub fn make(arches: &[Arch], profile: &str, name: &str) -> Result<PathBuf> {
         maker.archive()?;
         maker.deb()?;
         maker.rpm()?;
+        if arch == Arch::NATIVE {
+            maker.event_tables()?;
+        }
     }
     let sums = Command::new("sh").args(["-c", "sha256sum -- *"]).current_dir(&directory).text()?;
     fs::write(directory.join("SHA256SUMS"), sums + "\n")?;

@@ -17,16 +17,16 @@ use crate::{
 
 pub const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-struct Apt {
+pub struct Apt {
     state: PathBuf,
     arch: Arch,
 }
 
 impl Apt {
-    fn for_suite(suite: &str, arch: Arch) -> Result<Self> {
+    pub fn for_suite(suite: &str, arch: Arch) -> Result<Self> {
         ensure!(
             is_installed("apt-get") && Path::new(KEYRING).exists(),
-            "the guests come from Debian's packages: install apt and debian-archive-keyring"
+            "the guests and the event tables come from Debian's packages: install apt and debian-archive-keyring"
         );
         let (main, security) = mirrors()?;
         let state = tools().join(format!("apt-{suite}-{}", arch.debian()));
@@ -67,13 +67,23 @@ impl Apt {
         command
     }
 
+    pub fn package_names(&self, start: &str) -> Result<Vec<String>> {
+        let names = self.command("apt-cache").args(["pkgnames", start]).text()?;
+        Ok(names.lines().map(String::from).collect())
+    }
+
+    /// Empties `directory`, and returns the archive of `package` in it.
+    pub fn download(&self, package: &str, directory: &Path) -> Result<PathBuf> {
+        let _ = fs::remove_dir_all(directory);
+        fs::create_dir_all(directory)?;
+        self.command("apt-get").args(["download", "-qq", package]).current_dir(directory).run()?;
+        Ok(fs::read_dir(directory)?.next().context("apt downloaded nothing")??.path())
+    }
+
     /// Copies the one file of `package` that `is_wanted` to `to`.
     fn extract(&self, package: &str, is_wanted: impl Fn(&str) -> bool, to: &Path) -> Result<()> {
         let scratch = self.state.join("scratch");
-        let _ = fs::remove_dir_all(&scratch);
-        fs::create_dir_all(&scratch)?;
-        self.command("apt-get").args(["download", "-qq", package]).current_dir(&scratch).run()?;
-        let archive = fs::read_dir(&scratch)?.next().context("apt downloaded nothing")??.path();
+        let archive = self.download(package, &scratch)?;
         let files = Command::new("dpkg-deb").arg("--vextract").arg(archive).arg(&scratch).text()?;
         let file = files
             .lines()
@@ -107,7 +117,7 @@ pub fn kernel(arch: Arch, Kernel { suite, version, flavour }: Kernel) -> Result<
         return Ok(image);
     }
     let apt = Apt::for_suite(suite, arch)?;
-    let names = apt.command("apt-cache").args(["pkgnames", "linux-"]).text()?;
+    let names = apt.package_names("linux-")?;
     let rank = |name: &str| {
         // Newer kernels have their image in a package of its own.
         let (release, has_image) = name
@@ -122,7 +132,7 @@ pub fn kernel(arch: Arch, Kernel { suite, version, flavour }: Kernel) -> Result<
             && release.ends_with(|c: char| c.is_ascii_digit()))
         .then_some((numbers, has_image))
     };
-    let mut packages: Vec<_> = names.lines().filter_map(|name| Some((rank(name)?, name))).collect();
+    let mut packages: Vec<_> = names.iter().filter_map(|name| Some((rank(name)?, name))).collect();
     packages.sort();
     // A mirror's index can name files that it does not have.
     for (_, package) in packages.into_iter().rev() {

@@ -2,6 +2,7 @@
 //! a difference or a ratio within one round. `docs/performance.md` has the method.
 
 mod chart;
+mod names;
 mod profile;
 mod redis;
 mod reports;
@@ -35,6 +36,8 @@ enum Part {
     Report,
     /// Redis and its benchmark client
     Redis,
+    /// The start of a run, with the default events and with vendors' names
+    Names,
     /// `stat -- true`
     Stat,
     /// A profile's start, stop and memory
@@ -118,6 +121,9 @@ fn main() -> Result<()> {
     }
     if is_wanted(Part::Redis) {
         redis::measure(&bench, &mut sheet)?;
+    }
+    if is_wanted(Part::Names) {
+        names::measure(&bench, &mut sheet);
     }
     if is_wanted(Part::Stat) {
         stat::measure(&bench, &mut sheet);

@@ -21,6 +21,11 @@ tests! {
     short_bursts_are_scaled_over_a_long_run needs ExactPmu,
     groups_that_rotate_in_step_with_the_scheduler_give_no_wrong_number needs ExactPmu,
     a_group_that_cannot_fit_is_split_and_still_counts needs ExactPmu,
+    a_formula_that_needs_more_counters_than_there_are_is_estimated needs ExactPmu,
+    a_second_collector_on_a_busy_pmu_uses_small_groups_and_says_so needs ExactPmu,
+    a_busy_pmu_does_not_hide_the_default_events needs ExactPmu,
+    an_event_that_the_core_does_not_implement_is_not_counted_as_zero needs ExactPmu,
+    the_modifier_for_leaving_out_idle_is_accepted needs Pmu,
     a_counter_that_never_ran_is_not_zero needs ExactPmu,
     without_a_pmu_cycles_are_not_supported needs NoPmu,
 }
@@ -189,6 +194,58 @@ fn a_group_that_cannot_fit_is_split_and_still_counts() {
     for row in &rows.0 {
         assert_near(&row.event, row.value.unwrap(), 200_000_000, 2.0);
     }
+}
+
+fn a_formula_that_needs_more_counters_than_there_are_is_estimated() {
+    let mut fixture = Fixture::new();
+    let terms = Vec::from_iter((0..9).map(|number| format!("i{number}"))).join("+");
+    let options = format!("-e {} -M mean=({terms})/9 --cgroups {}", copies(9), fixture.ours.path);
+    let run = collector(options).start();
+    fixture.work("loop 400000000");
+    let rows = run.interrupt().success().rows();
+    assert_eq!(rows.one(&fixture.ours.path, "i0").status, "scaled");
+    let mean = rows.one(&fixture.ours.path, "mean").metric.unwrap();
+    assert_near("the mean", mean as u64, 400_000_000, 2.0);
+}
+
+fn a_second_collector_on_a_busy_pmu_uses_small_groups_and_says_so() {
+    let mut fixture = Fixture::new();
+    let start = || collector(format!("-e {} --cgroups {}", copies(4), fixture.ours.path)).start();
+    let first = start();
+    let second = start();
+    let doctor = collector("doctor").output().stdout;
+    assert!(doctor.contains("with 0 general-purpose counters free"), "{doctor}");
+    fixture.work("loop 600000000");
+    let second = second.interrupt().success().says("the PMU is busy");
+    let first = first.interrupt().success();
+    assert!(!first.stderr.contains("busy"), "{first:?}");
+    for row in first.rows().0.iter().chain(&second.rows().0) {
+        assert_near(&row.event, row.value.unwrap(), 600_000_000, 5.0);
+    }
+}
+
+fn a_busy_pmu_does_not_hide_the_default_events() {
+    let mut fixture = Fixture::new();
+    let _other = collector(format!("-e {} --cgroups /", copies(24))).start();
+    let run = collector(format!("--cgroups {}", fixture.ours.path)).start();
+    fixture.work("loop 1000000000");
+    let rows = run.interrupt().success().says("the PMU is busy").rows();
+    for event in ["cycles", "instructions"] {
+        assert_near(event, rows.total(&fixture.ours.path, event), 1_000_000_000, 15.0);
+    }
+}
+
+fn an_event_that_the_core_does_not_implement_is_not_counted_as_zero() {
+    let mut call = collector("-d 10ms --format json --cgroups / -e inst_retired -M tlb");
+    call.0.env("COLLECTOR_CPUID", "0x410fd4f0");
+    let rows = call.output().success().says("does not implement it").rows();
+    assert!(rows.total("/", "inst_retired") > 0);
+    assert_eq!(rows.one("/", "dtlb-mpki").status, "not-supported");
+}
+
+fn the_modifier_for_leaving_out_idle_is_accepted() {
+    let ended = collector("-d 10ms --format json --cgroups / -e cycles:I").output().success();
+    assert!(ended.rows().total("/", "cycles:I") > 0);
 }
 
 fn a_counter_that_never_ran_is_not_zero() {

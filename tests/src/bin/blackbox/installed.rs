@@ -12,6 +12,7 @@ use collector_tests::{cgroup::Sandbox, node::sh, program, run::Call, worker::Wor
 use crate::assert_touches;
 
 tests! {
+    the_event_tables_come_in_packages_of_their_own needs Packages,
     cargo_install_from_git_gives_a_program_that_counts_and_knows_its_commit needs Installed,
     the_deb_installs_counts_and_keeps_its_configuration_until_it_is_purged needs Packages,
     the_rpm_installs_and_counts needs Packages,
@@ -24,8 +25,41 @@ fn installs(name: &str) -> PathBuf {
 }
 
 pub fn package(ending: &str) -> String {
+    find_package(|name| !name.starts_with(TABLES) && name.ends_with(ending))
+}
+
+const TABLES: &str = "collector-pmu-events";
+
+fn the_event_tables_come_in_packages_of_their_own() {
+    let tables = |ending| find_package(|name| name.starts_with(TABLES) && name.ends_with(ending));
+    let run = |program: &str, words: String| {
+        collector_tests::run::Call(std::process::Command::new(program))
+            .words(words)
+            .output()
+            .success()
+            .stdout
+    };
+    let root = tempfile::tempdir().unwrap();
+    run("dpkg-deb", format!("--extract {} {}", tables(".deb"), root.path().display()));
+    let copyright = root.path().join("usr/share/doc").join(TABLES).join("copyright");
+    assert!(fs::read_to_string(copyright).unwrap().contains("linux-source-"));
+    // They are found with no option.
+    let bind = format!("--bind {}/usr/share /usr/share", root.path().display());
+    let listed = collector_tests::run::confined(bind, "list --cpu-model zen4 PipelineL1").output();
+    assert!(listed.success().stdout.contains("smt_contention"));
+
+    let mapfile = "usr/share/collector/pmu-events/arm64/mapfile.csv";
+    assert!(run("rpm", format!("--query --list --package {}", tables(".rpm"))).contains(mapfile));
+    assert!(run("tar", format!("--list --file {}", tables(".tar.gz"))).contains(mapfile));
+    assert!(!run("dpkg-deb", format!("--contents {}", package(".deb"))).contains("pmu-events"));
+}
+
+fn find_package(is_wanted: impl Fn(&str) -> bool) -> String {
     let mut all = fs::read_dir(installs("dist")).unwrap().map(|entry| entry.unwrap().path());
-    all.find(|path| path.to_str().unwrap().ends_with(ending)).unwrap().display().to_string()
+    all.find(|path| is_wanted(path.file_name().unwrap().to_str().unwrap()))
+        .unwrap()
+        .display()
+        .to_string()
 }
 
 /// Runs the main job where there is no checkout. `command` ends with the program.

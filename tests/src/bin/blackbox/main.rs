@@ -32,6 +32,7 @@ mod needs;
 #[cfg(feature = "decoders")]
 mod otlp;
 mod persistence;
+mod pmu;
 mod processes;
 mod profile;
 mod prometheus;
@@ -66,6 +67,11 @@ const MODULES: &[&[Test]] = &[
     storm::TESTS,
     events::TESTS,
     hardware::TESTS,
+    pmu::TESTS,
+    pmu::tables::TESTS,
+    pmu::outputs::TESTS,
+    pmu::host_row::TESTS,
+    pmu::faults::TESTS,
     machines::TESTS,
     hook::TESTS,
     waits::TESTS,

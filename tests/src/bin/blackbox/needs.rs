@@ -18,6 +18,8 @@ pub enum Need {
     Perfetto,
     Perf,
     Libpfm,
+    StandIn,
+    KernelTables,
     Duckdb,
     Chromium,
     Prometheus,
@@ -75,6 +77,8 @@ impl Need {
             Self::Libpfm => Command::new("/sbin/ldconfig").arg("-p").output().is_ok_and(|output| {
                 String::from_utf8_lossy(&output.stdout).contains("libpfm.so.4")
             }),
+            Self::StandIn => collector_tests::stand_in::library().exists(),
+            Self::KernelTables => collector_tests::peers::Kernel::is_there(),
             Self::Duckdb => Peers::Duckdb.are_there(),
             Self::Chromium => have(&["chromium"]),
             Self::Prometheus => Peers::Debian.are_there(),
@@ -146,6 +150,8 @@ impl Need {
                 | Self::Perfetto
                 | Self::Perf
                 | Self::Libpfm
+                | Self::StandIn
+                | Self::KernelTables
                 | Self::Duckdb
                 | Self::Chromium
                 | Self::Prometheus
@@ -172,6 +178,10 @@ impl Need {
             Self::Curl => "curl and openssl",
             Self::Perf => "perf (apt install linux-perf)",
             Self::Libpfm => "libpfm4 (apt install libpfm4)",
+            Self::StandIn => "the stand-in PMU, which `cargo xtask test` builds",
+            Self::KernelTables => {
+                "perf 6.12 and the kernel's tables, which `cargo xtask test` unpacks"
+            }
             Self::Duckdb => "DuckDB, which cargo xtask test fetches with micromamba",
             Self::Chromium => "Chromium (apt install chromium)",
             Self::Prometheus => "curl, and the Prometheus that `cargo xtask test` unpacks",

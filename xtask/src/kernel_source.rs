@@ -1,0 +1,82 @@
+//! The Linux kernel's tables of events, from Debian's source packages. They are under the GPL, so
+//! they are fetched when they are needed, and are never part of this repository or of a program.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use anyhow::{Context as _, Result};
+
+use crate::{
+    arch::Arch,
+    shell::{Run as _, tools},
+    vm::packages::Apt,
+};
+
+/// The release whose `perf` the tests compare with.
+const REFERENCE: &str = "6.12";
+
+/// A directory with `x86`, `arm64`, the licence `GPL-2.0`, and `SOURCE`, which names the package.
+pub fn reference_tables() -> Result<PathBuf> {
+    tables(reference_suite()?, REFERENCE)
+}
+
+/// Its perf runs here, and was built from its kernel source.
+fn reference_suite() -> Result<&'static str> {
+    let is_bookworm = fs::read_to_string("/etc/os-release")?.contains("VERSION_CODENAME=bookworm");
+    Ok(if is_bookworm { "bookworm-backports" } else { "trixie" })
+}
+
+/// The same, from the latest release that Debian has for its stable one.
+pub fn newest_tables() -> Result<PathBuf> {
+    tables("trixie-backports", "")
+}
+
+fn tables(suite: &str, release: &str) -> Result<PathBuf> {
+    let directory = tools().join(format!("pmu-events-{suite}"));
+    if directory.exists() {
+        return Ok(directory);
+    }
+    let apt = Apt::for_suite(suite, Arch::NATIVE)?;
+    let names = apt.package_names(&format!("linux-source-{release}"))?;
+    let numbers =
+        |name: &str| -> Vec<u32> { name.split(['-', '.']).flat_map(str::parse).collect() };
+    let package = names.iter().max_by_key(|name| numbers(name));
+    let package = package.with_context(|| format!("Debian's {suite} has no kernel source"))?;
+
+    let work = directory.with_extension("work");
+    let archive = apt.download(package, &work)?;
+    let script = r#"set -eu -o pipefail
+        dpkg-deb --fsys-tarfile "$1" | tar -xO "./usr/src/$2.tar.xz" |
+            tar -xJ --strip-components=1 "$2/tools/perf/pmu-events/arch" "$2/LICENSES/preferred/GPL-2.0"
+        mkdir tables
+        mv tools/perf/pmu-events/arch/{x86,arm64} LICENSES/preferred/GPL-2.0 tables
+        dpkg-deb --show --showformat='${Package} ${Version}\n' "$1" > tables/SOURCE"#;
+    Command::new("bash")
+        .args(["-c", script, "bash"])
+        .arg(archive)
+        .arg(package)
+        .current_dir(&work)
+        .run()?;
+    fs::rename(work.join("tables"), &directory)?;
+    fs::remove_dir_all(work)?;
+    Ok(directory)
+}
+
+/// A tree with `usr/bin/perf` of that release. It uses the libraries of the installed perf.
+pub fn reference_perf() -> Result<PathBuf> {
+    let directory = tools().join(format!("perf-{REFERENCE}"));
+    if directory.exists() {
+        return Ok(directory);
+    }
+    let suite = reference_suite()?;
+    let packages =
+        [(suite, "linux-perf"), (suite.trim_end_matches("-backports"), "libtraceevent1")];
+    let work = directory.with_extension("work");
+    let tree = directory.with_extension("tree");
+    for (suite, package) in packages {
+        let archive = Apt::for_suite(suite, Arch::NATIVE)?.download(package, &work)?;
+        Command::new("dpkg-deb").arg("--extract").arg(archive).arg(&tree).run()?;
+    }
+    fs::rename(tree, &directory)?;
+    fs::remove_dir_all(work)?;
+    Ok(directory)
+}
