@@ -322,7 +322,7 @@ fn terms_land_in_their_bits_and_any_text_gets_an_answer() {
     let machine = Machine::hybrid();
     proptest!(crate::seeded(), |(event in 0..0x1000u64, umask in 0..0x100u64, gap in " {0,2}")| {
         let set = machine.set(&format!("{gap}cpu_core/{gap}umask{gap}={gap}{umask},{gap}event={event:#x}{gap}/{gap}")).unwrap();
-        prop_assert_eq!(set.events()[0].encodings[0].configs[0], (event & 0xff) | umask << 8 | (event >> 8) << 32);
+        prop_assert_eq!(set.events().last().unwrap().encodings[0].configs[0], (event & 0xff) | umask << 8 | (event >> 8) << 32);
     });
     let piece = prop::sample::select(
         [

@@ -171,7 +171,7 @@ fn events_metrics_and_labels_have_their_number() {
     holds(128, "at most 128 events", |count| list("-d 1ms -e", count, event));
     holds(8, "at most 8", |count| list("profile -d 1ms -e", count, event));
     holds(128, "at most 128 metrics", |count| list("-d 1ms -M", count, |n| format!("m{n}=cs")));
-    holds(32, "at most 32 levels deep", |depth| {
+    holds(100, "at most 100 levels deep", |depth| {
         poor(format!("-d 1ms -M m={}cs{}", "(".repeat(depth), ")".repeat(depth))).output()
     });
     let directory = tempfile::tempdir().unwrap();

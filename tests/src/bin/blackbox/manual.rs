@@ -35,6 +35,9 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("sudo systemctl ", "systemd_unit::the_deb_serves"),
     ("curl localhost:9783", "systemd_unit::the_deb_serves"),
     ("docker ", "docker::"),
+    ("sudo collector -e idq.dsb_uops", "pmu::tables::the_tables_metrics_have"),
+    ("collector list --event-tables", "installed::the_event_tables_come"),
+    ("sudo collector -I 1s -e cpu-clock,power/", "pmu::host_row::they_are_summed"),
     ("sed 's|localhost/|", "cluster::the_api_server_accepts"),
 ];
 

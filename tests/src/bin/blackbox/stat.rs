@@ -319,7 +319,8 @@ fn other_flags_and_subcommands_are_refused_by_name() {
     for (words, message) in [
         ("--per-core -a true", "does not support --per-core"),
         ("-v true", "does not support -v"),
-        ("-M ipc true", "does not support -M"),
+        ("-T true", "does not support -T"),
+        ("-a -e cs -G / -M ipc true", "use --for-each-cgroup"),
         ("record true", "perf stat record is not supported"),
         ("-e cs -G / true", "add -a"),
         ("-a -G / true", "no event before it"),

@@ -87,7 +87,7 @@ fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
     };
     for name in ["again.parquet", "again.csv", "again.json"] {
         ask(&format!(
-            "COPY (SELECT 1 AS extra, * FROM 'run.parquet' ORDER BY time DESC, event = 'cpu-clock') TO '{name}'"
+            "COPY (SELECT 1 AS extra, * FROM 'run.parquet' ORDER BY time DESC, event = 'cpu-clock', event = 'mine') TO '{name}'"
         ));
         assert_eq!(
             timeless(totals(&directory.path().join(name))),
