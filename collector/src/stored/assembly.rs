@@ -42,7 +42,7 @@ struct StoredEvent {
     cell: String,
     event: Event,
     is_scale_known: bool,
-    /// A metric's unit and its latest formula.
+    /// A metric's unit, and its formula in this report.
     metric: StoredMetric,
 }
 
@@ -255,6 +255,10 @@ impl Assembly {
             }
             set.mark_stored_operands();
             self.set = set.into();
+        }
+        // The next report may be from another run, in which the name is a built-in metric's.
+        for known in &mut self.known {
+            known.metric.formula = None;
         }
         let width = self.set.events().len();
         let whole = |(row_key, counts): (RowKey, Vec<Option<Count>>)| {
