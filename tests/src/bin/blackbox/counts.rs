@@ -178,7 +178,7 @@ fn descriptors_do_not_depend_on_the_number_of_cgroups() {
     let sandbox = Sandbox::new();
     let cgroups = sandbox.make_many(1000);
     let [one, thousand] = [1, 1000].map(|count| {
-        let run = collector("-I 100ms --cgroups")
+        let run = collector("-e cpu-clock,page-faults -I 100ms --cgroups")
             .args(cgroups[..count].iter().map(|cgroup| &cgroup.directory))
             .start();
         run.await_report();
