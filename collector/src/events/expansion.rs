@@ -13,9 +13,9 @@ use super::{
 };
 use crate::text::escape_cell;
 
-/// How deep metrics may name each other. perf's reach 12.
+/// How deep metrics may name each other.
 const MAX_NESTING: usize = 40;
-/// For all the metrics that one name leads to. perf's largest group needs a tenth of it.
+/// For all the metrics that one name leads to.
 const MAX_TOTAL_STEPS: usize = 3_000_000;
 
 /// A metric whose events are still names.

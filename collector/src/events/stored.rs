@@ -83,7 +83,7 @@ impl EventSet {
     /// The formula that is stored with a metric's rows.
     pub(crate) fn stored_formula(&self, metric: &Metric) -> Option<String> {
         let render = || metric.expression.render(|&event| plain(&self.events[event].name));
-        // A spreadsheet's cell holds no more. Only a few of the kernel's metrics are longer.
+        // A spreadsheet's cell holds no more.
         const MAX_BYTES: usize = 32_000;
         let text = (metric.source != Source::Builtin).then(|| escape_cell(render().as_bytes()))?;
         Some(if text.len() > MAX_BYTES { "(too long to store)".into() } else { text })

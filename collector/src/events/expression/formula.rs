@@ -2,7 +2,7 @@
 
 use super::operator::Operator;
 
-/// Several times the largest of perf's metrics, with every metric that it names written out.
+/// For one formula, with every metric that it names written out.
 const MAX_STEPS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

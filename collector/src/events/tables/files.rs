@@ -17,7 +17,6 @@ pub const DEFAULT_DIRECTORY: &str = "/usr/share/collector/pmu-events";
 const VARIABLE: &str = "COLLECTOR_EVENT_TABLES";
 const MAPFILE: &str = "mapfile.csv";
 
-// In Linux 7.3 the largest file has 1 MiB, and the largest CPU has 3 MiB in 20 files.
 const MAX_FILE_MIB: u64 = 8;
 const MAX_TOTAL_MIB: usize = 32;
 const MAX_FILES: usize = 256;
