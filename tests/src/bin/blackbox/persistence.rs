@@ -220,8 +220,9 @@ fn a_frozen_disk_holds_up_neither_http_nor_a_stop() {
     );
     let daemon = Daemon::start(&options);
     let freeze_and_count = |daemon: &Daemon, prefix, expected| {
-        let frozen = disk.freeze();
+        // Before the freeze: a scrape waits for the save, so its answer may already show the stall.
         let errors_before = errors(daemon, "state");
+        let frozen = disk.freeze();
         run_jobs(&sandbox, prefix, 3);
         wait_until("the save has stalled", || errors(daemon, "state") > errors_before);
         run_jobs(&sandbox, &format!("{prefix}-later"), 2);
