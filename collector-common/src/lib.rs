@@ -17,8 +17,12 @@ macro_rules! plain {
     };
 }
 
+pub mod budget;
 pub mod profile;
 pub mod sched;
+pub mod waits;
+
+pub use waits::{Contention, WaitOffsets};
 
 plain! {
     /// Who is charged for what a CPU counts: a cgroup's id, or one of the constants, which no
@@ -54,7 +58,7 @@ plain! {
     ///
     /// A CPU's counters are the plain ones, the timed ones, and the canary. A row's words are the
     /// time, a count for each plain counter, (count, enabled, running) for each timed counter,
-    /// and the computed events.
+    /// and the computed events. Under the overhead cap, the words about sampling follow.
     #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
     pub struct Shape {
         /// Counters of which only the count is read.
@@ -67,8 +71,10 @@ plain! {
         pub switches: u64,
         /// 1 if a word counts switches from one cgroup to another.
         pub crossings: u64,
-        /// [`Shape::WAITS`] if the last words hold the scheduler latency events, else 0.
+        /// [`Shape::WAITS`] if words hold the scheduler latency events, else 0.
         pub waits: u64,
+        /// 1 if time slices may be sampled, to keep within an overhead cap.
+        pub samples: u64,
     }
 }
 
@@ -84,6 +90,17 @@ impl Shape {
     pub const PREEMPTED: u64 = 2;
     /// How many such words there are.
     pub const WAITS: u64 = 3;
+
+    /// Among the words about sampling: the slices that were measured, and have the weight 1.
+    pub const EXACT_SLICES: u64 = 0;
+    /// Those that were measured, and stand for others too.
+    pub const PICKED_SLICES: u64 = 1;
+    /// Those at whose start no counter was read.
+    pub const SKIPPED_SLICES: u64 = 2;
+    /// How many such words there are.
+    pub const SLICE_KINDS: u64 = 3;
+    /// The second word of a variance is in units of 2 to this power.
+    pub const VARIANCE_BITS: u32 = 28;
 
     /// The word of plain counter `index`.
     #[inline(always)]
@@ -115,10 +132,27 @@ impl Shape {
         self.crossings_word() + self.crossings + which
     }
 
+    /// One of the words that count slices, if there are any.
+    #[inline(always)]
+    pub const fn sampling_word(&self, which: u64) -> u64 {
+        self.wait_word(self.waits) + which
+    }
+
+    /// The first of the two words that hold the variance of a counter's word, if slices are sampled.
+    /// The variance is the first, plus the second shifted by [`Shape::VARIANCE_BITS`].
+    #[inline(always)]
+    pub const fn variance_word(&self, word: u64) -> u64 {
+        self.sampling_word(Self::SLICE_KINDS) + 2 * (word - 1)
+    }
+
     /// The words in a row.
     #[inline(always)]
     pub const fn words(&self) -> u64 {
-        self.wait_word(self.waits)
+        if self.samples == 0 {
+            self.sampling_word(0)
+        } else {
+            self.variance_word(self.switches_word())
+        }
     }
 
     /// The place of the canary among a CPU's counters. It is a pinned software event, and so fails
@@ -166,28 +200,6 @@ plain! {
 }
 
 plain! {
-    /// Offsets for the scheduler latency events. Without CPU quotas all but the first are 0.
-    pub struct WaitOffsets {
-        /// `task_struct.__state`
-        pub task_state: u64,
-        /// `task_struct.se.cfs_rq`
-        pub task_queue: u64,
-        /// `cfs_rq.throttle_count`
-        pub throttle_count: u64,
-        /// `cfs_rq.throttled_clock_self_time`, or its equivalent in older kernels.
-        pub throttled_time: u64,
-        /// `cfs_rq.throttled_clock_self`, or its equivalent in older kernels.
-        pub throttled_since: u64,
-        /// `cfs_rq.rq`
-        pub queue_cpu: u64,
-        /// In `rq`, the clock of the two times above.
-        pub cpu_clock: u64,
-        /// `rq.lost_idle_time` if that must be taken off the clock, else 0.
-        pub cpu_clock_lost: u64,
-    }
-}
-
-plain! {
     /// Byte offsets into the record of the `cgroup_mkdir` and `cgroup_rmdir` trace events, which
     /// stand in for [`Offsets`] on a kernel without BTF.
     pub struct RecordOffsets {
@@ -225,8 +237,9 @@ plain! {
         pub record: RecordOffsets,
         /// The same, for [`Shape::waits`].
         pub waits: WaitOffsets,
-        /// 1 if contention is recorded: which cgroup took a CPU from which.
-        pub tracks_contention: u64,
+        /// The entries in one half of a CPU's table of contention: a power of two, or 0 if
+        /// contention is not recorded.
+        pub pair_slots: u64,
     }
 }
 
@@ -296,8 +309,7 @@ plain! {
         pub horizon: u64,
         /// The cgroup events that were dropped because the queue was full.
         pub lost: u64,
-        /// Rises when a wait, or the contention between two cgroups, is dropped because its map is
-        /// full.
+        /// Rises when a wait is dropped because there is no memory to follow its task.
         pub lost_waits: u64,
     }
 }
@@ -355,20 +367,3 @@ pub enum FlushCommand {
 pub const COUNTERS_ENDED: u32 = 1;
 /// What it returns, having done nothing, when it has interrupted a charge.
 pub const TRY_AGAIN: u32 = 2;
-
-/// How much one cgroup has delayed another.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Contention {
-    /// How often it took the other's CPU.
-    pub times: u64,
-    /// For how long it had a CPU that a task of the other was waiting for.
-    pub waited_ns: u64,
-}
-
-impl core::ops::AddAssign for Contention {
-    fn add_assign(&mut self, other: Self) {
-        self.times = self.times.saturating_add(other.times);
-        self.waited_ns = self.waited_ns.saturating_add(other.waited_ns);
-    }
-}

@@ -2,16 +2,14 @@
 //! before user space looks, so its name is taken here.
 
 use aya_ebpf::{
-    helpers::{
-        bpf_get_current_pid_tgid, bpf_ktime_get_ns, bpf_probe_read_kernel_str_bytes,
-        bpf_ringbuf_output,
-    },
+    helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel_str_bytes, bpf_ringbuf_output},
     macros::{map, raw_tracepoint},
     maps::Array,
     programs::RawTracePointContext,
 };
 use aya_log_ebpf::debug;
 use collector_common::CgroupRecord;
+use collector_ebpf::monotonic_ns;
 
 use crate::{
     cpu::Cpu,
@@ -125,8 +123,7 @@ fn send(record: CgroupRecord, name: Option<Address>) {
 fn queue(record: CgroupRecord, name: Option<Address>) -> Option<()> {
     // SAFETY: see `SCRATCH`.
     let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(0)? };
-    // SAFETY: the helper has no arguments.
-    scratch.record = CgroupRecord { at: unsafe { bpf_ktime_get_ns() }, ..record };
+    scratch.record = CgroupRecord { at: monotonic_ns(), ..record };
     let length = match name {
         Some(name) => {
             // SAFETY: the helper survives any address.

@@ -1,9 +1,10 @@
 //! One CPU's state, and the charge that moves its counts into its owner's row.
 
-use core::hint::{black_box, cold_path};
+use core::hint::cold_path;
 
-use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
+use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use collector_common::{CpuState, Owner, Shape};
+use collector_ebpf::monotonic_ns;
 
 use crate::{
     maps::{CPUS, Words, read_count, read_timed},
@@ -17,8 +18,9 @@ const ENOENT: i64 = -2;
 
 pub struct Cpu {
     pub state: &'static mut CpuState,
-    last: Words,
-    number: u64,
+    /// The last reading of each word.
+    pub last: Words,
+    pub number: u64,
 }
 
 impl Cpu {
@@ -40,32 +42,12 @@ impl Cpu {
         Self::this().filter(|cpu| cpu.state.counting != 0)
     }
 
-    #[inline(always)]
-    pub fn begin(&mut self, now: u64) {
-        if setting!(shape.clock_is_counter) == 0 {
-            self.last.set(Shape::TIME, now);
-        }
-        self.state.counting = 1;
-    }
-
     /// Makes the owner that of `running`. The previous owner must have been charged already.
     #[inline(always)]
     pub fn follow(&mut self, running: Running) {
         self.state.process = running.process;
         self.state.cgroup = running.cgroup;
         self.state.owner = running.owner();
-    }
-
-    /// Charges the owner, and follows the current task. For hooks that a flush may interrupt.
-    #[inline(always)]
-    pub fn hand_over(&mut self) {
-        self.state.busy = 1;
-        black_box(&mut *self.state);
-        if self.state.counting != 0 {
-            self.charge();
-            self.follow(Running::current());
-        }
-        black_box(&mut *self.state).busy = 0;
     }
 
     /// The kernel's own counter ticks after the tracepoint, and so would give a switch to the task
@@ -101,39 +83,55 @@ impl Cpu {
         read_count(self.number * shape.counters() + shape.canary()).is_err()
     }
 
-    /// Adds everything counted since the last charge to the owner's row.
+    /// Adds everything counted since the last charge to the owner's row. Not for use under the
+    /// overhead cap.
     #[inline(always)]
-    pub fn charge(&mut self) {
+    pub fn charge_exactly(&mut self) {
         let Some(row) = table::row(self.state, self.number) else { return };
+        let began = self.last.get(Shape::TIME);
+        if setting!(shape.clock_is_counter) == 0 {
+            row.add(Shape::TIME, self.advance(Shape::TIME, monotonic_ns()));
+        }
+        self.read_counters(began, |word, delta| row.add(word, delta));
+        self.add_computed(row);
+    }
+
+    /// Gives `add` each counter's word, and how much it has risen. The current slice `began` then.
+    #[inline(always)]
+    pub fn read_counters(&mut self, began: u64, add: impl Fn(u64, u64)) {
         let shape = shape();
         let first = self.number * shape.counters();
-        let began = self.last.get(Shape::TIME);
         self.state.charges = self.state.charges.wrapping_add(1);
-
-        if shape.clock_is_counter == 0 {
-            // SAFETY: the helper has no arguments.
-            self.advance(row, Shape::TIME, unsafe { bpf_ktime_get_ns() });
-        } else if let Some(value) = self.checked(read_timed(first)) {
-            self.advance(row, Shape::TIME, value.enabled);
-            self.advance(row, Shape::plain_word(0), value.counter);
+        if shape.clock_is_counter != 0
+            && let Some(value) = self.checked(read_timed(first))
+        {
+            add(Shape::TIME, self.advance(Shape::TIME, value.enabled));
+            add(Shape::plain_word(0), self.advance(Shape::plain_word(0), value.counter));
         }
         for index in shape.clock_is_counter..shape.plain {
+            let word = Shape::plain_word(index);
             if let Some(count) = self.checked(read_count(first + index)) {
-                self.advance(row, Shape::plain_word(index), count);
+                add(word, self.advance(word, count));
             }
         }
         for index in 0..shape.timed {
             let word = shape.timed_word(index);
             let reading = read_timed(first + shape.plain + index);
             if let Some(value) = self.checked(reading) {
-                self.advance(row, word, value.counter);
-                self.advance(row, word + 1, value.enabled);
-                self.advance(row, word + 2, value.running);
+                add(word, self.advance(word, value.counter));
+                add(word + 1, self.advance(word + 1, value.enabled));
+                add(word + 2, self.advance(word + 2, value.running));
             } else if !matches!(reading, Err(ENOENT)) {
                 // A pinned group that has lost the PMU fails to read: it is enabled, not running.
-                row.add(word + 1, self.last.get(Shape::TIME).wrapping_sub(began));
+                add(word + 1, self.last.get(Shape::TIME).wrapping_sub(began));
             }
         }
+    }
+
+    /// Adds the events that the hook counts itself.
+    #[inline(always)]
+    pub fn add_computed(&mut self, row: Words) {
+        let shape = shape();
         if shape.switches != 0 {
             row.add(shape.switches_word(), core::mem::take(&mut self.state.switches).into());
         }
@@ -148,10 +146,12 @@ impl Cpu {
         }
     }
 
+    /// Notes a reading, and returns how far it is above the last.
     #[inline(always)]
-    fn advance(&self, row: Words, word: u64, now: u64) {
-        row.add(word, now.wrapping_sub(self.last.get(word)));
+    fn advance(&self, word: u64, now: u64) -> u64 {
+        let delta = now.wrapping_sub(self.last.get(word));
         self.last.set(word, now);
+        delta
     }
 
     #[inline(always)]

@@ -2,9 +2,10 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::{helpers::bpf_ktime_get_ns, programs::RawTracePointContext};
+use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use collector_common::{COUNTERS_ENDED, FlushCommand, TRY_AGAIN};
+use collector_ebpf::monotonic_ns;
 
 use crate::{cpu::Cpu, owner::Running, settings::setting};
 
@@ -20,8 +21,7 @@ fn flush(ctx: *mut c_void) -> u32 {
     if cpu.state.busy != 0 {
         return TRY_AGAIN;
     }
-    // SAFETY: the helper has no arguments.
-    let now = unsafe { bpf_ktime_get_ns() };
+    let now = monotonic_ns();
     let has_offsets = setting!(has_offsets) != 0;
 
     if command == FlushCommand::Begin as u64 {

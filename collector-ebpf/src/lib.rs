@@ -4,7 +4,7 @@
 #![no_std]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
-use aya_ebpf::helpers::bpf_probe_read_kernel;
+use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel};
 
 /// What every object has at its root: its licence, and load-time constants of this type, which
 /// must be valid when all zero.
@@ -41,6 +41,12 @@ macro_rules! setting {
         // SAFETY: the pointer is to a field of a static, for which all-zero is valid.
         unsafe { (&raw const (*crate::SETTINGS.as_ptr()).$($field).+).read_volatile() }
     };
+}
+
+#[inline(always)]
+pub fn monotonic_ns() -> u64 {
+    // SAFETY: the helper has no arguments.
+    unsafe { bpf_ktime_get_ns() }
 }
 
 /// Adds to a word that other CPUs add to as well.

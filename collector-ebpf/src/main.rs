@@ -8,13 +8,15 @@
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
+mod budget;
 mod cgroup;
 mod changes;
+mod charge;
 mod cpu;
 mod flush;
 mod maps;
-mod neighbours;
 mod owner;
+mod sampling;
 mod settings;
 mod switch;
 mod table;

@@ -6,11 +6,22 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, HashMap, PerfEventArray, RingBuf},
 };
-use collector_common::{BUCKET_IDS, Backlog, CpuState, Owner, SpillKey};
+use collector_common::{
+    BUCKET_IDS, Backlog, CpuState, Owner, SpillKey,
+    budget::{Budget, Pace},
+};
 
 /// By CPU: its state, then its last reading of every word.
 #[map]
 pub static CPUS: Array<CpuState> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// By CPU, under the overhead cap.
+#[map]
+pub static BUDGETS: Array<Budget> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// By CPU and a hash of the owner, under the overhead cap.
+#[map]
+pub static PACES: Array<Pace> = Array::with_max_entries(1, 0);
 
 /// By CPU, half and slot: an owner, then its words.
 #[map]
@@ -112,6 +123,12 @@ impl Words {
     #[inline(always)]
     pub fn after<T>(header: *mut T) -> Self {
         Self(header.wrapping_add(1).cast())
+    }
+
+    /// The words from this one on.
+    #[inline(always)]
+    pub fn from(self, word: u64) -> Self {
+        Self(self.0.wrapping_add(word as usize))
     }
 
     #[inline(always)]

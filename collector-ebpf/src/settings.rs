@@ -11,5 +11,6 @@ pub fn shape() -> collector_common::Shape {
         switches: setting!(shape.switches),
         crossings: setting!(shape.crossings),
         waits: setting!(shape.waits),
+        samples: setting!(shape.samples),
     }
 }

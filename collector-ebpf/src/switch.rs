@@ -5,22 +5,30 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, RawTracePointContext},
 };
 
+use collector_common::Owner;
+
 use crate::{
     cpu::Cpu,
     owner::{Direct, Running},
+    settings::setting,
+    waits::Waits,
 };
 
 #[btf_tracepoint(function = "sched_switch")]
 fn switch(ctx: BtfTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::counting() else { return 0 };
-    follow_the_switch(&mut cpu, &ctx);
+    follow_the_switch(&mut cpu, &ctx, |cpu, _| cpu.charge_exactly());
     0
 }
 
 /// Everything that a CPU counts between two changes of its owner belongs to that owner, so most
-/// switches read no counter.
+/// switches read no counter. `charge` is told who comes next.
 #[inline(always)]
-pub fn follow_the_switch(cpu: &mut Cpu, ctx: &BtfTracePointContext) {
+fn follow_the_switch(
+    cpu: &mut Cpu,
+    ctx: &BtfTracePointContext,
+    charge: impl FnOnce(&mut Cpu, Owner),
+) {
     cpu.notice_unseen_switch(|| Running::task::<Direct>(ctx.arg(1)));
     let next = Running::task::<Direct>(ctx.arg(2));
     cpu.count_switch();
@@ -35,8 +43,42 @@ pub fn follow_the_switch(cpu: &mut Cpu, ctx: &BtfTracePointContext) {
     cpu.state.cgroup = next.cgroup;
     let owner = next.owner();
     if owner != cpu.state.owner || next.may_leave_unseen() {
-        cpu.charge();
+        charge(cpu, owner);
         cpu.state.owner = owner;
+    }
+}
+
+/// Replaces `switch` if waits are counted, or under the overhead cap.
+#[btf_tracepoint(function = "sched_switch")]
+fn switch_full(ctx: BtfTracePointContext) -> u32 {
+    let Some(mut cpu) = Cpu::this() else { return 0 };
+    if setting!(shape.samples) == 0 {
+        follow_with_waits(&mut cpu, &ctx, |cpu, _| cpu.charge_exactly());
+    } else if let Some(mut account) = cpu.account() {
+        let timer = account.begin_run();
+        follow_with_waits(&mut cpu, &ctx, |cpu, next| cpu.end_slice(&mut account, Some(next)));
+        account.end_run(timer);
+    }
+    0
+}
+
+#[inline(always)]
+fn follow_with_waits(
+    cpu: &mut Cpu,
+    ctx: &BtfTracePointContext,
+    charge: impl FnOnce(&mut Cpu, Owner),
+) {
+    let has_waits = setting!(shape.waits) != 0;
+    let waits = if has_waits { Waits::at_switch(cpu, ctx) } else { Waits::default() };
+    if cpu.state.counting == 0 {
+        return;
+    }
+    if has_waits {
+        waits.add_for_leaving(cpu);
+    }
+    follow_the_switch(cpu, ctx, charge);
+    if has_waits {
+        waits.add_for_arriving(cpu);
     }
 }
 
@@ -46,6 +88,12 @@ fn switch_no_btf(_: RawTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::counting() else { return 0 };
     cpu.count_switch();
     cpu.state.owner = Running::without_btf();
-    cpu.charge();
+    if setting!(shape.samples) == 0 {
+        cpu.charge_exactly();
+    } else if let Some(mut account) = cpu.account() {
+        let timer = account.begin_run();
+        cpu.end_slice(&mut account, Some(Owner::UNATTRIBUTED));
+        account.end_run(timer);
+    }
     0
 }

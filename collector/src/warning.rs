@@ -45,8 +45,10 @@ pub enum Warning {
     QueueFull { max_cgroups: u32 },
     /// More removed cgroups were waiting for a report than can be kept.
     RowsMerged { max_cgroups: u32 },
-    /// The kernel's map of waiting tasks, or of contention between cgroups, overflowed.
+    /// The kernel had no memory to follow a waiting task.
     WaitsMissed { max_cgroups: u32 },
+    /// Even without reading a counter, the context switch hook has cost more than the overhead cap.
+    OverheadExceeded { limit: String },
     /// A cgroup ran and was gone before its name was known.
     Nameless,
     /// Cgroups that this mount or namespace does not show have run.
@@ -215,9 +217,14 @@ impl fmt::Display for Warning {
             ),
             Self::WaitsMissed { max_cgroups } => write!(
                 f,
-                "too many tasks waited for a CPU at once, or too many pairs of cgroups \
-                 competed for one, so some run-queue waits, or the cgroups that caused them, \
-                 were not recorded; raise --max-cgroups, now {max_cgroups}"
+                "some run-queue waits were not recorded, because the kernel had no memory to \
+                 follow their tasks; before Linux 6.5, raise --max-cgroups, now {max_cgroups}"
+            ),
+            Self::OverheadExceeded { limit } => write!(
+                f,
+                "a CPU switched tasks so often that the hook's fixed cost alone exceeded \
+                 --max-overhead {limit}; while that lasts, reading counters adds at most half of \
+                 that limit on top; raise the limit, or leave that CPU out with --cpus"
             ),
             Self::Nameless => f.write_str(
                 "a cgroup was removed before its name could be read, so its counts went to \

@@ -35,6 +35,12 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub const SIX_EVENTS: &str =
     "page-faults,minor-faults,major-faults,cpu-migrations,alignment-faults,emulation-faults";
 
+/// 24 events that must each be read.
+pub fn many_events() -> String {
+    let copies = |event| (0..4).map(move |copy| format!("{event}/name={event}-{copy}/"));
+    Vec::from_iter(SIX_EVENTS.split(',').flat_map(copies)).join(",")
+}
+
 /// One of the workspace's programs, which lie beside the running one.
 pub fn program(name: &str) -> PathBuf {
     env::current_exe().unwrap().with_file_name(name)

@@ -21,6 +21,7 @@ pub struct Row {
     pub enabled_ns: Option<u64>,
     pub running_ns: Option<u64>,
     pub status: String,
+    pub error: Option<u64>,
 }
 
 fn empty_if_null<'de, D: serde::Deserializer<'de>>(text: D) -> Result<String, D::Error> {

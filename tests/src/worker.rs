@@ -128,6 +128,18 @@ impl Pair {
         self.server.finish();
         trip
     }
+
+    /// Passes the byte for `ms` milliseconds, and runs `step` in each turn: with `amounts` for the
+    /// client and the server, which `pattern` varies. Returns the sum of each one's amounts.
+    pub fn rally(&mut self, ms: u64, pattern: &str, step: &str, amounts: [u64; 2]) -> [u64; 2] {
+        let pipes = self.pipes.path().display();
+        self.server.tell(format!("rally {pipes} 0 {pattern} {step} {}", amounts[1]));
+        let client = self.client.ask(format!("rally {pipes} {ms} {pattern} {step} {}", amounts[0]));
+        let server = self.server.finish();
+        self.client.rest();
+        self.server.rest();
+        [client, server]
+    }
 }
 
 /// The two words of the `watch` step, in a file that both sides map.

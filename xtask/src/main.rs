@@ -43,6 +43,15 @@ enum Task {
         #[arg(long, default_value_t = 200_000)]
         steps: u64,
     },
+    /// Compare the estimates of --max-overhead with known counts, in many runs of four workloads
+    Sampling {
+        /// Of each workload
+        #[arg(long, default_value_t = 100)]
+        runs: u64,
+        /// Of each run
+        #[arg(long, default_value_t = 10)]
+        seconds: u64,
+    },
     /// Measure the overhead and compare it with perf's; `cargo xtask bench --help` has the options
     #[command(disable_help_flag = true)]
     Bench {
@@ -74,6 +83,7 @@ fn main() -> ExitCode {
         Task::Test { filter: Some(name) } => suites::test_matching(&name),
         Task::Vm(args) => vm::run(&args),
         Task::Storm { seed, steps } => suites::storm(seed, steps),
+        Task::Sampling { runs, seconds } => suites::sampling(runs, seconds),
         Task::Bench { arguments } => suites::run_in_release("bench", &arguments),
         Task::CheckEvents => suites::check_events(),
         Task::Fuzz { target, seconds } => fuzz::run(&target, seconds),

@@ -89,6 +89,13 @@ pub fn storm(seed: u64, steps: u64) -> Result<()> {
     as_root("env")?.args(settings).arg(build()?.join("blackbox")).arg("storm::").run()
 }
 
+pub fn sampling(runs: u64, seconds: u64) -> Result<()> {
+    let settings =
+        [format!("COLLECTOR_SAMPLING_RUNS={runs}"), format!("COLLECTOR_SAMPLING_MS={seconds}000")];
+    let test = "sampling::accuracy::known_counts";
+    as_root("env")?.args(settings).arg(build()?.join("blackbox")).arg(test).run()
+}
+
 /// Becomes the program, so that Ctrl-C and the exit code are its own.
 pub fn run_in_release(program: &str, arguments: &[OsString]) -> Result<()> {
     let packages = if program == "collector" { &PACKAGES[..2] } else { &PACKAGES };

@@ -33,7 +33,7 @@ pub struct Args {
     cgroups: options::Cgroups,
     /// Count these processes and their descendants instead of cgroups. Stop when all the listed
     /// processes have exited
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::pid, conflicts_with = "Cgroups", help_heading = "Cgroups")]
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::pid, conflicts_with_all = ["Cgroups", "max_overhead"], help_heading = "Cgroups")]
     pid: Vec<rustix::process::Pid>,
     #[command(flatten)]
     events: options::Events,

@@ -155,6 +155,16 @@ pub struct Events {
     /// Show a separate row for each CPU
     #[arg(long)]
     pub per_cpu: bool,
+    #[command(flatten)]
+    pub overhead: Overhead,
+}
+
+#[derive(clap::Args)]
+pub struct Overhead {
+    /// Keep the cost of counting within PERCENT of each CPU, such as 1%. Where exact counting would
+    /// cost more, sample time slices, and give each estimate its error [default: count exactly]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
+    pub max_overhead: Option<f64>,
 }
 
 #[derive(clap::Args)]
@@ -190,6 +200,7 @@ impl Cgroups {
             cpus: events.cpus.clone(),
             per_cpu: events.per_cpu,
             max_cgroups: self.max_cgroups,
+            max_overhead: events.overhead.max_overhead,
             ..CounterOptions::default()
         }
     }

@@ -53,6 +53,8 @@ pub struct Args {
     /// Accepted for compatibility with perf. Cgroups are always counted through BPF
     #[arg(long)]
     bpf_counters: bool,
+    #[command(flatten)]
+    overhead: options::Overhead,
 
     /// Events to count, in perf's syntax [default: the same as perf stat]
     // Without the aliases, these abbreviations would also match --event-tables.
@@ -200,6 +202,10 @@ impl Args {
             return Err(Failure::usage("cgroups and -A only work when whole CPUs are counted")
                 .with_hint("add -a, and remove any -p or -t"));
         }
+        if self.overhead.max_overhead.is_some() && !self.has_cgroups() {
+            return Err(Failure::usage("--max-overhead only works when cgroups are counted")
+                .with_hint("remove it, or select cgroups with -G or --for-each-cgroup"));
+        }
         if self.names.chooses() && !self.cgroup.is_empty() {
             return Err(Failure::usage(
                 "-G cannot be used with --pod, --container, --unit or --job",
@@ -271,6 +277,7 @@ impl Args {
             has_cgroups: self.has_cgroups(),
             for_each_cgroup: self.for_each_cgroup.clone(),
             labels: self.names.resolve()?,
+            max_overhead: self.overhead.max_overhead,
             start,
             interval,
             // A longer one would overflow the clock.

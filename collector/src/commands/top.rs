@@ -26,7 +26,7 @@ use crate::{
 pub struct Args {
     /// Play back a stored run instead of counting: a Parquet, CSV or JSON Lines file, or the
     /// directory of `serve --store`
-    #[arg(value_name = "FILE|DIR", conflicts_with_all = ["events", "metrics", "cadvisor_events", "cpus", "cgroup_of"])]
+    #[arg(value_name = "FILE|DIR", conflicts_with_all = ["events", "metrics", "cadvisor_events", "cpus", "cgroup_of", "max_overhead"])]
     stored: Option<PathBuf>,
     /// Refresh every TIME. A stored run advances by one interval every TIME
     #[arg(short = 'I', long, value_name = "TIME", value_parser = values::time, default_value = "1s")]

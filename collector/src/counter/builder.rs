@@ -181,6 +181,14 @@ impl Builder {
         self
     }
 
+    /// Keeps the cost of counting within this percentage of each CPU, such as `1.0`. Where exact
+    /// counting would cost more, time slices are sampled, and [`crate::Count::error`] says how far
+    /// off a value may be.
+    pub fn max_overhead(mut self, percent: f64) -> Self {
+        self.options.max_overhead = Some(percent);
+        self
+    }
+
     /// Counts nothing until [`Collector::set_enabled`] says so.
     pub fn disabled(mut self, disabled: bool) -> Self {
         self.options.disabled = disabled;

@@ -37,8 +37,8 @@ pub struct Stopped {
     /// The warnings that had not been taken yet.
     pub warnings: Vec<Warning>,
     /// For each event, what `read(2)` gives for its counters over the whole run, independently of
-    /// the hook. It equals the sum of the counts of `/` and `(idle)` over all reports. `None` for
-    /// an event that has no counter, and if a CPU went offline.
+    /// the hook. It equals the sum of the counts of `/` and `(idle)` over all reports, unless they
+    /// were sampled. `None` for an event that has no counter, and if a CPU went offline.
     pub totals: Vec<Option<u64>>,
 }
 

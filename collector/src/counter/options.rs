@@ -9,6 +9,7 @@ use crate::{
 /// How many cgroups may run between two reports, unless [`crate::Builder::max_cgroups`] is called.
 pub const DEFAULT_MAX_CGROUPS: u32 = 10_000;
 const LARGEST_MAX_CGROUPS: u32 = 10_000_000;
+const LEAST_MAX_OVERHEAD: f64 = 0.01;
 
 #[derive(Clone, Debug)]
 pub struct CounterOptions {
@@ -18,6 +19,8 @@ pub struct CounterOptions {
     pub max_cgroups: u32,
     /// Tracks which cgroup takes a CPU from which, if a scheduler latency event is counted.
     pub tracks_contention: bool,
+    /// The most of each CPU that counting may take, in percent. `None` counts exactly.
+    pub max_overhead: Option<f64>,
     /// Nothing is counted until counting is enabled.
     pub disabled: bool,
 }
@@ -29,6 +32,7 @@ impl Default for CounterOptions {
             per_cpu: false,
             max_cgroups: DEFAULT_MAX_CGROUPS,
             tracks_contention: false,
+            max_overhead: None,
             disabled: false,
         }
     }
@@ -48,6 +52,12 @@ impl CounterOptions {
         if !(1..=LARGEST_MAX_CGROUPS).contains(&self.max_cgroups) {
             return Err(Failure::usage(format!(
                 "--max-cgroups must be between 1 and {LARGEST_MAX_CGROUPS}"
+            )));
+        }
+        if self.max_overhead.is_some_and(|percent| !(LEAST_MAX_OVERHEAD..=100.0).contains(&percent))
+        {
+            return Err(Failure::usage(format!(
+                "--max-overhead must be between {LEAST_MAX_OVERHEAD}% and 100%"
             )));
         }
         let possible = CpuSet::possible()?;

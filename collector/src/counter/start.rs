@@ -65,8 +65,8 @@ impl Engine {
         let Persistence { pins, mut earlier } = persistence.unwrap_or_default();
         let resume = earlier.as_mut().and_then(|earlier| earlier.resume.take());
         let mut warnings = [events.warnings.clone(), cpus.warnings].concat();
-        let events =
-            Arc::new(choose_events(events, earlier.as_ref(), &cpus.for_trials, &mut warnings)?);
+        let events = choose_events(events, earlier.as_ref(), &cpus.for_trials, &mut warnings)?;
+        let events = Arc::new(events.with_errors(options.max_overhead.is_some()));
 
         let offsets =
             Offsets::find(&hierarchy, events.events().iter().any(Event::is_scheduler_latency))?;
@@ -113,6 +113,7 @@ impl Engine {
         }
         let scope = Scope {
             tracks_contention,
+            max_overhead: options.max_overhead,
             hierarchy: hierarchy.id,
             cpus: cpus.counted,
             per_cpu,

@@ -45,5 +45,7 @@ pub struct Settings {
     pub limits: Limits,
     pub style: Style,
     pub lifetimes: Option<PathBuf>,
+    /// Its rows have the field `error`.
+    pub has_errors: bool,
     pub access: Access,
 }

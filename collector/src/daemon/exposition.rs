@@ -3,7 +3,7 @@
 use std::{io::Write as _, sync::Arc};
 
 use super::{
-    snapshot::{Measure, Member, Snapshot},
+    snapshot::{Measure, Member, Snapshot, Value},
     totals::{Key, Series},
 };
 use crate::{Labels, labels::UNIT};
@@ -44,6 +44,7 @@ impl Section {
                     Measure::Seconds => "cgroup_perf_event_seconds_total",
                     Measure::Enabled => "cgroup_perf_enabled_seconds_total",
                     Measure::Running => "cgroup_perf_running_seconds_total",
+                    Measure::SquaredError => "cgroup_perf_squared_error_total",
                     Measure::TopdownSlots => "cgroup_topdown_slots_total",
                     Measure::DramReadBytes => "cgroup_dram_read_bytes_total",
                 },
@@ -114,8 +115,9 @@ impl Exposition {
                 for Member { index, label, .. } in snapshot.members(measure, path) {
                     let label = label.as_ref().map_or(("", ""), |(name, value)| (name, value));
                     match measure.of(&series.totals[*index]) {
-                        Some(ns) if measure.is_time() => start.end_with(out, label, Seconds(ns)),
-                        Some(count) => start.end_with(out, label, count),
+                        Some(Value::Nanoseconds(ns)) => start.end_with(out, label, Seconds(ns)),
+                        Some(Value::Count(count)) => start.end_with(out, label, count),
+                        Some(Value::Float(float)) => start.end_with(out, label, float),
                         None => {}
                     }
                 }

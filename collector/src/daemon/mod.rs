@@ -22,6 +22,7 @@ mod neighbours;
 mod otlp;
 mod pause;
 mod privileges;
+mod ranking;
 mod reload;
 mod self_metrics;
 mod service;

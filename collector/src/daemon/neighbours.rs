@@ -1,112 +1,130 @@
 //! `--neighbours`: for each exported cgroup, the few cgroups that have recently kept it off a CPU
-//! most.
+//! most, and the rest of its waits.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use collector_common::Contention;
+use rustc_hash::FxHashMap;
 
 use super::{
+    ranking::Ranking,
     self_metrics::{Family, Sample},
     totals::Totals,
 };
 use crate::{
+    events::WAITS,
     labels::ancestors,
     model::{ContentionPair, Report},
 };
 
-const EXPORTED: usize = 3;
-/// More are followed, so that one which rises among them comes with its whole count.
-const FOLLOWED: usize = 16;
-const HALF_LIFE_SECONDS: f64 = 300.0;
-
-struct Neighbour {
-    path: Arc<str>,
-    amount: u64,
-    /// The amount with exponential decay, by which they are ranked.
-    recent: f64,
-}
+const SELF: &str = "(self)";
+const OTHERS: &str = "(others)";
 
 #[derive(Default)]
-pub struct Neighbours {
-    by_times: Ranking,
-    by_wait: Ranking,
+pub struct Neighbours(BTreeMap<Arc<str>, Causes>);
+
+/// What has kept one cgroup off the CPUs.
+#[derive(Default)]
+struct Causes {
+    preemptions: Ranking,
+    waits: Ranking,
+    /// Its run-queue wait, less its throttled time.
+    waited_ns: u64,
+    self_ns: u64,
+    others_ns: u64,
+}
+
+/// The same, in one report.
+#[derive(Default)]
+struct NewCauses<'a> {
+    preemptions: FxHashMap<&'a str, u64>,
+    waits: FxHashMap<&'a str, u64>,
+    waited_ns: u64,
+    self_ns: u64,
+}
+
+impl Causes {
+    fn add(&mut self, new: &NewCauses<'_>, elapsed: Duration) {
+        self.preemptions.add(&new.preemptions, elapsed);
+        self.waits.add(&new.waits, elapsed);
+        self.waited_ns += new.waited_ns;
+        self.self_ns += new.self_ns;
+        let rest = self.waited_ns.saturating_sub(self.self_ns + self.waits.named_total());
+        self.others_ns = self.others_ns.max(rest);
+    }
 }
 
 impl Neighbours {
     /// `totals` includes the report already.
     pub fn add(&mut self, report: &Report, totals: &Totals) {
-        self.by_times.add(report, totals, |sums| sums.times);
-        self.by_wait.add(report, totals, |sums| sums.waited_ns);
+        let Some(pairs) = report.contention() else { return };
+        let mut new = waits_of(report, totals);
+        let mut verdicts = FxHashMap::default();
+        let mut exports = |path| *verdicts.entry(path).or_insert_with(|| totals.exports(path));
+        for ContentionPair { loser, taker, sums } in pairs {
+            let contains = |above: &str, path| ancestors(path).any(|own| own == above);
+            let mut apart = ancestors(taker).take_while(|path| !contains(path, loser));
+            let name = apart.find(|&path| exports(path)).unwrap_or(taker);
+            for path in ancestors(loser).filter(|&path| exports(path)) {
+                let causes = new.entry(path).or_default();
+                // Seen from an ancestor of both, the CPU has not changed hands.
+                if contains(path, taker) {
+                    causes.self_ns += sums.waited_ns;
+                } else {
+                    *causes.preemptions.entry(name).or_default() += sums.times;
+                    *causes.waits.entry(name).or_default() += sums.waited_ns;
+                }
+            }
+        }
+        for &path in new.keys() {
+            if !self.0.contains_key(path) {
+                self.0.insert(path.into(), Causes::default());
+            }
+        }
+        self.0.retain(|path, _| totals.exports(path));
+        let nothing = NewCauses::default();
+        for (path, causes) in &mut self.0 {
+            causes.add(new.get(&**path).unwrap_or(&nothing), report.duration());
+        }
     }
 
     pub fn families(&self) -> impl Iterator<Item = Family> {
-        let times = Family {
+        let mut times = Family {
             name: "cgroup_preempted_by_total",
             help: "Times that the cgroup was preempted by the cgroup in the label by. Only the three largest recent causes are exported.",
-            samples: self.by_times.samples(1.0),
+            samples: Vec::new(),
         };
-        let wait = Family {
+        let mut wait = Family {
             name: "cgroup_waited_behind_seconds_total",
-            help: "Seconds that the cgroup's tasks waited for a CPU on which the cgroup in the label by was running. Only the three largest recent causes are exported.",
-            samples: self.by_wait.samples(1e9),
+            help: "Seconds that the cgroup's tasks waited for a CPU, by what they waited behind: one of the three largest recent causes, (self) for its own tasks, or (others). Throttled time is not included.",
+            samples: Vec::new(),
         };
+        for (path, causes) in &self.0 {
+            let sample = |by: &str, value| -> Sample {
+                (vec![("cgroup", path.to_string()), ("by", by.into())], value)
+            };
+            for (by, count) in causes.preemptions.named() {
+                times.samples.push(sample(by, count as f64));
+            }
+            let rest = [(SELF, causes.self_ns), (OTHERS, causes.others_ns)];
+            for (by, ns) in causes.waits.named().chain(rest) {
+                wait.samples.push(sample(by, ns as f64 / 1e9));
+            }
+        }
         [times, wait].into_iter().filter(|family| !family.samples.is_empty())
     }
 }
 
-#[derive(Default)]
-struct Ranking(BTreeMap<Arc<str>, Vec<Neighbour>>);
-
-impl Ranking {
-    fn add(&mut self, report: &Report, totals: &Totals, measure: fn(&Contention) -> u64) {
-        let decay = 0.5f64.powf(report.duration().as_secs_f64() / HALF_LIFE_SECONDS);
-        for taker in self.0.values_mut().flatten() {
-            taker.recent *= decay;
+/// The exported cgroups that have waited in this report, with only `waited_ns` filled in.
+fn waits_of<'a>(report: &'a Report, totals: &Totals) -> FxHashMap<&'a str, NewCauses<'a>> {
+    let events = report.events().events();
+    let [waited, throttled, _] = WAITS.map(|name| events.iter().position(|own| own.name == name));
+    let mut all = FxHashMap::<_, NewCauses<'_>>::default();
+    for row in report.rows() {
+        let value = |event: Option<usize>| event.and_then(|at| row.counts()[at].value).unwrap_or(0);
+        let waited_ns = value(waited).saturating_sub(value(throttled));
+        if waited_ns > 0 && totals.exports(row.cgroup()) {
+            all.entry(row.cgroup()).or_default().waited_ns += waited_ns;
         }
-        let mut new: BTreeMap<(&str, &str), u64> = BTreeMap::new();
-        let contention = report.contention().unwrap_or_default().iter();
-        for ContentionPair { loser, taker, sums } in contention.filter(|one| measure(&one.sums) > 0)
-        {
-            // Seen from an ancestor of both, the CPU has not changed hands.
-            let apart = |own, other| {
-                ancestors(own).take_while(move |&path| ancestors(other).all(|above| above != path))
-            };
-            let name = apart(taker, loser).find(|path| totals.exports(path)).unwrap_or(taker);
-            for loser in apart(loser, taker).filter(|path| totals.exports(path)) {
-                *new.entry((loser, name)).or_default() += measure(sums);
-            }
-        }
-        let new = Vec::from_iter(new);
-        for of_one in new.chunk_by(|a, b| a.0.0 == b.0.0) {
-            let neighbours = self.0.entry(of_one[0].0.0.into()).or_default();
-            let known = neighbours.len();
-            for &((_, path), amount) in of_one {
-                match neighbours[..known].iter_mut().find(|taker| &*taker.path == path) {
-                    Some(taker) => {
-                        taker.amount += amount;
-                        taker.recent += amount as f64;
-                    }
-                    None => neighbours.push(Neighbour {
-                        path: path.into(),
-                        amount,
-                        recent: amount as f64,
-                    }),
-                }
-            }
-            neighbours.sort_by(|a, b| b.recent.total_cmp(&a.recent));
-            neighbours.truncate(FOLLOWED);
-        }
-        self.0.retain(|loser, _| totals.exports(loser));
     }
-
-    fn samples(&self, per_unit: f64) -> Vec<Sample> {
-        let samples = self.0.iter().flat_map(|(loser, neighbours)| {
-            let sample = |taker: &Neighbour| {
-                let labels = vec![("cgroup", loser.to_string()), ("by", taker.path.to_string())];
-                (labels, taker.amount as f64 / per_unit)
-            };
-            neighbours.iter().take(EXPORTED).map(sample)
-        });
-        samples.collect()
-    }
+    all
 }

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     error::{Failure, Result},
     host::text_file,
+    output::ERROR,
 };
 
 /// A reload that is stuck on a disk must not hold up later ones for good.
@@ -30,9 +31,12 @@ pub fn notify_systemd(states: &[NotifyState<'_>]) {
 
 /// Opens the file that the settings name. It starts no thread.
 pub fn open(settings: Settings) -> Result<(ExportSettings, Access)> {
-    let Settings { interval, label_cache, limits, style, lifetimes, access } = settings;
-    let lifetimes =
-        lifetimes.map(|path| LifetimesFile::open(&path, &label_cache.fields)).transpose()?;
+    let Settings { interval, label_cache, limits, style, lifetimes, has_errors, access } = settings;
+    let mut fields = label_cache.fields.to_vec();
+    if has_errors {
+        fields.push(ERROR.into());
+    }
+    let lifetimes = lifetimes.map(|path| LifetimesFile::open(&path, &fields)).transpose()?;
     Ok((ExportSettings { interval, label_cache, limits, style, lifetimes }, access))
 }
 

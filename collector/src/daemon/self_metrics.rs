@@ -10,6 +10,7 @@ use crate::{
     events::EventSet,
     host::{machine::Machine, names_in, read_field},
     kernel::counting::BpfStatistics,
+    model::Status,
 };
 
 pub type Sample = (Vec<(&'static str, String)>, f64);
@@ -66,6 +67,7 @@ impl SelfMetrics {
         add_capacity(&mut families, totals, max_series, bpf);
         add_losses(&mut families, events, totals, bpf, lost_lifetime_rows);
         self.add_hook(&mut families, bpf);
+        add_overhead(&mut families, bpf);
         self.add_state(&mut families);
         families.0
     }
@@ -182,6 +184,42 @@ impl Families {
     }
 }
 
+fn add_overhead(families: &mut Families, bpf: &BpfStatistics) {
+    let Some((totals, percent)) = bpf.overhead.zip(bpf.max_overhead) else { return };
+    let seconds = |ns: u64| ns as f64 / 1e9;
+    families.plain(
+        "collector_overhead_limit_ratio",
+        "The value of --max-overhead, as a fraction of each CPU.",
+        percent / 100.0,
+    );
+    let part = |name: &str, ns| (vec![("part", name.into())], seconds(ns));
+    families.labelled(
+        "collector_overhead_seconds_total",
+        "Seconds that the context switch hook has taken on all CPUs, by its own measurement. The part reading is spent reading counters, and the part fixed is the rest.",
+        vec![part("fixed", totals.fixed_ns), part("reading", totals.reading_ns)],
+    );
+    families.plain(
+        "collector_overhead_exceeded_seconds_total",
+        "Seconds, summed over the CPUs, in which the hook's fixed cost alone exceeded --max-overhead.",
+        seconds(totals.over_limit_ns),
+    );
+    families.plain(
+        "collector_counted_seconds_total",
+        "Seconds that have been counted under --max-overhead, summed over the CPUs. Idle time is included.",
+        seconds(totals.counted_ns),
+    );
+    families.plain(
+        "collector_sampled_seconds_total",
+        "The part of collector_counted_seconds_total in time slices that were sampled instead of counted exactly.",
+        seconds(totals.sampled_ns),
+    );
+    families.plain(
+        "collector_sampled_ratio",
+        "Fraction of all CPUs' time that was sampled instead of counted exactly, between the last two drains.",
+        bpf.sampled_share,
+    );
+}
+
 fn add_capacity(families: &mut Families, totals: &Totals, max_series: usize, bpf: &BpfStatistics) {
     let series = totals.series_counts();
     families.plain("collector_cgroups", "Number of cgroups, exported or not, that existed between the last two drains of the kernel's tables.", totals.live_cgroups() as f64);
@@ -246,6 +284,11 @@ fn add_losses(
         lost_lifetime_rows as f64,
     );
     families.plain(
+        "collector_neighbours_folded_seconds_total",
+        "Seconds of run-queue wait whose cause did not fit the kernel's tables. They are exported as waits behind (others).",
+        bpf.folded_ns.map(|ns| ns as f64 / 1e9),
+    );
+    families.plain(
         "collector_read_errors_total",
         "Reads of a perf counter that failed.",
         bpf.failed_reads as f64,
@@ -256,13 +299,14 @@ fn describe(events: &EventSet, totals: &Totals) -> Vec<Sample> {
     let mut samples = Vec::new();
     for (index, event) in events.events().iter().enumerate() {
         let whole = if event.is_package_wide() { HOST } else { "/" };
-        let status =
-            match (totals.summary.is_supported[index], totals.of(whole, index).known_value()) {
-                (false, _) => crate::model::Status::NotSupported,
-                (_, None) => crate::model::Status::NotCounted,
-                _ if totals.summary.was_multiplexed[index] => crate::model::Status::Scaled,
-                _ => crate::model::Status::Counted,
-            };
+        let total = totals.of(whole, index);
+        let is_estimate = totals.summary.was_multiplexed[index] || total.squared_error > 0;
+        let status = match (totals.summary.is_supported[index], total.known_value()) {
+            (false, _) => Status::NotSupported,
+            (_, None) => Status::NotCounted,
+            _ if is_estimate => Status::Scaled,
+            _ => Status::Counted,
+        };
         for encoding in &event.encodings {
             let used = encoding.configs.iter().rposition(|&config| config != 0).unwrap_or(0);
             let configs: Vec<_> =

@@ -29,6 +29,7 @@ pub enum Measure {
     Seconds,
     Enabled,
     Running,
+    SquaredError,
     TopdownSlots,
     DramReadBytes,
 }
@@ -44,11 +45,12 @@ pub struct Member {
 }
 
 impl Measure {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Events,
         Self::Seconds,
         Self::Enabled,
         Self::Running,
+        Self::SquaredError,
         Self::TopdownSlots,
         Self::DramReadBytes,
     ];
@@ -56,7 +58,7 @@ impl Measure {
     pub fn help(self) -> &'static str {
         match self {
             Self::Events => {
-                "Count of a perf event in the cgroup and its descendants, scaled for multiplexing."
+                "Count of a perf event in the cgroup and its descendants, scaled for multiplexing and sampling."
             }
             Self::Seconds => {
                 "Seconds of a time-based perf event, such as cpu-clock, in the cgroup and its descendants."
@@ -67,6 +69,9 @@ impl Measure {
             Self::Running => {
                 "Seconds that the cgroup ran while the multiplexed event had a hardware counter."
             }
+            Self::SquaredError => {
+                "Square of the error of an event's estimated count under --max-overhead. The square root of its increase is the half-width of the 95% confidence interval of the count's increase. Exported once the count is no longer exact."
+            }
             Self::TopdownSlots => {
                 "Pipeline slots of the cgroup and its descendants, by top-down category."
             }
@@ -76,18 +81,24 @@ impl Measure {
         }
     }
 
-    pub fn is_time(self) -> bool {
-        matches!(self, Self::Seconds | Self::Enabled | Self::Running)
-    }
-
-    /// A count, or nanoseconds.
-    pub fn of(self, total: &Sum) -> Option<u64> {
+    pub fn of(self, total: &Sum) -> Option<Value> {
         match self {
-            Self::Enabled => Some(total.enabled_ns),
-            Self::Running => Some(total.running_ns),
-            _ => total.known_value(),
+            Self::Enabled => Some(Value::Nanoseconds(total.enabled_ns)),
+            Self::Running => Some(Value::Nanoseconds(total.running_ns)),
+            Self::Seconds => total.known_value().map(Value::Nanoseconds),
+            Self::SquaredError if total.squared_error == 0 => None,
+            Self::SquaredError => Some(Value::Float(total.squared_error as f64)),
+            _ => total.known_value().map(Value::Count),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Value {
+    Count(u64),
+    /// It is exported in seconds.
+    Nanoseconds(u64),
+    Float(f64),
 }
 
 pub struct Snapshot {
@@ -149,6 +160,7 @@ fn members(measure: Measure, events: &EventSet, totals: &Totals) -> Vec<Member> 
             Measure::Events => !event.is_time(),
             Measure::Seconds => event.is_time(),
             Measure::Enabled | Measure::Running => summary.was_multiplexed[index],
+            Measure::SquaredError => events.has_errors() && event.computed().is_none(),
             Measure::TopdownSlots | Measure::DramReadBytes => false,
         };
         if has_it && summary.is_supported[index] {

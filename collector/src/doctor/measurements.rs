@@ -1,14 +1,9 @@
 //! The checks that count: a test workload with known counts, and the cost of a context switch.
 
-use std::{
-    thread::sleep,
-    time::{Duration, Instant},
-};
-
-use anyhow::{Context as _, Result, ensure};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use anyhow::{Context as _, Result};
 
 use super::{
+    cost::{measure_cost, switches_per_second},
     finding::{
         Finding,
         Verdict::{self, Fail, Note, Skipped},
@@ -25,7 +20,6 @@ use crate::{
     runtime::supervision::Signals,
 };
 
-const COST_ROUNDS: usize = 5;
 const REPORT_THE_BUG: &str = "this is a bug in collector or the kernel. Report it with this output";
 
 pub fn run() -> Vec<Finding> {
@@ -40,7 +34,7 @@ pub fn run() -> Vec<Finding> {
         Err(error) => vec![failed("count", Fail, error)],
     };
     match switch_rate.and_then(|rate| measure_cost(&mut workload, rate)) {
-        Ok(finding) => findings.push(finding),
+        Ok(costs) => findings.extend(costs),
         Err(error) => findings.push(failed("cost", Skipped, error)),
     }
     findings
@@ -54,12 +48,6 @@ fn start_workload() -> Result<TestWorkload> {
     // Ctrl-C must not leave the workload's cgroup behind, and the checks take about a second.
     let _signals = Signals::take_over()?;
     TestWorkload::start()
-}
-
-fn start_counting(cgroups: &CgroupRequest, events: &EventRequest) -> Result<Collector, Failure> {
-    let events = events.resolve(Coverage::Part)?;
-    let cgroups = cgroups.resolve()?;
-    Collector::start(cgroups, events, &LabelSpec::default(), &CounterOptions::default())
 }
 
 /// What the workload's cgroup counted during one request.
@@ -88,7 +76,9 @@ fn count_workload(workload: &TestWorkload, list: &str) -> Result<Collector, Fail
     let values = vec![Value::new(workload.cgroup.clone().into())];
     let mut events = EventRequest::default();
     events.lists.push(list.into());
-    start_counting(&CgroupRequest { values, ..CgroupRequest::default() }, &events)
+    let events = events.resolve(Coverage::Part)?;
+    let cgroups = CgroupRequest { values, ..CgroupRequest::default() }.resolve()?;
+    Collector::start(cgroups, events, &LabelSpec::default(), &CounterOptions::default())
 }
 
 fn measure(
@@ -181,71 +171,6 @@ fn check_pmu(instructions: u64, is_plausible: bool, cycles: Option<u64>, time_ns
             Fail,
             "use software events only: this PMU gives wrong counts, as some virtual PMUs do",
         )
-}
-
-/// The rate of context switches on the whole host.
-fn switches_per_second() -> Result<f64> {
-    let since_boot = || -> Result<f64> {
-        let stat = std::fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
-        stat.lines()
-            .find_map(|line| line.strip_prefix("ctxt ")?.parse().ok())
-            .context("/proc/stat has no ctxt line")
-    };
-    let before = since_boot()?;
-    let began = Instant::now();
-    sleep(Duration::from_millis(300));
-    Ok((since_boot()? - before) / began.elapsed().as_secs_f64())
-}
-
-fn measure_cost(workload: &mut TestWorkload, switch_rate: f64) -> Result<Finding> {
-    ensure!(
-        workload.has_own_cgroup(),
-        Failure::new("cannot create the cgroup that is needed to time a switch between cgroups")
-            .with_hint("run as root, with a writable cgroup mount")
-    );
-    let mut one_cpu = CpuSet::new();
-    one_cpu.set(sched_getcpu());
-    sched_setaffinity(None, &one_cpu)?;
-    sched_setaffinity(Some(workload.pid()), &one_cpu)?;
-
-    let mut differences = Vec::new();
-    for _ in 0..COST_ROUNDS {
-        let without_counting = switch_time_ns(workload)?;
-        let _counter = start_counting(&CgroupRequest::default(), &EventRequest::default())?;
-        differences.push(switch_time_ns(workload)? - without_counting);
-    }
-    differences.sort_by(f64::total_cmp);
-    let added_ns = differences[COST_ROUNDS / 2];
-    ensure!(
-        added_ns > 0.0,
-        Failure::new("timings on this machine vary too much to measure the cost of a switch")
-            .with_hint("try again when the machine is less busy")
-    );
-    let cpus = added_ns * switch_rate / 1e9;
-    let detail = format!(
-        "the default events add {added_ns:.0} ns to a switch between cgroups: at this host's \
-         {switch_rate:.0} switches a second, at most {:.4}% of one CPU",
-        100.0 * cpus
-    );
-    Ok(Finding::ok("cost", detail)
-        .with_metric("switch_ns", added_ns.round())
-        .with_metric("switches_per_second", switch_rate.round())
-        .with_metric("cpus", cpus))
-}
-
-/// Times round trips to the workload, each of which is two switches. The fastest burst counts.
-fn switch_time_ns(workload: &mut TestWorkload) -> Result<f64> {
-    const ROUND_TRIPS: u32 = 200;
-    let began = Instant::now();
-    let mut fastest = Duration::MAX;
-    while began.elapsed() < Duration::from_millis(30) {
-        let burst = Instant::now();
-        for _ in 0..ROUND_TRIPS {
-            workload.perform(Request::Echo)?;
-        }
-        fastest = fastest.min(burst.elapsed());
-    }
-    Ok(fastest.as_nanos() as f64 / f64::from(2 * ROUND_TRIPS))
 }
 
 #[cfg(test)]

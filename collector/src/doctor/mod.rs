@@ -1,6 +1,7 @@
 //! `collector doctor`: checks this machine and suggests fixes.
 
 mod checks;
+mod cost;
 mod finding;
 mod measurements;
 mod output;

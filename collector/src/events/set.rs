@@ -23,6 +23,7 @@ pub struct EventSet {
     pub(super) events: Vec<Event>,
     pub(super) metrics: Vec<Metric>,
     groups: usize,
+    has_errors: bool,
 }
 
 impl EventSet {
@@ -34,6 +35,16 @@ impl EventSet {
     /// Each of `events` has a name of its own.
     pub(crate) fn from_stored(events: Vec<Event>) -> Self {
         Self { events, ..Self::default() }
+    }
+
+    /// Whether the counts were taken under an overhead cap, so that their rows have the field
+    /// `error`.
+    pub(crate) fn has_errors(&self) -> bool {
+        self.has_errors
+    }
+
+    pub(crate) fn with_errors(self, has_errors: bool) -> Self {
+        Self { has_errors, ..self }
     }
 
     /// The events, each once.

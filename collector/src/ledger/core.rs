@@ -10,7 +10,7 @@ use super::{
     lifetimes::Lifetimes,
     rollup::Rollup,
     saved::{LedgerChanges, SavedLedger},
-    scale::{Sliver, finish, parts, scale_leaf, sliver_for},
+    scale::{Sliver, finish, parts, scale_part, sliver_for},
 };
 use crate::{
     cgroups::{CgroupId, CgroupPath, Location, NodeId, Selection, Selector, Tracker, UNATTRIBUTED},
@@ -273,7 +273,7 @@ impl Ledger {
             };
             let sums = self.rollup.row(tree, (row, cpu));
             for ((event, part), owed) in parts(&self.columns).zip(owed) {
-                sums[event].add(scale_leaf(part.of(words), self.sliver, owed));
+                sums[event].add(scale_part(*part, words, self.sliver, owed));
             }
         }
     }

@@ -65,11 +65,7 @@ impl Fixture {
         metrics
             .split_terminator(';')
             .for_each(|metric| events.add_metrics(&catalog, metric).unwrap());
-        let columns = vec![
-            vec![Part { count: 1, enabled: 0, running: 2 }],
-            vec![Part { count: 0, enabled: 0, running: 0 }],
-            Vec::new(),
-        ];
+        let columns = vec![vec![Part::exact(1, 0, 2)], vec![Part::exact(0, 0, 0)], Vec::new()];
         Self { ledger: Ledger::new(layout, events.into(), columns, 3), next_id: 100 }
     }
 

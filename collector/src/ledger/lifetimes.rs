@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     accounts::add_words,
-    scale::{estimate_at_rate_of, parts, scale_leaf, sliver_for},
+    scale::{estimate_at_rate_of, parts, scale_part, sliver_for},
 };
 use crate::{
     cgroups::{CgroupId, Update, UpdateKind},
@@ -84,7 +84,7 @@ impl Lifetime {
         for (event, part) in parts(columns) {
             let sum = &mut sums[event];
             let mut owed = 0;
-            sum.add(scale_leaf(part.of(&self.words), sliver, &mut owed));
+            sum.add(scale_part(*part, &self.words, sliver, &mut owed));
             // Its own tasks never had a counter for long enough, but its descendants may have.
             if owed > 0 {
                 sum.add(estimate_at_rate_of(sum, owed).unwrap_or_default());

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     kernel::{
-        counting::{Column, Part},
+        counting::{Column, Part, Z_SQUARED},
         perf::Delta,
     },
     model::{Count, Sum},
@@ -64,10 +64,52 @@ pub fn scale_leaf(Delta { count, enabled, running }: Delta, sliver: Sliver, owed
     Sum { self_value: leaf.value, ..leaf }
 }
 
+/// The same for one part of a row of the kernel's tables, which may be under the overhead cap.
+pub fn scale_part(part: Part, row: &[u64], sliver: Sliver, owed: &mut u64) -> Sum {
+    let delta = part.of(row);
+    let time = delta.enabled.saturating_add(*owed);
+    let Some(sampling_error) = part.squared_error(row) else {
+        return scale_leaf(delta, sliver, owed);
+    };
+    let mut leaf = scale_leaf(delta, sliver, owed);
+    if leaf.has_uncounted_part {
+        return leaf;
+    }
+    if sampling_error > 0 && delta.count == 0 {
+        // No measured slice had the event, and a skipped one may have. Other intervals make up for
+        // that on average, so no time is owed.
+        leaf.has_counted_part = false;
+        leaf.has_uncounted_part = true;
+    }
+    leaf.has_scaled_part |= sampling_error > 0;
+    leaf.squared_error = sampling_error;
+    if leaf.running_ns > 0 && leaf.running_ns < time {
+        let factor = time as f64 / leaf.running_ns as f64;
+        let squared = sampling_error as f64 * factor * factor
+            + multiplexing_error(leaf.value, leaf.running_ns, time);
+        leaf.squared_error = squared.ceil() as u128;
+    }
+    leaf
+}
+
+/// The square of the error that comes from multiplexing. The kernel gives only sums, so this is a
+/// model: each turn on the PMU is a random sample of a rate that varies by as much as its mean.
+fn multiplexing_error(value: u64, running: u64, time: u64) -> f64 {
+    /// The kernel rotates the groups at each tick, which is commonly at 250 Hz.
+    const TURN_NS: f64 = 4e6;
+    let turns = (running as f64 / TURN_NS).max(1.0);
+    let missed_share = 1.0 - running as f64 / time as f64;
+    Z_SQUARED * (value.max(1) as f64).powi(2) * missed_share / turns
+}
+
 /// An estimate for `owed` nanoseconds that were not counted, at the rate of `basis` if it has one.
 pub fn estimate_at_rate_of(basis: &Sum, owed: u64) -> Option<Sum> {
     let value = scale(basis.count, owed, basis.running_ns);
-    let estimate = Sum { value, self_value: value, has_scaled_part: true, ..Sum::default() };
+    let mut estimate = Sum { value, self_value: value, has_scaled_part: true, ..Sum::default() };
+    if basis.squared_error > 0 {
+        // Another cgroup's rate is only a guess at this one's.
+        estimate.squared_error = u128::from(value).pow(2);
+    }
     basis.has_counted_part.then_some(estimate)
 }
 
@@ -95,6 +137,26 @@ mod tests {
             (second.value, second.count, second.status, owed),
             (Some(3330), 30, Status::Scaled, 0)
         );
+    }
+
+    #[test]
+    fn a_sampled_count_is_scaled_with_its_error_and_is_never_a_false_zero() {
+        const SECOND: u64 = 1_000_000_000;
+        let part = Part { error: Some(3), ..Part::exact(0, 1, 2) };
+        let outcome = |count, running, squared_error| {
+            let mut owed = 0;
+            let row = [count, SECOND, running, squared_error, 0];
+            let count = scale_part(part, &row, Sliver::among(2), &mut owed).to_count();
+            assert_eq!(owed, 0);
+            (count.value, count.error, count.status)
+        };
+        assert_eq!(outcome(1000, SECOND, 0), (Some(1000), 0, Status::Counted));
+        assert_eq!(outcome(0, SECOND, 0), (Some(0), 0, Status::Counted));
+        assert_eq!(outcome(1000, SECOND, 900), (Some(1000), 30, Status::Scaled));
+        assert_eq!(outcome(0, SECOND, 900), (None, 30, Status::NotCounted));
+        // 125 turns on the PMU, which cover half of the time.
+        assert_eq!(outcome(1000, SECOND / 2, 0), (Some(2000), 248, Status::Scaled));
+        assert_eq!(outcome(1000, SECOND / 2, 900), (Some(2000), 256, Status::Scaled));
     }
 
     #[test]

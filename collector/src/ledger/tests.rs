@@ -86,8 +86,7 @@ fn a_cgroup_that_ends_uncounted_is_estimated_in_its_ancestor_only() {
 #[test]
 fn each_core_type_is_scaled_by_its_own_times() {
     let layout = layout(Selection::default());
-    let part =
-        |count| crate::kernel::counting::Part { count, enabled: count + 1, running: count + 2 };
+    let part = |count| crate::kernel::counting::Part::exact(count, count + 1, count + 2);
     let events = Fixture::new(Selection::default()).ledger.events().clone();
     let mut fixture = Fixture::new(Selection::default());
     fixture.ledger =

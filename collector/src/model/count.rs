@@ -6,7 +6,8 @@
 pub enum Status {
     /// The counter ran whenever the cgroup did.
     Counted,
-    /// The counter was multiplexed with others, and the value is an estimate.
+    /// The value is an estimate, because the counter was multiplexed with others, or time slices
+    /// were sampled.
     Scaled,
     /// The cgroup ran, and the counter never did, or too briefly to estimate by.
     NotCounted,
@@ -34,7 +35,7 @@ pub struct Count {
     pub value: Option<u64>,
     /// The part of `value` that is in no other row of the report.
     pub self_value: Option<u64>,
-    /// What the counter really counted.
+    /// What the counter really counted. If time slices were sampled, it is an estimate of that.
     pub count: u64,
     /// How long the cgroup ran.
     pub enabled_ns: u64,
@@ -42,6 +43,9 @@ pub struct Count {
     pub running_ns: u64,
     /// How far `value` can be trusted.
     pub status: Status,
+    /// Under [`crate::Builder::max_overhead`], the half-width of the 95% confidence interval of
+    /// `value`. It is 0 for an exact value, and without that option.
+    pub error: u64,
 }
 
 impl Count {
@@ -52,6 +56,7 @@ impl Count {
         enabled_ns: 0,
         running_ns: 0,
         status: Status::Counted,
+        error: 0,
     };
     pub(crate) const NOT_SUPPORTED: Self =
         Self { value: None, self_value: None, status: Status::NotSupported, ..Self::ZERO };

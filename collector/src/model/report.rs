@@ -106,7 +106,9 @@ impl Report {
         let events = self.events.events();
         let column = |index: usize| self.counts.iter().skip(index).step_by(events.len());
         let is_missed = move |index: usize| {
-            column(index).all(|count| count.enabled_ns == 0 || count.status == Status::NotCounted)
+            // A count that has an error lacks its value because of sampling, not of the PMU.
+            let is_off = |count: &Count| count.status == Status::NotCounted && count.error == 0;
+            column(index).all(|count| count.enabled_ns == 0 || is_off(count))
                 && column(index).any(|count| count.enabled_ns > 0)
         };
         events

@@ -3,6 +3,7 @@
 //! - A part that was not counted adds its time and no value. The ledger estimates that time in a
 //!   later interval, so the sum has a value if any part has one, and is then `scaled`.
 //! - A part that is not supported adds nothing. The sum is `not-supported` only if every part is.
+//! - The errors of parts are independent, so their squares are added.
 //! - A sum that overflows 64 bits has no value, whatever is added later.
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ pub struct Sum {
     pub count: u64,
     pub enabled_ns: u64,
     pub running_ns: u64,
+    pub squared_error: u128,
     /// Some part ran and has a value.
     pub has_counted_part: bool,
     /// Some part ran and has no value.
@@ -40,6 +42,7 @@ impl From<Count> for Sum {
             count: count.count,
             enabled_ns: count.enabled_ns,
             running_ns: count.running_ns,
+            squared_error: u128::from(count.error).pow(2),
             has_counted_part: count.value.is_some_and(|value| value > 0 || count.enabled_ns > 0),
             has_uncounted_part: count.value.is_none(),
             has_scaled_part: count.status == Status::Scaled,
@@ -63,6 +66,7 @@ impl Sum {
         add(&mut self.count, part.count);
         add(&mut self.enabled_ns, part.enabled_ns);
         add(&mut self.running_ns, part.running_ns);
+        self.squared_error = self.squared_error.saturating_add(part.squared_error);
         self.has_overflowed = has_overflowed;
         self.has_counted_part |= part.has_counted_part;
         self.has_uncounted_part |= part.has_uncounted_part;
@@ -92,6 +96,11 @@ impl Sum {
         matches!(self.status(), Status::Counted | Status::Scaled).then_some(self.value)
     }
 
+    /// Rounded up, so that it is 0 only for an exact value.
+    pub fn error(&self) -> u64 {
+        self.squared_error.checked_sub(1).map_or(0, |less| (less.isqrt() as u64).saturating_add(1))
+    }
+
     pub fn to_count(self) -> Count {
         let value = self.known_value();
         Count {
@@ -101,6 +110,7 @@ impl Sum {
             enabled_ns: self.enabled_ns,
             running_ns: self.running_ns,
             status: self.status(),
+            error: self.error(),
         }
     }
 }
@@ -156,6 +166,13 @@ mod tests {
     }
 
     #[test]
+    fn errors_add_as_squares_and_round_up() {
+        let with = |error| Count { error, status: Status::Scaled, ..counted(100) };
+        assert_eq!(Sum::from_iter([with(3), with(4), counted(1)]).error(), 5);
+        assert_eq!(Sum::from_iter([with(1), with(1)]).error(), 2);
+    }
+
+    #[test]
     fn an_overflow_leaves_no_value_for_good() {
         assert_eq!(outcome(&[counted(u64::MAX)]), (Some(u64::MAX), Status::Counted));
         let parts = [counted(u64::MAX), counted(1), counted(1)];
@@ -168,7 +185,11 @@ mod tests {
             Just(Count::NOT_SUPPORTED),
             Just(UNCOUNTED),
             (0..1000u64).prop_map(counted),
-            any::<u64>().prop_map(|value| Count { status: Status::Scaled, ..counted(value) }),
+            any::<(u64, u64)>().prop_map(|(value, error)| Count {
+                status: Status::Scaled,
+                error,
+                ..counted(value)
+            }),
         ]
     }
 

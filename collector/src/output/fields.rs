@@ -42,6 +42,16 @@ pub fn timestamp(report: &Report, decimals: usize) -> String {
     format!("{:.decimals$}", jiff::Timestamp::try_from(report.time()).unwrap_or_default())
 }
 
+/// The field, after the labels, that holds the half-width of a value's 95% interval. Only a run
+/// under the overhead cap has it.
+pub const ERROR: &str = "error";
+
+/// The `error` of an event's row. An estimate that nobody has worked an error out for has none.
+pub fn error(count: &Count) -> Option<u64> {
+    let is_known = count.error > 0 || count.status == Status::Counted;
+    count.value.filter(|_| is_known).map(|_| count.error)
+}
+
 /// The field, after all others, that holds a metric's formula. Only a run that has a metric other
 /// than the built-in ones has it.
 pub const FORMULA: &str = "formula";
@@ -55,4 +65,22 @@ pub fn metric_status(row: Row<'_>, metric: &Metric) -> &'static str {
 pub fn formulas(report: &Report) -> Vec<Option<String>> {
     let events = report.events();
     events.metrics().iter().map(|metric| events.stored_formula(metric)).collect()
+}
+
+/// The fields after the labels, which only some runs have.
+#[derive(Clone, Copy, Debug)]
+pub struct OptionalFields {
+    pub error: bool,
+    pub formula: bool,
+}
+
+impl OptionalFields {
+    pub fn of(report: &Report) -> Self {
+        Self { error: report.events().has_errors(), formula: report.events().has_stored_formulas() }
+    }
+
+    pub fn names(self) -> impl Iterator<Item = String> {
+        let all = [(self.error, ERROR), (self.formula, FORMULA)];
+        all.into_iter().filter(|&(is_there, _)| is_there).map(|(_, name)| name.into())
+    }
 }

@@ -15,7 +15,7 @@ pub(crate) mod table;
 mod tests;
 mod writer;
 
-pub(crate) use fields::{DERIVED, FIELDS, FORMULA, nanoseconds};
+pub(crate) use fields::{DERIVED, ERROR, FIELDS, FORMULA, nanoseconds};
 pub(crate) use origin::Origin;
 pub(crate) use records::{csv_text, quote};
 pub use writer::{Format, Writer};

@@ -19,10 +19,13 @@ use parquet::{
     schema::types::Type,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{
     checksums::{self, ChecksumWriter},
-    fields::{FIELDS, FORMULA, formulas, metric_status, nanoseconds, scaled},
+    fields::{
+        ERROR, FIELDS, FORMULA, OptionalFields, error, formulas, metric_status, nanoseconds, scaled,
+    },
     origin::Origin,
 };
 use crate::{
@@ -119,7 +122,10 @@ fn field(name: &str) -> Result<Arc<Type>, ParquetError> {
 }
 
 fn is_count(name: &str) -> bool {
-    matches!(name, "duration_ns" | "value" | "self_value" | "count" | "enabled_ns" | "running_ns")
+    matches!(
+        name,
+        "duration_ns" | "value" | "self_value" | "count" | "enabled_ns" | "running_ns" | ERROR
+    )
 }
 
 /// The system's own error, where it is one.
@@ -143,13 +149,10 @@ impl<W: Write + Send> Encoder<W> {
                 .filter(|name| !labels::FIELDS.contains(&name.as_str()))
                 .cloned(),
         );
-        if first.events().has_stored_formulas() {
-            labels.push(FORMULA.into());
-        }
+        labels.extend(OptionalFields::of(first).names());
         let events = first.events().events().iter();
-        let events = events.map(|event| {
-serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale})
-});
+        let events = events
+            .map(|event| json!({"name": event.name, "unit": event.unit, "scale": event.scale}));
         let metadata = [
             (VERSION_KEY, Some(VERSION.to_string())),
             (KERNEL_KEY, origin.kernel.clone()),
@@ -215,6 +218,7 @@ serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale}
             self.add_empty_interval(EmptyInterval { host: host.into(), start, end });
         }
         let formula_place = self.labels.iter().position(|name| name == FORMULA);
+        let error_place = self.labels.iter().position(|name| name == ERROR);
         let names = Vec::from_iter(
             self.labels.iter().map(|name| report.label_names().iter().find(|own| *own == name)),
         );
@@ -245,7 +249,7 @@ serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale}
             hosts.text(Some(host).filter(|host| !host.is_empty()), rows);
             cgroup.text(Some(row.cgroup()).filter(|path| !path.is_empty()), rows);
             for (place, (column, name)) in labels.iter_mut().zip(&names).enumerate() {
-                if Some(place) != formula_place {
+                if Some(place) != formula_place && Some(place) != error_place {
                     column.text(row.labels().and_then(|labels| labels.get((*name)?)), rows);
                 }
             }
@@ -271,6 +275,9 @@ serde_json::json!({"name": event.name, "unit": event.unit, "scale": event.scale}
                 let counts = entry.counts;
                 if let Some(place) = formula_place {
                     labels[place].text(entry.formula.as_deref(), 1);
+                }
+                if let Some(place) = error_place {
+                    labels[place].integer(counts.and_then(error));
                 }
                 time.integer(end.cast_unsigned());
                 duration.integer(row.duration().as_nanos() as u64);

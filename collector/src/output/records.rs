@@ -10,7 +10,9 @@ use std::{
 };
 
 use super::{
-    fields::{FIELDS, FORMULA, formulas, metric_status, scaled, timestamp},
+    fields::{
+        ERROR, FIELDS, FORMULA, OptionalFields, error, formulas, metric_status, scaled, timestamp,
+    },
     line_buffer::LineBuffer,
 };
 use crate::{
@@ -160,18 +162,39 @@ fn event_half<D: Dialect>(out: &mut Vec<u8>, event: &Event, count: &Count) {
         .text(count.status.as_str());
 }
 
+fn end_row<D: Dialect>(
+    out: &mut Vec<u8>,
+    optional: OptionalFields,
+    error: Option<u64>,
+    formula: Option<String>,
+) {
+    if optional.error {
+        D::begin_field(out, ERROR, false);
+        match error {
+            Some(error) => out.extend_from_slice(itoa::Buffer::new().format(error).as_bytes()),
+            None => out.extend_from_slice(D::NULL),
+        }
+    }
+    if optional.formula {
+        D::begin_field(out, FORMULA, false);
+        match formula {
+            Some(formula) => D::text(out, &formula),
+            None => out.extend_from_slice(D::NULL),
+        }
+    }
+    out.extend_from_slice(D::END);
+}
+
 pub fn write<D: Dialect>(
     lines: &mut LineBuffer<'_>,
     report: &Report,
     host: &str,
     is_first: bool,
-    has_formulas: bool,
+    optional: OptionalFields,
 ) -> io::Result<()> {
     if is_first {
         let mut further = report.label_names().to_vec();
-        if has_formulas {
-            further.push(FORMULA.into());
-        }
+        further.extend(optional.names());
         D::header(lines.buffer, &further);
     }
     let mut formulas = formulas(report);
@@ -188,24 +211,16 @@ pub fn write<D: Dialect>(
     // The fields before the cgroup are reused while the duration stays the same. This holds that
     // duration, and the length of those fields.
     let mut prefix = None;
-    let mut ending = Vec::new();
+    let mut labels = Vec::new();
     for row in report.rows() {
-        ending.clear();
+        labels.clear();
         for name in report.label_names() {
-            D::begin_field(&mut ending, name, false);
+            D::begin_field(&mut labels, name, false);
             match row.labels().and_then(|labels| labels.get(name)) {
-                Some(value) => D::text(&mut ending, value),
-                None => ending.extend_from_slice(D::NULL),
+                Some(value) => D::text(&mut labels, value),
+                None => labels.extend_from_slice(D::NULL),
             }
         }
-        if has_formulas {
-            D::begin_field(&mut ending, FORMULA, false);
-        }
-        let before_formula = ending.len();
-        if has_formulas {
-            ending.extend_from_slice(D::NULL);
-        }
-        ending.extend_from_slice(D::END);
         let duration = row.duration().as_nanos() as u64;
         match prefix {
             Some((same, length)) if same == duration => cgroup_half.truncate(length),
@@ -234,7 +249,8 @@ pub fn write<D: Dialect>(
             } else {
                 event_half::<D>(lines.buffer, event, count);
             }
-            lines.buffer.extend_from_slice(&ending);
+            lines.buffer.extend_from_slice(&labels);
+            end_row::<D>(lines.buffer, optional, error(count), None);
         }
         for (metric, formula) in report.events().metrics().iter().zip(&mut formulas) {
             if !row.has_metric(metric) {
@@ -249,14 +265,8 @@ pub fn write<D: Dialect>(
                 .float(row.figure(metric))
                 .text(metric.unit);
             fields.integer(None).integer(None).integer(None).text(metric_status(row, metric));
-            match formula.take().filter(|_| has_formulas) {
-                None => lines.buffer.extend_from_slice(&ending),
-                Some(formula) => {
-                    lines.buffer.extend_from_slice(&ending[..before_formula]);
-                    D::text(lines.buffer, &formula);
-                    lines.buffer.extend_from_slice(D::END);
-                }
-            }
+            lines.buffer.extend_from_slice(&labels);
+            end_row::<D>(lines.buffer, optional, None, formula.take());
         }
         lines.flush_if_full()?;
     }

@@ -25,7 +25,8 @@ pub enum Column<'a> {
     Name,
 }
 
-pub const ESTIMATE: &str = "~ marks an estimate: the hardware counter was shared with other events";
+pub const ESTIMATE: &str =
+    "~ marks an estimate: a hardware counter was shared, or time slices were sampled";
 
 impl<'a> Column<'a> {
     pub fn of_numbers(events: &'a [Event], metrics: &'a [Metric]) -> impl Iterator<Item = Self> {
@@ -90,10 +91,22 @@ impl<'a> Column<'a> {
     }
 }
 
+/// Appends an estimate's error as a percentage, rounded up.
+fn push_error(cell: &mut String, count: &Count) {
+    if let Some(value) = count.value.filter(|&value| value > 0 && count.error > 0) {
+        let percent = (100 * u128::from(count.error)).div_ceil(value.into());
+        // Writing to a `String` cannot fail.
+        let _ = write!(cell, "±{percent}%");
+    }
+}
+
 /// Sets a cell for each column, and a last one for the cgroup or the process.
 fn fill_cells(cells: &mut [String], columns: &[Column<'_>], row: Row<'_>) {
     for (column, cell) in columns.iter().zip(&mut *cells) {
         column.cell(row, cell);
+        if let Column::Event(index, _) = column {
+            push_error(cell, &row.counts()[*index]);
+        }
     }
     let last = &mut cells[columns.len()];
     match row.pid() {
@@ -152,6 +165,9 @@ pub(super) fn write(lines: &mut LineBuffer<'_>, report: &Report, is_first: bool)
     }
     if rows.iter().flat_map(|row| row.counts()).any(|count| count.status == Status::Scaled) {
         writeln!(lines.buffer, "{ESTIMATE}")?;
+        if report.events().has_errors() {
+            writeln!(lines.buffer, "± gives its 95% confidence interval")?;
+        }
     }
     Ok(())
 }

@@ -2,7 +2,12 @@
 
 use std::io::{self, Write};
 
-use super::{line_buffer::LineBuffer, records, table};
+use super::{
+    fields::OptionalFields,
+    line_buffer::LineBuffer,
+    records::{self, Csv, Json},
+    table,
+};
 use crate::model::Report;
 
 /// How reports are written.
@@ -24,8 +29,8 @@ pub struct Writer<W> {
     format: Format,
     host: String,
     is_first: bool,
-    /// The first report decides it, since all rows of a CSV file have the same fields.
-    has_formulas: Option<bool>,
+    /// The first report decides them, since all rows of a CSV file have the same fields.
+    optional: Option<OptionalFields>,
     buffer: Vec<u8>,
 }
 
@@ -37,15 +42,14 @@ impl<W: Write> Writer<W> {
             format,
             host: crate::host::name(),
             is_first: true,
-            has_formulas: None,
+            optional: None,
             buffer: Vec::new(),
         }
     }
 
     /// For output that has its header already. In CSV, that header has no field for formulas.
     pub(crate) fn continuing(out: W, format: Format) -> Self {
-        let has_formulas = (format == Format::Csv).then_some(false);
-        Self { is_first: false, has_formulas, ..Self::new(out, format) }
+        Self { is_first: false, ..Self::new(out, format) }
     }
 
     /// Names another host in the rows that follow. An empty one is null.
@@ -56,25 +60,18 @@ impl<W: Write> Writer<W> {
     /// Writes and flushes one report.
     pub fn write(&mut self, report: &Report) -> io::Result<()> {
         let is_first = std::mem::take(&mut self.is_first);
-        let has_formulas = *self.has_formulas.get_or_insert(report.events().has_stored_formulas());
+        let optional = *self.optional.get_or_insert_with(|| {
+            let mut fields = OptionalFields::of(report);
+            fields.formula &= is_first || self.format != Format::Csv;
+            fields
+        });
+        let host = &self.host;
         let mut lines = LineBuffer { out: &mut self.out, buffer: &mut self.buffer };
         lines.buffer.clear();
         match self.format {
             Format::Table => table::write(&mut lines, report, is_first)?,
-            Format::Csv => records::write::<records::Csv>(
-                &mut lines,
-                report,
-                &self.host,
-                is_first,
-                has_formulas,
-            )?,
-            Format::Json => records::write::<records::Json>(
-                &mut lines,
-                report,
-                &self.host,
-                is_first,
-                has_formulas,
-            )?,
+            Format::Csv => records::write::<Csv>(&mut lines, report, host, is_first, optional)?,
+            Format::Json => records::write::<Json>(&mut lines, report, host, is_first, optional)?,
         }
         self.out.write_all(&self.buffer)?;
         self.out.flush()

@@ -64,6 +64,8 @@ pub struct Options {
     pub has_cgroups: bool,
     pub for_each_cgroup: Option<OsString>,
     pub labels: LabelSpec,
+    /// In percent of each CPU.
+    pub max_overhead: Option<f64>,
 
     pub start: Start,
     pub interval: Option<Duration>,

@@ -96,6 +96,7 @@ pub struct Printer {
     title: String,
     per_cpu: bool,
     is_repeated: bool,
+    has_errors: bool,
     /// Each with what is printed after its value.
     metrics: Vec<(Metric, String)>,
 }
@@ -110,6 +111,8 @@ struct LineValues<'a> {
     /// Empty for a line without one among lines that have.
     cgroup: Option<&'a str>,
     error_percent: Option<f64>,
+    /// Under the overhead cap, every line has a field for its error.
+    has_errors: bool,
     comment: Option<Comment<'a>>,
     /// The line is for a metric that cannot be computed, and has this name for its event's.
     missing_metric: Option<&'a str>,
@@ -137,10 +140,22 @@ impl LineValues<'_> {
         if self.is_continuation { String::new() } else { field.into() }
     }
 
+    fn scale(&self) -> Option<f64> {
+        if unit(self.event) == "msec" { Some(1e-6) } else { self.event.scale }
+    }
+
+    /// In the unit of the value.
+    fn sampling_error(&self) -> Option<String> {
+        let error = self.cell.sampling_error().filter(|_| self.has_errors)?;
+        Some(match self.scale() {
+            Some(scale) => format!("{:.6}", error * scale),
+            None => error.ceil().to_string(),
+        })
+    }
+
     /// With `decimals` if the unit is not that of the count, else with `zeros` after the integer.
     fn value(&self, decimals: usize, zeros: &str) -> String {
-        let scale = if unit(self.event) == "msec" { Some(1e-6) } else { self.event.scale };
-        match (self.cell.value, scale) {
+        match (self.cell.value, self.scale()) {
             (None, _) => {
                 if self.cell.is_unsupported { "<not supported>" } else { "<not counted>" }.into()
             }
@@ -197,6 +212,11 @@ impl LineValues<'_> {
         {
             write!(out, "  ( +-{error:6.2}% )")?;
         }
+        if let (Some(error), Some(value)) = (self.cell.sampling_error(), self.cell.value)
+            && error > 0.0
+        {
+            write!(out, "  (estimate, +-{:.2}%)", 100.0 * error / value.get().max(1.0))?;
+        }
         if self.percent() < 100.0 { write!(out, "  ({:.2}%)", self.percent()) } else { Ok(()) }
     }
 
@@ -226,6 +246,9 @@ impl LineValues<'_> {
         for (_, value) in self.names() {
             fields.push(escape_separator(Some(separator), value.unwrap_or_default().into()));
         }
+        if self.has_errors {
+            fields.push(self.own(self.sampling_error().unwrap_or_default()));
+        }
         out.write_str(&fields.join(separator))
     }
 
@@ -248,6 +271,7 @@ impl LineValues<'_> {
                 Some(format!("{:.6}", self.comment.map_or(0.0, |comment| comment.value))),
             ),
             ("metric-unit", Some(text(self.comment.map_or("", |comment| comment.unit)))),
+            ("error", self.sampling_error()),
         ];
         let fields: Vec<_> = fields
             .into_iter()
@@ -292,6 +316,7 @@ impl Printer {
             label_names,
             title: title(options),
             per_cpu: options.per_cpu,
+            has_errors: options.max_overhead.is_some(),
             is_repeated: options.runs.is_some_and(|runs| runs > 1),
         }
     }
@@ -347,6 +372,7 @@ impl Printer {
                 event: &events[event],
                 cgroup: shown,
                 error_percent,
+                has_errors: self.has_errors,
                 comment,
                 missing_metric: None,
                 is_continuation: false,

@@ -188,6 +188,7 @@ impl Session<'_> {
             cpus: self.options.cpus.clone(),
             per_cpu: self.options.per_cpu,
             max_cgroups: DEFAULT_MAX_CGROUPS.max(2 * cgroups.selection.named.len() as u32),
+            max_overhead: self.options.max_overhead,
             disabled: !enabled,
             ..CounterOptions::default()
         };

@@ -59,6 +59,15 @@ pub struct Cell {
     pub enabled: Mean,
     pub running: Mean,
     pub is_unsupported: bool,
+    /// Summed over the runs that `value` has.
+    pub squared_error: f64,
+}
+
+impl Cell {
+    /// Under the overhead cap, the half-width of the 95% interval of the mean.
+    pub fn sampling_error(&self) -> Option<f64> {
+        Some(self.squared_error.sqrt() / f64::from(self.value?.runs))
+    }
 }
 
 /// The line's index, and its CPU with `-A`. This is the order in which perf prints.
@@ -134,6 +143,7 @@ impl Means {
                 && !cell.is_unsupported
             {
                 cell.value.get_or_insert_default().add(value);
+                cell.squared_error += sum.squared_error as f64;
             }
         }
     }

@@ -35,6 +35,11 @@ fn reports(summaries: &[Summary]) -> Vec<(Report, &str)> {
     if reports.is_empty() {
         reports.push((Report::without_rows(summaries[0].events.clone()), ""));
     }
+    // The first report decides which fields all rows have.
+    if summaries.iter().any(|summary| summary.events.has_errors()) {
+        let events = &mut reports[0].0.events;
+        *events = Arc::new((**events).clone().with_errors(true));
+    }
     reports
 }
 

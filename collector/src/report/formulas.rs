@@ -44,6 +44,7 @@ impl Formulas {
         let make = |used: &Used| {
             let own = Vec::from_iter(used.iter().map(|&index| &all[index]));
             let (set, conflicts) = events.with_stored_formulas(&own);
+            let set = set.with_errors(events.has_errors());
             ambiguous.extend(conflicts);
             if set == **events { events.clone() } else { Arc::new(set) }
         };

@@ -51,6 +51,7 @@ struct Sums {
 #[derive(Default)]
 pub struct Totals {
     events: Vec<Event>,
+    has_errors: bool,
     formulas: Formulas,
     labels: Vec<String>,
     sums: HashMap<(Group, Arc<str>), Sums>,
@@ -106,6 +107,7 @@ impl Totals {
         let columns = report.events().events().iter().map(|event| self.column(event));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let formulas = self.formulas.add(&report.events);
+        self.has_errors |= report.events.has_errors();
         for name in report.label_names() {
             push_unique(&mut self.labels, name);
         }
@@ -174,7 +176,7 @@ impl Totals {
         }
         let column = |event: &Event| self.events.iter().position(|own| own.name == event.name);
         let columns: Vec<_> = events.events().iter().filter_map(column).collect();
-        let events = Arc::new(events);
+        let events = Arc::new(events.with_errors(self.has_errors));
         let fields = self.label_fields(options, grouping);
 
         let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();

@@ -13,6 +13,15 @@ pub fn pid(text: &str) -> Result<Pid, String> {
         .ok_or_else(|| "expected a process or thread ID, which is a number above 0".into())
 }
 
+/// Reads `1%`, `0.5 %` or `1`.
+pub fn percent(text: &str) -> Result<f64, String> {
+    let text = text.trim();
+    let number = text.strip_suffix('%').unwrap_or(text).trim_end().parse().ok();
+    number
+        .filter(|number: &f64| number.is_finite())
+        .ok_or_else(|| "expected a percentage, such as 1% or 0.5%".into())
+}
+
 /// Reads `500MB`, `2GiB` or `64k`. `range_text` describes `range` in the error.
 pub fn size(text: &str, range: RangeInclusive<u64>, range_text: &str) -> Result<u64, String> {
     let text = text.trim().to_lowercase();
@@ -80,6 +89,17 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_percentage_reads_the_same_with_or_without_its_sign(hundredths in 1..=10_000u32) {
+            let number = format!("{}.{:02}", hundredths / 100, hundredths % 100);
+            for text in [format!("{number}%"), format!(" {number} % "), number.clone()] {
+                prop_assert_eq!(percent(&text), Ok(f64::from(hundredths) / 100.0));
+            }
+            for text in [format!("{number}%%"), number.replace('.', ","), format!("%{number}")] {
+                prop_assert!(percent(&text).is_err());
+            }
+        }
 
         #[test]
         fn milliseconds_and_their_decimal_seconds_agree(ms in 1..100_000_000u64) {

@@ -18,9 +18,9 @@ use crate::{
     error::Failure,
     events::{Event, EventSet, StoredMetric},
     host::cpus::Cpu,
-    labels::Labels,
+    labels::{Labels, is_label},
     model::{Count, Interval, Report, RowKey},
-    output::{FIELDS, FORMULA},
+    output::FIELDS,
     text::{respell, respell_cell},
 };
 
@@ -52,6 +52,7 @@ pub struct Assembly {
     /// This report's, as indices into `known`.
     events: Vec<usize>,
     metrics: Vec<usize>,
+    has_errors: bool,
     rows: Vec<(RowKey, Vec<Option<Count>>)>,
     row_indices: HashMap<Key, usize>,
     /// The last row's cell for its cgroup, and its place.
@@ -121,6 +122,7 @@ impl Assembly {
             }
             return Ok(());
         };
+        self.has_errors = self.has_errors || record.error()?.is_some();
         let StoredEvent { event, is_scale_known, .. } = &mut self.known[known];
         if cgroup == HOST {
             event.mark_package_wide();
@@ -201,7 +203,7 @@ impl Assembly {
 
     fn names_of(&mut self, cgroup: &str, record: Record<'_>) -> Result<(Arc<str>, Arc<Labels>)> {
         let [now, before] = &mut self.names;
-        let labels = || record.0.labels().iter().enumerate().filter(|(_, name)| *name != FORMULA);
+        let labels = || record.0.labels().iter().enumerate().filter(|(_, name)| is_label(name));
         if !self.fields.iter().eq(labels().map(|(_, name)| name)) {
             self.fields = labels().map(|(_, name)| name.clone()).collect();
             now.clear();
@@ -244,9 +246,13 @@ impl Assembly {
     pub fn finish(&mut self, time: i64) -> Report {
         let events = take(&mut self.events).into_iter().map(|known| &self.known[known].event);
         let metrics = take(&mut self.metrics).into_iter().map(|known| &self.known[known].metric);
-        if !self.set_events.iter().eq(events.clone()) || !metrics.clone().eq(&self.set_metrics) {
+        let has_errors = take(&mut self.has_errors);
+        if has_errors != self.set.has_errors()
+            || !self.set_events.iter().eq(events.clone())
+            || !metrics.clone().eq(&self.set_metrics)
+        {
             self.set_events = events.cloned().collect();
-            let mut set = EventSet::from_stored(self.set_events.clone());
+            let mut set = EventSet::from_stored(self.set_events.clone()).with_errors(has_errors);
             self.set_metrics = metrics.cloned().collect();
             for metric in &self.set_metrics {
                 if !set.add_stored_metric(metric) && !self.custom_metrics.contains(&metric.name) {

@@ -7,7 +7,7 @@ use super::table::{Cell, Table};
 use crate::{
     error::Failure,
     model::{Count, Status},
-    output::{DERIVED, FIELDS, FORMULA},
+    output::{DERIVED, ERROR, FIELDS, FORMULA},
     text::escape,
 };
 
@@ -45,14 +45,19 @@ pub struct Record<'a>(pub &'a dyn Table);
 
 impl<'a> Record<'a> {
     fn refuse(self, field: Field, why: &str) -> Error {
-        let cell = match self.0.cell(field as usize) {
+        self.refuse_at(field as usize, why)
+    }
+
+    fn refuse_at(self, index: usize, why: &str) -> Error {
+        let cell = match self.0.cell(index) {
             Cell::Null => "empty".into(),
             Cell::Integer(number) => number.to_string(),
             Cell::Time(_) => "a time".into(),
             Cell::Float(number) => format!("{number:?}"),
             Cell::Text(text) => format!("\"{}\"", escape(&text[..text.len().min(80)])),
         };
-        let name = FIELDS[field as usize];
+        let name =
+            FIELDS.get(index).copied().unwrap_or_else(|| &self.0.labels()[index - FIELDS.len()]);
         Failure::new(format!("{name} is {cell}, {why}")).with_hint(AS_TEXT).into()
     }
 
@@ -104,17 +109,21 @@ impl<'a> Record<'a> {
     }
 
     pub fn integer<T: TryFrom<i128>>(self, field: Field) -> Result<Option<T>> {
+        self.integer_at(field as usize)
+    }
+
+    fn integer_at<T: TryFrom<i128>>(self, index: usize) -> Result<Option<T>> {
         const EXACT: f64 = (1u64 << 53) as f64;
-        let number = match self.0.cell(field as usize) {
+        let number = match self.0.cell(index) {
             Cell::Null => return Ok(None),
             Cell::Integer(number) => Some(number),
             Cell::Float(number) if number >= EXACT => {
-                return Err(self.refuse(field, "a float that has lost digits"));
+                return Err(self.refuse_at(index, "a float that has lost digits"));
             }
             Cell::Float(number) => (number.fract() == 0.0).then_some(number as i128),
             Cell::Time(_) => None,
             Cell::Text(_) => {
-                let text = self.text(field)?;
+                let text = self.text_at(index)?;
                 let text = text.trim();
                 // Three zeros could be a thousand.
                 let whole =
@@ -123,7 +132,7 @@ impl<'a> Record<'a> {
                     Ok(number) => Some(number.into()),
                     Err(_) if text.is_empty() => return Ok(None),
                     Err(_) if text.contains("E+") || text.contains("e+") => {
-                        return Err(self.refuse(field, "which has lost digits"));
+                        return Err(self.refuse_at(index, "which has lost digits"));
                     }
                     Err(_) => whole()
                         .and_then(|whole| whole.parse().ok())
@@ -133,7 +142,7 @@ impl<'a> Record<'a> {
         };
         let number = number.and_then(|number| T::try_from(number).ok());
         number.map(Some).ok_or_else(|| {
-            self.refuse(field, "which is not a plain whole number, or is out of range")
+            self.refuse_at(index, "which is not a plain whole number, or is out of range")
         })
     }
 
@@ -167,12 +176,19 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// The index of a field that only some runs have.
+    fn optional(self, field: &str) -> Option<usize> {
+        Some(FIELDS.len() + self.0.labels().iter().position(|name| name == field)?)
+    }
+
     /// Empty in all but the first row of a metric in its report.
     pub fn formula(self) -> Result<std::borrow::Cow<'a, str>> {
-        match self.0.labels().iter().position(|name| name == FORMULA) {
-            Some(place) => self.text_at(FIELDS.len() + place),
-            None => Ok("".into()),
-        }
+        self.optional(FORMULA).map_or(Ok("".into()), |index| self.text_at(index))
+    }
+
+    /// `None` unless the run had an overhead cap, and the row has a value.
+    pub fn error(self) -> Result<Option<u64>> {
+        self.optional(ERROR).map_or(Ok(None), |index| self.integer_at(index))
     }
 
     /// `None` for a metric, derived or not supported.
@@ -194,6 +210,7 @@ impl<'a> Record<'a> {
             enabled_ns: self.required(Field::Enabled)?,
             running_ns: self.required(Field::Running)?,
             status,
+            error: self.error()?.unwrap_or(0),
         }))
     }
 }

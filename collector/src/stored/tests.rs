@@ -19,6 +19,7 @@ use crate::{
 pub fn counted(value: u64, own: u64) -> Count {
     let (value, self_value, count) = (Some(value), Some(own), value);
     Count {
+        error: 0,
         value,
         self_value,
         count,

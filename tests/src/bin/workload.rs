@@ -20,6 +20,8 @@
 //! | `watch FILE` | calls `getppid` until the file's first word is set, and keeps the count in its second |
 //! | `await FILE` | sleeps until that first word is set |
 //! | `echo DIR`, `ping DIR BURSTS TRIPS CLOCK` | the two ends of `Pair` |
+//! | `rally DIR MS PATTERN STEP N` | one end of `Pair::rally`; gives the sum of the numbers that it ran STEP with |
+//! | `crowd DIR N MS` | for that long, runs a child in each of the cgroups 0 to N - 1 there, which wakes often |
 //! | `repeat N ...`, `fork ...`, `thread ...` | runs the rest of the line so, and waits for it |
 //! | `beside ...` | runs the rest of the line in a thread, and gives the thread's id at once |
 
@@ -112,6 +114,8 @@ fn simple(step: &str, words: &[&str]) -> u64 {
             }
         }
         "watch" => return watch(words[0]),
+        "rally" => return rally(words[0], number(1), words[2], words[3], number(4)),
+        "crowd" => crowd(words[0], number(1), number(2)),
         "echo" => echo(words[0]),
         "ping" => {
             return ping(
@@ -200,6 +204,63 @@ fn ping(pipes: &str, bursts: u64, trips: u64, clock: ClockId) -> u64 {
     let mut times: Vec<_> = (0..bursts).map(burst).collect();
     times.sort_unstable();
     times[times.len() / 2]
+}
+
+/// The end with a time of 0 answers, and the other begins.
+fn rally(pipes: &str, ms: u64, pattern: &str, step: &str, usual: u64) -> u64 {
+    let [to, fro] = ["to", "fro"].map(|name| format!("{pipes}/{name}"));
+    let (mut input, mut output);
+    if ms == 0 {
+        input = File::open(to).unwrap();
+        output = File::create(fro).unwrap();
+    } else {
+        output = File::create(to).unwrap();
+        input = File::open(fro).unwrap();
+        output.write_all(&[0]).unwrap();
+    }
+    let until = now(ClockId::Monotonic) + ms * 1_000_000;
+    let mut random = fastrand::Rng::new();
+    let mut total = 0;
+    for turn in 1u64.. {
+        if input.read(&mut [0]).unwrap() == 0 || (ms > 0 && now(ClockId::Monotonic) > until) {
+            break;
+        }
+        let amount = match pattern {
+            "steady" | "bursts" => usual,
+            "periodic" => usual * if turn % 64 == 0 { 8 } else { turn % 2 },
+            // A Pareto distribution without a variance.
+            "heavy-tail" => usual * (1.0 - random.f64()).powf(-1.0 / 1.2).min(1e5) as u64,
+            _ => panic!("there is no pattern {pattern}"),
+        };
+        if step == "call" {
+            call(amount)
+        } else {
+            instructions(amount)
+        }
+        total += amount;
+        if pattern == "bursts" && turn % 2000 == 0 {
+            thread::sleep(Duration::from_millis(random.u64(..100)));
+        }
+        output.write_all(&[0]).unwrap();
+    }
+    total
+}
+
+fn crowd(directory: &str, children: u64, ms: u64) {
+    let until = now(ClockId::Monotonic) + ms * 1_000_000;
+    for child in 0..children {
+        // SAFETY: the tests fork only workers that have one thread.
+        if unsafe { libc::fork() } == 0 {
+            fs::write(format!("{directory}/{child}/cgroup.procs"), "0").unwrap();
+            let mut random = fastrand::Rng::with_seed(child);
+            while now(ClockId::Monotonic) < until {
+                thread::sleep(Duration::from_micros(random.u64(..200_000)));
+                instructions(200_000);
+            }
+            std::process::exit(0);
+        }
+    }
+    while wait(WaitOptions::empty()).is_ok() {}
 }
 
 fn emit(kind: u32, [config, config1]: [u64; 2], times: u64) {

@@ -21,6 +21,7 @@ pub const FIXED: &[&str] = &[
     "cpus",
     "per-cpu",
     "max-cgroups",
+    "max-overhead",
     "listen",
     "state",
     "bpffs",

@@ -74,6 +74,7 @@ fn settings(options: &Options, has_run_before: bool) -> Result<(Hierarchy, Setti
             pod_labels: labels.sources.pod_labels,
         },
         lifetimes: args.lifetimes.clone(),
+        has_errors: args.events.overhead.max_overhead.is_some(),
         access: Access::read(tls, args.token_file.as_deref())?,
     };
     Ok((hierarchy, settings))

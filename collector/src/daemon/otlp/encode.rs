@@ -13,7 +13,7 @@ use crate::{
     daemon::{
         exposition::info_labels,
         self_metrics::Family,
-        snapshot::{Measure, Snapshot},
+        snapshot::{Measure, Snapshot, Value},
         totals::{Key, Series},
     },
     labels::{UNIT, field_of_pod_label},
@@ -38,12 +38,16 @@ const ATTRIBUTES: [(&str, &str); 11] = [
 ];
 
 /// The starts of the daemon's own counters that `--state` keeps, as it does the cgroups'.
-const KEPT: [&str; 5] = [
+const KEPT: [&str; 9] = [
     "collector_series_dropped",
     "collector_unattributed",
     "collector_lost_changes",
     "collector_read_errors",
     "collector_hook",
+    "collector_overhead",
+    "collector_counted",
+    "collector_sampled",
+    "collector_neighbours",
 ];
 
 pub struct Encoder<'a> {
@@ -144,10 +148,12 @@ impl Encoder<'_> {
                     AnyValue { int_value: cpu.map(|cpu| cpu.0.into()), ..AnyValue::default() };
                 attributes.extend(cpu.map(|_| KeyValue { key: "cpu".into(), value }));
                 let point = self.point(series.start, attributes);
-                Some(if measure.is_time() {
-                    Point { as_double: Some(number as f64 / 1e9), ..point }
-                } else {
-                    Point { as_int: Some(number.try_into().unwrap_or(i64::MAX)), ..point }
+                Some(match number {
+                    Value::Nanoseconds(ns) => Point { as_double: Some(ns as f64 / 1e9), ..point },
+                    Value::Float(float) => Point { as_double: Some(float), ..point },
+                    Value::Count(count) => {
+                        Point { as_int: Some(count.try_into().unwrap_or(i64::MAX)), ..point }
+                    }
                 })
             });
             let (name, unit) = match measure {
@@ -155,6 +161,7 @@ impl Encoder<'_> {
                 Measure::Seconds => ("cgroup.perf.event", "s"),
                 Measure::Enabled => ("cgroup.perf.enabled", "s"),
                 Measure::Running => ("cgroup.perf.running", "s"),
+                Measure::SquaredError => ("cgroup.perf.squared_error", ""),
                 Measure::TopdownSlots => ("cgroup.topdown.slots", "{slot}"),
                 Measure::DramReadBytes => ("cgroup.dram.read", "By"),
             };

@@ -13,7 +13,7 @@ use crate::{
     counter::{Earlier, Engine, Persistence, Resume, missing_default_events},
     daemon::{config::Config, history::Unstored, lifetimes::PendingRows, totals::Totals},
     error::{Failure, FailureKind, Result},
-    kernel::counting::SaveMarks,
+    kernel::counting::{Plan, SaveMarks},
     text::escape_os,
 };
 
@@ -44,7 +44,8 @@ pub fn open_engine(config: &Config, directory: Option<&StateDirectory>) -> Resul
     let Some(directory) = directory else { return Ok(fresh(open(Persistence::default())?, None)) };
 
     let identity = Identity::new(&config.hierarchy, &config.events, &config.options)?;
-    let takeover = Takeover { directory, open: &open };
+    let takeover =
+        Takeover { directory, open: &open, is_capped: config.options.max_overhead.is_some() };
     let mut saved = match directory.read()?.map(|bytes| decode(&bytes)) {
         Some(Ok(saved)) => saved,
         Some(Err(reason)) => return Ok(fresh(takeover.replace(reason)?, Some(identity))),
@@ -79,6 +80,7 @@ pub fn open_engine(config: &Config, directory: Option<&StateDirectory>) -> Resul
 struct Takeover<'a> {
     directory: &'a StateDirectory,
     open: &'a dyn Fn(Persistence) -> Result<Engine>,
+    is_capped: bool,
 }
 
 impl Takeover<'_> {
@@ -113,9 +115,11 @@ impl Takeover<'_> {
         let state = escape_os(&self.directory.path);
         let event_names = [&saved.header.event_names[..], &added].concat();
         let mut ledger = std::mem::take(&mut saved.ledger);
-        let plan = postcard::from_bytes(&saved.header.plan).ok();
+        let has_same_programs = saved.header.identity.has_same_programs(identity);
+        let plan = postcard::from_bytes::<Plan>(&saved.header.plan).ok();
         if let (Some(position), Some(plan)) = (saved.position, plan)
-            && saved.header.identity.has_same_programs(identity)
+            && has_same_programs
+            && (plan.shape.samples != 0) == self.is_capped
             && added.is_empty()
         {
             let resume = Some(Resume { plan, position, boundary: saved.boundary.take() });
@@ -130,11 +134,13 @@ impl Takeover<'_> {
             return mismatch("its file is out of step with its pins");
         }
         ledger.scale_words(&saved.header.columns);
-        let reason = if added.is_empty() {
-            "the BPF programs have changed in this upgrade".to_owned()
-        } else {
+        let reason = if !added.is_empty() {
             ledger.add_events(saved.header.event_names.len(), event_names.len());
             format!("{} can be counted now, which needs new counters", added.join(", "))
+        } else if has_same_programs {
+            "--max-overhead has been added or removed, which needs new BPF programs".to_owned()
+        } else {
+            "the BPF programs have changed in this upgrade".to_owned()
         };
         let engine = self.with_new_pins(Some(Earlier { event_names, ledger, resume: None }))?;
         // A kill before the first save leaves the old file, which is still good for another try.

@@ -18,7 +18,8 @@ use crate::{
         lifetimes::{FilePosition, PendingRows},
         totals::{Key, SavedSeries, SavedTotals, SeriesState, Summary},
     },
-    kernel::counting::Plan,
+    host::cpus::CpuSet,
+    kernel::{counting::Part, perf::Attr},
     ledger::Lifetime,
     model::Sum,
 };
@@ -37,6 +38,21 @@ struct File {
     summary: Summary,
     pending_rows: Vec<u8>,
     pending_position: FilePosition,
+}
+
+#[derive(Deserialize)]
+struct Plan {
+    _shape: [u64; 6],
+    /// For each part of each event, the words of its count, enabled time and running time.
+    columns: Vec<Vec<[usize; 3]>>,
+    _groups: Vec<Group>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    _members: Vec<(Attr, u64, Option<usize>)>,
+    _cpus: Option<CpuSet>,
+    _clocked: Option<(usize, usize)>,
 }
 
 #[derive(Deserialize)]
@@ -130,10 +146,12 @@ pub fn decode(bytes: &[u8]) -> Result<Saved, &'static str> {
         return Err(DAMAGED);
     }
     let file: File = postcard::from_bytes(body).map_err(|_| DAMAGED)?;
+    let part = |[count, enabled, running]: [usize; 3]| Part::exact(count, enabled, running);
+    let columns = file.plan.columns.into_iter().map(|parts| parts.into_iter().map(part).collect());
     let header = Header {
         identity: file.identity,
         event_names: file.event_names,
-        columns: file.plan.columns,
+        columns: columns.collect(),
         plan: Vec::new(),
     };
     let mut saved = Saved::empty(header);

@@ -8,6 +8,7 @@ use memmap2::MmapOptions;
 
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 
+const INTEGER: u32 = 1;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
@@ -36,6 +37,16 @@ fn word(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
+/// The least BTF that the kernel accepts for a task storage map. Type 1 is a 32-bit integer, and
+/// type 2 a struct of `value_size` bytes without members.
+pub(super) fn key_and_value_types(value_size: u32) -> Vec<u8> {
+    let strings = b"\0int\0";
+    let types = [1, INTEGER << 24, 4, 32, 0, STRUCT << 24, value_size];
+    let length = size_of_val(&types) as u32;
+    let header = [0x0001_eb9f, 24, 0, length, length, strings.len() as u32];
+    [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat()
+}
+
 impl Type {
     fn at(bytes: &[u8], start: usize) -> Option<Self> {
         let info = word(bytes, start + 4)?;
@@ -51,7 +62,7 @@ impl Type {
         Some(
             12 + match self.kind {
                 2 | 7..=12 | 16 | 18 => 0,
-                1 | 14 | 17 => 4,
+                INTEGER | 14 | 17 => 4,
                 3 => 12,
                 ENUM | 13 => 8 * self.members,
                 STRUCT | UNION | 15 | 19 => 12 * self.members,

@@ -10,7 +10,7 @@ use std::{
 use aya::maps::{MapData, RingBuf};
 use aya_obj::{EbpfSectionKind, Object};
 
-use super::{Map, MapShape, Pinning, Program, ProgramKind, fdinfo_number};
+use super::{Map, MapShape, Pinning, Program, ProgramKind, fdinfo_number, shared::Shared};
 use crate::{
     error::{During as _, Failure, Result},
     host::privilege::{Privilege, explain, is_refusal},
@@ -152,6 +152,11 @@ impl Linked {
     /// keeps it.
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
         self.maps.remove(name).ok_or_else(|| damaged(name))
+    }
+
+    /// The same, for an array that is mapped into this process.
+    pub fn take_shared(&mut self, name: &str) -> Result<Shared> {
+        Shared::of(&self.take_map(name)?).during("map the kernel's tables")
     }
 
     /// The same, for a ring buffer. `action` is for the error.

@@ -1,12 +1,13 @@
 //! The offsets, in the running kernel, of the struct members that the BPF programs read.
 
-use collector_common::{RecordOffsets, WaitOffsets};
+use collector_common::{RecordOffsets, WaitOffsets, waits::DelayOffsets};
 
 use super::btf::{Btf, VMLINUX};
 use crate::{
     cgroups::Hierarchy,
     error::{Failure, Result},
     events::tracefs::Tracefs,
+    host::read_line,
 };
 
 /// How the BPF programs find a task's cgroup, and detect new cgroups.
@@ -19,6 +20,8 @@ pub enum Offsets {
         has_arrivals: bool,
         /// Set if scheduler latency events were asked for, and we know this scheduler's structs.
         waits: Option<WaitOffsets>,
+        /// The type of the tracepoint at which a task changes CPU.
+        migrate_type: Option<u32>,
     },
     WithoutBtf {
         /// What is wrong with the kernel's BTF.
@@ -79,6 +82,7 @@ impl Offsets {
         Ok(Self::WithBtf {
             offsets,
             waits: with_waits.then(|| wait_offsets(btf)).flatten(),
+            migrate_type: with_waits.then(|| btf.tracepoint("sched_migrate_task")).flatten(),
             has_arrivals: btf.tracepoint("sched_exit_tp").is_some(),
             switch_type: btf.tracepoint("sched_switch").ok_or_else(|| lacks(&"sched_switch"))?,
         })
@@ -105,8 +109,9 @@ impl Offsets {
 fn wait_offsets(btf: &Btf) -> Option<WaitOffsets> {
     let task_state = btf.task_state()?;
     let Some(throttle_count) = btf.offset("cfs_rq", "throttle_count") else {
-        return Some(WaitOffsets { task_state, ..WaitOffsets::default() });
+        return Some(WaitOffsets { task_state, hooks_wakeups: 1, ..WaitOffsets::default() });
     };
+    let delays = delay_offsets(btf);
     // The newest first. The clock for load tracking runs slow on a busy CPU at a low frequency.
     let clocks = [
         ("self", "clock", None),
@@ -123,6 +128,27 @@ fn wait_offsets(btf: &Btf) -> Option<WaitOffsets> {
             queue_cpu: btf.offset("cfs_rq", "rq")?,
             cpu_clock: btf.offset("rq", clock)?,
             cpu_clock_lost: lost.map_or(Some(0), |lost| btf.offset("rq", lost))?,
+            delays: delays.unwrap_or_default(),
+            hooks_wakeups: (delays.is_none() || name != "self").into(),
         })
+    })
+}
+
+/// `None` unless the scheduler keeps each task's waits.
+fn delay_offsets(btf: &Btf) -> Option<DelayOffsets> {
+    // Before Linux 5.14 the fields stay 0 unless schedstats or delay accounting is on.
+    read_line("/proc/thread-self/schedstat").filter(|line| line != "0 0 0")?;
+    let info =
+        |member| Some(btf.offset("task_struct", "sched_info")? + btf.offset("sched_info", member)?);
+    let entity =
+        |member| Some(btf.offset("task_struct", "se")? + btf.offset("sched_entity", member)?);
+    Some(DelayOffsets {
+        run_delay: info("run_delay")?,
+        last_queued: info("last_queued")?,
+        arrivals: info("pcount")?,
+        migrations: entity("nr_migrations")?,
+        is_dequeue_delayed: entity("sched_delayed").unwrap_or(0),
+        priority: btf.offset("task_struct", "prio")?,
+        clock: btf.offset("rq", "clock")?,
     })
 }

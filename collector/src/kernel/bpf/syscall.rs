@@ -15,9 +15,11 @@ use std::{
 };
 
 use aya_obj::generated::{
-    BPF_F_TEST_RUN_ON_CPU, bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type,
+    BPF_F_TEST_RUN_ON_CPU, bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_map_type,
+    bpf_prog_type,
 };
 
+use super::btf::key_and_value_types;
 use crate::host::cpus::Cpu;
 
 fn zeroed_attr() -> bpf_attr {
@@ -80,6 +82,14 @@ pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
     unsafe { create(bpf_cmd::BPF_OBJ_GET, &mut attr) }
 }
 
+fn load_btf(bytes: &[u8]) -> io::Result<OwnedFd> {
+    let mut attr = zeroed_attr();
+    attr.__bindgen_anon_7.btf = bytes.as_ptr() as u64;
+    attr.__bindgen_anon_7.btf_size = bytes.len() as u32;
+    // SAFETY: the pointer goes with its length.
+    unsafe { create(bpf_cmd::BPF_BTF_LOAD, &mut attr) }
+}
+
 /// A number from the fdinfo of a map or a program, such as `memlock` or `run_time_ns`.
 pub fn fdinfo_number(object: impl AsFd, key: &str) -> Option<u64> {
     let file = format!("/proc/self/fdinfo/{}", object.as_fd().as_raw_fd());
@@ -122,6 +132,14 @@ impl Map {
         attr.__bindgen_anon_1.max_entries = shape.entries;
         attr.__bindgen_anon_1.map_flags = shape.flags;
         attr.__bindgen_anon_1.map_name = kernel_name(name);
+        let needs_types = shape.kind == bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE as u32;
+        let types =
+            needs_types.then(|| load_btf(&key_and_value_types(shape.value_size))).transpose()?;
+        if let Some(types) = &types {
+            attr.__bindgen_anon_1.btf_fd = types.as_raw_fd() as u32;
+            attr.__bindgen_anon_1.btf_key_type_id = 1;
+            attr.__bindgen_anon_1.btf_value_type_id = 2;
+        }
         // SAFETY: no pointers.
         Ok(Self { fd: unsafe { create(bpf_cmd::BPF_MAP_CREATE, &mut attr) }?, shape })
     }

@@ -13,7 +13,7 @@ use collector_common::{Backlog, CgroupRecord};
 use super::{EventStream, KernelEvent, journal::Journal};
 use crate::{
     cgroups::{CgroupEvent, CgroupId, CgroupPath},
-    error::{During as _, Result},
+    error::Result,
     kernel::bpf::{object::Linked, shared::Shared},
 };
 
@@ -33,9 +33,8 @@ pub struct EventQueue {
 
 impl EventQueue {
     pub(super) fn take(object: &mut Linked, journal: Option<Journal>) -> Result<Self> {
-        const ACTION: &str = "open the queue of cgroup events";
-        let queue = object.take_queue("CGROUP_EVENTS", ACTION)?;
-        let backlog = Shared::of(&object.take_map(".data.backlog")?).during(ACTION)?;
+        let queue = object.take_queue("CGROUP_EVENTS", "open the queue of cgroup events")?;
+        let backlog = object.take_shared(".data.backlog")?;
         let Backlog { horizon, lost, lost_waits } = backlog.header::<_, 3>(0);
         Ok(Self {
             queue,

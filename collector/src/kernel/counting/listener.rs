@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use collector_common::{Settings, Shape};
+use collector_common::Settings;
 
 use super::{Sizes, event_queue::EventQueue, programs};
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Sizes the queue as for this many cgroups. It is read as soon as it holds anything.
-const QUEUE_CGROUPS: u64 = 5000;
+const QUEUE_CGROUPS: u32 = 5000;
 
 pub struct CgroupListener {
     pub events: EventQueue,
@@ -34,7 +34,7 @@ impl CgroupListener {
             }
         };
         let settings = Settings { hierarchy: hierarchy.id.into(), ..Settings::default() };
-        let sizes = Sizes::new(Shape::default(), 1, QUEUE_CGROUPS, false, false);
+        let sizes = Sizes::without_counters(QUEUE_CGROUPS, &found);
         let mut object = programs::link(settings, &found, &sizes, None)?;
         let hook = |(name, tracepoint)| {
             object.hook(name, ProgramKind::RawTracepoint, Some(tracepoint)).map(|(_, link)| link)

@@ -1,7 +1,9 @@
 //! Counting per cgroup. A [`Plan`] decides which counters to open, and a [`Source`] runs them and
 //! yields [`Sample`]s.
 
+mod budgets;
 mod counters;
+mod estimates;
 mod event_queue;
 #[cfg(test)]
 pub mod fake;
@@ -9,6 +11,7 @@ mod hotplug;
 mod ignored;
 mod journal;
 mod listener;
+mod pairs;
 mod plan;
 mod programs;
 mod sample;
@@ -17,6 +20,7 @@ mod sizes;
 mod source;
 mod tables;
 
+pub use estimates::Z_SQUARED;
 pub use hotplug::Hotplug;
 pub use journal::SaveMarks;
 pub use listener::CgroupListener;

@@ -46,9 +46,27 @@ pub struct Part {
     pub count: usize,
     pub enabled: usize,
     pub running: usize,
+    /// Under the overhead cap, the first of the two words that hold the square of the count's
+    /// error. [`Shape::variance_word`] describes them.
+    pub error: Option<usize>,
 }
 
 impl Part {
+    pub fn exact(count: usize, enabled: usize, running: usize) -> Self {
+        Self { count, enabled, running, error: None }
+    }
+
+    pub fn squared_error(self, row: &[u64]) -> Option<u128> {
+        let first = self.error?;
+        Some(u128::from(row[first]) + (u128::from(row[first + 1]) << Shape::VARIANCE_BITS))
+    }
+
+    pub(super) fn set_squared_error(self, row: &mut [u64], square: u128) {
+        let Some(first) = self.error else { return };
+        row[first] = square as u64 % (1 << Shape::VARIANCE_BITS);
+        row[first + 1] = u64::try_from(square >> Shape::VARIANCE_BITS).unwrap_or(u64::MAX);
+    }
+
     pub fn of(self, row: &[u64]) -> Delta {
         Delta { count: row[self.count], enabled: row[self.enabled], running: row[self.running] }
     }
@@ -88,7 +106,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Tries the events on `cpus`, which must be online.
+    /// Tries the events on `cpus`, which must be online. It provides for sampled time slices if
+    /// `set` has errors.
     pub fn new(set: &EventSet, cpus: &CpuSet, abilities: KernelFeatures) -> Result<Self> {
         let events = set.events();
         let mut countable = Vec::new();
@@ -124,7 +143,14 @@ impl Plan {
         Ok(Self {
             warnings,
             trials: trials.into(),
-            ..Self::lay_out(events.len(), &software, &groups, &computed, abilities)
+            ..Self::lay_out(
+                events.len(),
+                &software,
+                &groups,
+                &computed,
+                abilities,
+                set.has_errors(),
+            )
         })
     }
 
@@ -145,6 +171,14 @@ impl Plan {
         }
     }
 
+    /// The enabled and running words of each hardware group that is open on every CPU.
+    pub(super) fn times_on_every_cpu(&self) -> Vec<(usize, usize)> {
+        let groups = self.groups.iter().filter(|group| group.cpus.is_none());
+        let parts = groups.filter_map(|group| self.columns[group.members[0].event?].first());
+        let times = parts.map(|part| (part.enabled, part.running));
+        times.filter(|(enabled, running)| enabled != running).collect()
+    }
+
     /// A core type's PMU lists only the CPUs that are online, so one that comes later is added.
     pub(super) fn widen(&mut self, pmus: &[Pmu]) {
         for own in self.groups.iter_mut().filter_map(|group| group.cpus.as_mut()) {
@@ -162,23 +196,26 @@ impl Plan {
         hardware: &[Vec<Countable<'_>>],
         computed: &[(usize, Computed)],
         abilities: KernelFeatures,
+        samples: bool,
     ) -> Self {
         let has = |kind| u64::from(computed.iter().any(|&(_, own)| own == kind));
         let members = |group: &[Countable<'_>]| group.len() as u64;
-        // Without the helper, a clock in the group gives its running time, and on a hybrid CPU a
-        // second one, outside it, gives its enabled time.
-        let clocks = |group: &[Countable<'_>]| 1 + u64::from(group[0].encoding.cpus.is_some());
+        // Without the helper, a clock in the group gives its running time. A second one, outside
+        // it, gives its enabled time on a hybrid CPU, and in the same slices if those are sampled.
+        let has_outer_clock = |group: &[Countable<'_>]| samples || group[0].encoding.cpus.is_some();
+        let clocks = |group: &[Countable<'_>]| 1 + u64::from(has_outer_clock(group));
         let plain = |group: &Vec<Countable<'_>>| {
             if abilities.reads_times { members(group) - 1 } else { members(group) + clocks(group) }
         };
         let shape = Shape {
             plain: members(software) + hardware.iter().map(plain).sum::<u64>(),
             timed: if abilities.reads_times { hardware.len() as u64 } else { 0 },
-            clock_is_counter: (abilities.reads_times && !software.is_empty()).into(),
+            clock_is_counter: (abilities.reads_times && !software.is_empty() && !samples).into(),
             switches: has(Computed::Switches),
             crossings: has(Computed::CgroupSwitches),
             waits: Shape::WAITS
                 * (0..Shape::WAITS).map(|which| has(Computed::Wait(which))).max().unwrap_or(0),
+            samples: samples.into(),
         };
 
         let mut plan = Self {
@@ -190,6 +227,10 @@ impl Plan {
         };
         let time = Shape::TIME as usize;
         let word = |place: u64| Shape::plain_word(place) as usize;
+        let counted = |count: usize, enabled, running| Part {
+            error: samples.then(|| shape.variance_word(count as u64) as usize),
+            ..Part::exact(count, enabled, running)
+        };
         let mut places = 0..shape.plain;
         let mut place = || places.next().unwrap_or(shape.canary());
         let clock = |place: u64| Member {
@@ -206,7 +247,7 @@ impl Plan {
             attr.modifiers.exclusive = false;
             let place = place();
             group.members.push(Member { attr, place, event: Some(one.event) });
-            plan.columns[one.event].push(Part { count: word(place), enabled: time, running: time });
+            plan.columns[one.event].push(counted(word(place), time, time));
         }
         if !software.is_empty() {
             plan.groups.push(group);
@@ -226,7 +267,7 @@ impl Plan {
                 let inner = inner_clock.insert(clock(place()));
                 enabled = time;
                 running = word(inner.place);
-                if group.cpus.is_some() {
+                if has_outer_clock(countable) {
                     let outer = clock(place());
                     enabled = word(outer.place);
                     plan.groups.push(Group { members: vec![outer], ..group.clone() });
@@ -237,11 +278,8 @@ impl Plan {
                 let is_timed = abilities.reads_times && group.members.is_empty();
                 let place = if is_timed { shape.plain + index } else { place() };
                 group.members.push(Member { attr: one.attr, place, event: Some(one.event) });
-                plan.columns[one.event].push(Part {
-                    count: if is_timed { leader } else { word(place) },
-                    enabled,
-                    running,
-                });
+                let count = if is_timed { leader } else { word(place) };
+                plan.columns[one.event].push(counted(count, enabled, running));
             }
             group.members.extend(inner_clock);
             plan.groups.push(group);
@@ -254,7 +292,7 @@ impl Plan {
                 Computed::CgroupSwitches => shape.crossings_word(),
                 Computed::Wait(which) => shape.wait_word(which),
             };
-            plan.columns[event].push(Part { count: count as usize, enabled: time, running: time });
+            plan.columns[event].push(Part::exact(count as usize, time, time));
         }
         plan
     }
@@ -264,6 +302,16 @@ impl Plan {
 mod tests {
     use super::*;
     use crate::events::Encoding;
+
+    impl Plan {
+        pub fn of_one_sampled_event() -> Self {
+            let encoding = &Encoding::default();
+            let event = Countable { event: 0, encoding, attr: Attr::default(), trial_cpu: None };
+            let abilities =
+                KernelFeatures { reads_times: true, sees_next_task: true, sees_waits: true };
+            Self::lay_out(1, &[event], &[], &[], abilities, true)
+        }
+    }
 
     /// Events 0 and 1 on two core types, software event 2, and the clock as event 3.
     fn hybrid(reads_times: bool) -> Plan {
@@ -278,6 +326,7 @@ mod tests {
             &hardware,
             &[(3, Computed::Time)],
             KernelFeatures { reads_times, sees_next_task: true, sees_waits: true },
+            false,
         )
     }
 

@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, os::fd::OwnedFd};
 
-use aya_obj::generated::BPF_F_PRESERVE_ELEMS;
+use aya_obj::generated::{BPF_F_NO_PREALLOC, BPF_F_PRESERVE_ELEMS, bpf_map_type};
 use collector_common::Settings;
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 
@@ -50,6 +50,12 @@ pub(super) fn link(
         if name == "COUNTERS" && pinning.is_some() {
             map.flags |= BPF_F_PRESERVE_ELEMS;
         }
+        // Where it is not used it stays a hash map, since older kernels have no task storage.
+        if name == "ARRIVALS" && settings.shape.waits != 0 && settings.waits.hooks_wakeups == 0 {
+            map.kind = bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE as u32;
+            map.entries = 0;
+            map.flags = BPF_F_NO_PREALLOC;
+        }
     };
     Linked::new(&OBJECT.0, &constants, resize, pinning)
 }
@@ -70,7 +76,7 @@ impl Programs {
     pub fn attach(
         object: &Linked,
         offsets: &Offsets,
-        is_v1: bool,
+        settings: &Settings,
         cpu: Cpu,
         pinning: Option<&Pinning>,
     ) -> Result<Self> {
@@ -86,19 +92,26 @@ impl Programs {
         };
         let switch;
         match *offsets {
-            Offsets::WithBtf { switch_type, waits, .. } => {
-                let name = if waits.is_some() { "switch_waits" } else { "switch" };
+            Offsets::WithBtf { switch_type, waits, migrate_type, .. } => {
+                let is_plain = waits.is_none() && settings.shape.samples == 0;
+                let name = if is_plain { "switch" } else { "switch_full" };
                 switch = hook(name, ProgramKind::TypedTracepoint(switch_type), None)?;
                 // After the switch hook, which ends the waits that these begin.
-                if waits.is_some() {
-                    hook("woken", ProgramKind::RawTracepoint, Some(c"sched_wakeup"))?;
-                    hook("woken", ProgramKind::RawTracepoint, Some(c"sched_wakeup_new"))?;
+                match (waits, migrate_type) {
+                    (Some(waits), _) if waits.hooks_wakeups != 0 => {
+                        hook("woken", ProgramKind::RawTracepoint, Some(c"sched_wakeup"))?;
+                        hook("woken", ProgramKind::RawTracepoint, Some(c"sched_wakeup_new"))?;
+                    }
+                    (Some(waits), Some(id)) if waits.delays.is_dequeue_delayed != 0 => {
+                        hook("migrated", ProgramKind::TypedTracepoint(id), None)?;
+                    }
+                    _ => {}
                 }
                 hook("moved", ProgramKind::RawTracepoint, Some(c"cgroup_attach_task"))?;
                 // Removals first, so that every cgroup whose creation is seen has its removal seen.
                 hook("removed", ProgramKind::RawTracepoint, Some(c"cgroup_rmdir"))?;
                 hook("made", ProgramKind::RawTracepoint, Some(c"cgroup_mkdir"))?;
-                if is_v1 {
+                if settings.hierarchy != 0 {
                     hook("renamed", ProgramKind::RawTracepoint, Some(c"cgroup_rename"))?;
                 }
             }

@@ -55,8 +55,9 @@ impl Sample {
             .map(|(&(owner, cpu), words)| (owner, cpu, words))
     }
 
-    pub(super) fn words_mut(&mut self) -> impl Iterator<Item = &mut [u64]> {
+    pub(super) fn rows_mut(&mut self) -> impl Iterator<Item = (Owner, Cpu, &mut [u64])> {
         let width = self.width();
-        self.words.chunks_mut(width)
+        let rows = self.keys.iter().zip(self.words.chunks_mut(width));
+        rows.map(|(&(owner, cpu), words)| (owner, cpu, words))
     }
 }

@@ -9,11 +9,11 @@ use std::{
     },
 };
 
-use collector_common::{Contention, CpuState, Owner, Settings, Shape};
+use collector_common::{CpuState, Owner, Settings, Shape};
 
-use super::{Sample, Sizes};
+use super::{Sample, Sizes, pairs::Pairs};
 use crate::{
-    error::{During as _, Result},
+    error::Result,
     host::cpus::Cpu,
     kernel::bpf::{Map, object::Linked, shared::Shared},
 };
@@ -25,24 +25,18 @@ pub struct Tables {
     states: Shared,
     rows: Shared,
     spills: [Map; 2],
-    contention: Option<[Map; 2]>,
+    pub pairs: Option<Pairs>,
     slots: u64,
     words: usize,
 }
 
 impl Tables {
     pub fn take(object: &mut Linked, sizes: &Sizes, shape: Shape) -> Result<Self> {
-        let mut share =
-            |name| Shared::of(&object.take_map(name)?).during("map the kernel's tables");
         Ok(Self {
-            states: share("CPUS")?,
-            rows: share("ROWS")?,
+            states: object.take_shared("CPUS")?,
+            rows: object.take_shared("ROWS")?,
             spills: [object.take_map("SPILL_EVEN")?, object.take_map("SPILL_ODD")?],
-            contention: if sizes.tracks_contention {
-                Some([object.take_map("TAKEN_EVEN")?, object.take_map("TAKEN_ODD")?])
-            } else {
-                None
-            },
+            pairs: Pairs::take(object, sizes.pair_slots)?,
             slots: sizes.slots,
             words: shape.words() as usize,
         })
@@ -72,11 +66,10 @@ impl Tables {
         and_clear: bool,
         sample: &mut Sample,
     ) -> io::Result<()> {
-        if let Some(maps) = &self.contention {
-            maps[epoch as usize & 1].read_all(and_clear, |pair, sums| {
-                let contention = Contention { times: sums[0], waited_ns: sums[1] };
-                sample.contention.push(([Owner(pair[0]), Owner(pair[1])], contention))
-            })?;
+        if let Some(pairs) = &self.pairs {
+            for &cpu in cpus {
+                pairs.read(epoch, cpu, and_clear, sample);
+            }
         }
         // The spill map first: once a reserve row is cleared, nothing says that it has rows.
         let reserve = |&cpu: &Cpu| self.half(epoch, cpu).next_back();

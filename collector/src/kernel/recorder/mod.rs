@@ -151,7 +151,7 @@ impl Recorder {
                 .and_then(|map| Map::HashMap(map).try_into())
                 .map_err(system_error)
                 .during(ACTION)?,
-            shared: Shared::of(&object.take_map(".data.shared")?).during(ACTION)?,
+            shared: object.take_shared(".data.shared")?,
         })
     }
 

@@ -26,6 +26,8 @@ use tools::{Bench, Tool};
 enum Part {
     /// A switch between cgroups, inside one, and outside the selection
     Switch,
+    /// A switch between cgroups, with waits and neighbours, and under --max-overhead
+    Overhead,
     /// A sleep and wake-up through idle
     Idle,
     /// A switch, from 10 to 10,000 cgroups and from 1 to 40 levels
@@ -105,6 +107,9 @@ fn main() -> Result<()> {
             );
         }
         switches::unread(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Overhead) {
+        switches::with_options(&bench, &mut sheet);
     }
     if is_wanted(Part::Idle) {
         switches::through_idle(&bench, &mut sheet);

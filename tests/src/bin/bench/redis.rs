@@ -40,7 +40,7 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) -> Result<()> {
         .spawn()?;
     wait_until("Redis listens", || socket.exists());
 
-    let tools = [Nothing, Ours, Baseline, Classic, PerfBpf];
+    let tools = [Nothing, Ours, OursCapped, Baseline, Classic, PerfBpf];
     let [rates, tails] = bench.turns(tools, |tool| {
         let _counting = bench.start(tool, &cgroups.each_ref())?;
         let mut client = inside(&cgroups[1], "redis-benchmark");
@@ -64,11 +64,12 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) -> Result<()> {
 
     sheet.result("throughput with no tool", &rates[0], "requests/s");
     for (tool, rate) in tools.iter().zip(&rates).skip(1) {
-        sheet.result(
-            format!("throughput lost to {}", tool.name()),
-            &rate.with(&rates[0], |rate, bare| 100.0 * (1.0 - rate / bare)),
-            "%",
-        );
+        let what = format!("throughput lost to {}", tool.name());
+        let lost = rate.with(&rates[0], |rate, bare| 100.0 * (1.0 - rate / bare));
+        match tool {
+            OursCapped => sheet.target(what, &lost, "%", 2.5),
+            _ => sheet.result(what, &lost, "%"),
+        }
     }
     tools.iter().zip(&tails).for_each(|(tool, tail)| {
         sheet.result(format!("99th percentile of latency: {}", tool.name()), tail, "us")

@@ -52,16 +52,28 @@ pub fn between(bench: &Bench, sheet: &mut Sheet, title: &str) {
     sheet.section(title);
     let sandbox = Sandbox::new();
     let [a, b] = two_cgroups(&sandbox, 5);
-    let (tools, mut pair) = (
-        [Open, Ours, OursDefault, OursWaits, Baseline, Classic, PerfBpf],
-        pair_in(bench, [&a, &b]),
-    );
-    let [_, [open, ours, _, _, baseline, classic, perf]] =
+    let tools = [Open, Ours, OursDefault, Baseline, Classic, PerfBpf];
+    let mut pair = pair_in(bench, [&a, &b]);
+    let [_, [open, ours, _, baseline, classic, perf]] =
         compare(bench, sheet, tools, &[&a, &b], || hop(&mut pair));
     sheet.result("collector above the open counters", &ours.minus(&open), "ns");
-    sheet.target("collector / perf's BPF mode", &ours.over(&perf), "", 0.45);
+    sheet.target("collector / perf's BPF mode", &ours.over(&perf), "", 0.42);
     sheet.target("collector / classic perf", &ours.over(&classic), "", 0.4);
     sheet.result("collector / the baseline", &ours.over(&baseline), "");
+}
+
+pub fn with_options(bench: &Bench, sheet: &mut Sheet) {
+    sheet.section("a switch between cgroups, with neighbours and under the overhead cap");
+    let sandbox = Sandbox::new();
+    let [a, b] = two_cgroups(&sandbox, 5);
+    let tools = [Ours, OursNeighbours, OursCapped, OursCappedNeighbours, OursCappedMany, PerfBpf];
+    let mut pair = pair_in(bench, [&a, &b]);
+    let [_, added] = compare(bench, sheet, tools, &[&a, &b], || hop(&mut pair));
+    let [_, _, capped, _, many, perf] = &added;
+    for ((tool, added), target) in tools.iter().zip(&added).zip([0.42, 0.55, 0.15, 0.2]) {
+        sheet.target(format!("{} / perf's BPF mode", tool.name()), &added.over(perf), "", target);
+    }
+    sheet.target("at 1%, 24 events / six", &many.over(capped), "", 1.2);
 }
 
 /// The switches at which no counter is read.

@@ -12,7 +12,8 @@ use collector::events::{Catalog, EventSet};
 use collector_tests::{
     KeptOff,
     cgroup::Cgroup,
-    online_cpus,
+    daemon::Daemon,
+    many_events, online_cpus,
     perf::{Counter, Counting, cgroup_list},
     program,
 };
@@ -26,7 +27,10 @@ pub enum Tool {
     Open,
     Ours,
     OursDefault,
-    OursWaits,
+    OursNeighbours,
+    OursCapped,
+    OursCappedNeighbours,
+    OursCappedMany,
     Baseline,
     Classic,
     PerfBpf,
@@ -39,11 +43,19 @@ impl Tool {
             Self::Open => "counters that are merely open",
             Self::Ours => "collector",
             Self::OursDefault => "collector, default events",
-            Self::OursWaits => "collector, with the scheduler latency events too",
+            Self::OursNeighbours => "collector, with waits and neighbours",
+            Self::OursCapped => "collector at 1%",
+            Self::OursCappedNeighbours => "collector at 1%, with waits and neighbours",
+            Self::OursCappedMany => "collector at 1%, with 24 events",
             Self::Baseline => "the baseline",
             Self::Classic => "classic perf",
             Self::PerfBpf => "perf's BPF mode",
         }
+    }
+
+    fn cap(self) -> Option<&'static str> {
+        matches!(self, Self::OursCapped | Self::OursCappedNeighbours | Self::OursCappedMany)
+            .then_some("--max-overhead=1%")
     }
 }
 
@@ -70,7 +82,7 @@ impl Bench {
             Command::new(path).arg("--version").output().is_ok_and(|output| output.status.success())
         };
         let mut programs = BTreeMap::from(
-            [Tool::Ours, Tool::OursDefault, Tool::OursWaits]
+            [Tool::Ours, Tool::OursDefault, Tool::OursCapped, Tool::OursCappedMany]
                 .map(|tool| (tool, program("collector"))),
         );
         programs.extend(Some((Tool::Classic, "perf".into())).filter(|(_, path)| runs(path)));
@@ -113,12 +125,15 @@ impl Bench {
             command
                 .args((!cgroups.is_empty()).then_some("--cgroups"))
                 .args(cgroups.iter().map(|cgroup| &cgroup.path));
-            command.stderr(if cgroups.is_empty() { Stdio::null() } else { Stdio::inherit() });
+            let is_quiet = cgroups.is_empty() || tool.cap().is_some();
+            command.stderr(if is_quiet { Stdio::null() } else { Stdio::inherit() });
         }
-        if tool != Tool::OursDefault {
-            command.args(["-e", &self.events]);
-        }
-        command.args((tool == Tool::OursWaits).then_some("--events=runqueue-wait"));
+        match tool {
+            Tool::OursDefault => &mut command,
+            Tool::OursCappedMany => command.args(["-e", &many_events()]),
+            _ => command.args(["-e", &self.events]),
+        };
+        command.args(tool.cap());
         command.arg("-o").arg(output);
         command
     }
@@ -128,6 +143,11 @@ impl Bench {
         Some(match tool {
             Tool::Nothing => Box::new(()),
             Tool::Open => Box::new(self.open_counters()),
+            Tool::OursNeighbours | Tool::OursCappedNeighbours => Box::new(Daemon::start(format!(
+                "--neighbours -e {} {}",
+                self.events,
+                tool.cap().unwrap_or_default()
+            ))),
             _ if self.has(tool) => Box::new(Counting::start(&mut self.command(
                 tool,
                 cgroups,

@@ -40,6 +40,7 @@ mod refusals;
 mod released;
 mod report;
 mod restarts;
+mod sampling;
 mod scale;
 mod sched;
 mod selection;
@@ -65,6 +66,9 @@ const MODULES: &[&[Test]] = &[
     changes::TESTS,
     scale::TESTS,
     storm::TESTS,
+    sampling::accuracy::TESTS,
+    sampling::budget::TESTS,
+    sampling::outputs::TESTS,
     events::TESTS,
     hardware::TESTS,
     pmu::TESTS,

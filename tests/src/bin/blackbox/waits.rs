@@ -1,21 +1,27 @@
 //! Who waits for a CPU, and who is in whose way.
 
-use std::fs;
+use std::{collections::HashMap, fs};
 
 use collector_tests::{
     KeptOff,
     cgroup::{self, Cgroup, Sandbox},
     daemon::{Daemon, StateDir},
-    online_cpus,
+    ms, online_cpus,
     rows::Rows,
     run::collector,
     worker::Worker,
+};
+use rustix::{
+    process::Pid,
+    thread::{CpuSet, sched_setaffinity},
 };
 
 use crate::{assert_near, show};
 
 tests! {
     the_wait_agrees_with_the_kernels_schedstat needs TwoCpus,
+    the_wait_agrees_with_schedstat_for_tasks_that_migrate needs TwoCpus,
+    two_thousand_neighbours_lose_no_time needs TwoCpus Host,
     a_throttled_cgroup_that_is_alone_blames_no_neighbour needs TwoCpus Quota,
     the_daemon_names_who_took_the_cpu needs TwoCpus,
     a_server_that_waits_after_each_wake_up_names_who_had_the_cpu needs TwoCpus,
@@ -49,9 +55,71 @@ fn the_wait_agrees_with_the_kernels_schedstat() {
     for ((cgroup, before), after) in cgroups.iter().zip(before).zip(after) {
         let [wait, throttled, preempted] = wait_values(&rows, cgroup);
         show(format_args!("{:+.2}%", 100.0 * (wait as f64 / (after - before) as f64 - 1.0)));
-        assert_near(&cgroup.path, wait, after - before, 5.0);
+        assert_near(&cgroup.path, wait, after - before, 1.0);
         assert!(throttled == 0 && preempted > 5, "{throttled} {preempted}");
     }
+}
+
+fn the_wait_agrees_with_schedstat_for_tasks_that_migrate() {
+    let sandbox = Sandbox::new();
+    let cpus = online_cpus();
+    let cgroups = sandbox.make_many(6);
+    let mut workers: Vec<_> = cgroups.iter().map(Worker::inside).collect();
+    let before: Vec<_> = workers.iter_mut().map(waited).collect();
+    let run = collector(format!("-e {EVENTS} -I 100ms --cgroups {}/*", sandbox.path)).start();
+    for worker in &mut workers {
+        worker.tell("repeat 20 burn 10; nap 1 1000");
+    }
+    // Each is moved about twenty times, mostly while it waits for its CPU.
+    for round in 0..120 {
+        let mut one = CpuSet::new();
+        one.set(cpus[round / workers.len() % 2] as usize);
+        let pid = Pid::from_raw(workers[round % workers.len()].pid() as i32);
+        sched_setaffinity(pid, &one).unwrap();
+        std::thread::sleep(ms(4));
+    }
+    let after: Vec<_> = workers.iter_mut().map(waited).collect();
+    let rows = run.stop();
+    let kernels = after.iter().sum::<u64>() - before.iter().sum::<u64>();
+    let ours: u64 = cgroups.iter().map(|cgroup| wait_values(&rows, cgroup)[0]).sum();
+    show(format_args!("{:+.2}%", 100.0 * (ours as f64 / kernels as f64 - 1.0)));
+    assert_near("the waits", ours, kernels, 1.0);
+}
+
+fn two_thousand_neighbours_lose_no_time() {
+    const CGROUPS: usize = 2000;
+    let sandbox = Sandbox::new();
+    let cgroups = sandbox.make_many(CGROUPS);
+    let top = &sandbox.path;
+    let daemon = Daemon::start(format!("-e cs --neighbours -I 2s --cgroups {top} {top}/*"));
+    Worker::start().ask(format!("crowd {} {CGROUPS} 5000", sandbox.directory.display()));
+
+    let scrape = daemon.scrape();
+    let mut unexplained = HashMap::<&str, f64>::new();
+    let mut series = 0;
+    for sample in &scrape.0 {
+        let sign = match (&*sample.name, sample.labels.get("event").map(String::as_str)) {
+            ("cgroup_perf_event_seconds_total", Some("runqueue-wait")) => 1.0,
+            ("cgroup_perf_event_seconds_total", Some("throttled-time")) => -1.0,
+            ("cgroup_waited_behind_seconds_total", _) => -1.0,
+            _ => continue,
+        };
+        series += usize::from(sample.labels.contains_key("by"));
+        *unexplained.entry(&sample.labels["cgroup"]).or_default() += sign * sample.value;
+    }
+    for path in cgroups.iter().map(|cgroup| &cgroup.path).chain([top]) {
+        assert!(unexplained[&**path].abs() < 1e-6, "{path}: {}", unexplained[&**path]);
+    }
+    assert!((4 * CGROUPS..=5 * (CGROUPS + 2)).contains(&series), "{series}");
+    let behind = |by| {
+        let labels = [("cgroup", &**top), ("by", by)];
+        scrape.find("cgroup_waited_behind_seconds_total", &labels).unwrap().value
+    };
+    let folded = scrape.value("collector_neighbours_folded_seconds_total");
+    show(format_args!("{:.2} s behind itself, {folded:.2} s folded", behind("(self)")));
+    assert!(folded > 0.0 && behind("(self)") > 0.0 && behind("(others)") > 0.0);
+    let log = daemon.run.interrupt().stderr;
+    assert!(!log.contains("level=warn"), "{log}");
 }
 
 fn a_throttled_cgroup_that_is_alone_blames_no_neighbour() {

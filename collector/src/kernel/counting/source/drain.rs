@@ -14,7 +14,7 @@ use crate::{
     host::cpus::{Cpu, CpuSet},
     kernel::{
         bpf::fdinfo_number,
-        counting::{EventStream, KernelEvent, Sample, SaveMarks, Source},
+        counting::{EventStream, KernelEvent, Sample, SaveMarks, Source, estimates::rebase_times},
     },
     warning::Warning,
 };
@@ -62,12 +62,18 @@ impl Source for BpfSource {
             }
         }
         let outcome = outcome.and_then(|()| self.drain_one_epoch(sample, and_stop));
+        if let Some(budgets) = &self.budgets {
+            self.estimator.finish(sample, &self.plan, budgets.unmeasured());
+        }
         if self.plan.shape.timed > 0 {
-            for row in sample.words_mut() {
+            for (_, _, row) in sample.rows_mut() {
                 self.plan.correct_enabled_times(row);
             }
         }
         self.reconcile_clocks(sample);
+        if self.budgets.is_some() {
+            rebase_times(sample, &self.plan);
+        }
         self.check_health(sample);
         outcome
     }
@@ -146,6 +152,11 @@ impl BpfSource {
         if self.statistics_reader.update(&self.tables, &self.scope.cpus) {
             self.warnings.push(Warning::ReadsFailed);
         }
+        if let (Some(budgets), Some(percent)) = (&self.budgets, self.scope.max_overhead)
+            && self.statistics_reader.update_overhead(budgets.totals())
+        {
+            self.warnings.push(Warning::OverheadExceeded { limit: format!("{percent}%") });
+        }
         // The event that says so may have found the queue full, or gone to an earlier daemon.
         if self.counters.keys().any(|&cpu| self.tables.state(cpu).missed_a_switch != 0) {
             self.correct_missed_switches();
@@ -183,7 +194,7 @@ impl BpfSource {
                 .counters
                 .values_mut()
                 .fold(false, |any, counters| counters.was_multiplexed(index) | any);
-            for row in sample.words_mut() {
+            for (_, _, row) in sample.rows_mut() {
                 row[running] =
                     if multiplexed { row[running].min(row[enabled]) } else { row[enabled] };
             }
@@ -196,6 +207,12 @@ impl BpfSource {
         BpfStatistics {
             cpus: self.scope.cpus.and(&CpuSet::online().unwrap_or_default()).len(),
             lost_events: self.events.lost_ever(),
+            folded_ns: self
+                .tables
+                .pairs
+                .as_ref()
+                .map(|pairs| self.scope.cpus.iter().map(|cpu| pairs.folded_ns(cpu)).sum()),
+            max_overhead: self.scope.max_overhead,
             hook: runs.filter(|&runs| runs > 0).zip(ns),
             ..self.statistics_reader.statistics
         }

@@ -7,12 +7,14 @@ use collector_common::{Owner, Settings};
 
 use super::{BpfSource, Scope, cpus::open_cpu, statistics::StatisticsReader};
 use crate::{
-    error::{During as _, Result},
+    error::Result,
     host::cpus::{Cpu, CpuSet},
     kernel::{
-        bpf::{Offsets, Pinning, shared::Shared},
+        bpf::{Offsets, Pinning},
         counting::{
             Plan, Position, Sizes,
+            budgets::Budgets,
+            estimates::Estimator,
             event_queue::EventQueue,
             ignored::Ignored,
             journal::Journal,
@@ -34,18 +36,9 @@ impl BpfSource {
         pinning: Option<Pinning>,
         resume_at: Option<Position>,
     ) -> Result<Self> {
-        let cpu_limit = CpuSet::limit()?;
-        let ignores = scope.ignores && matches!(offsets, Offsets::WithBtf { .. });
-        let mut sizes = Sizes::new(
-            plan.shape,
-            cpu_limit.into(),
-            scope.max_cgroups.into(),
-            scope.per_cpu,
-            ignores,
-        );
-        sizes.tracks_contention = scope.tracks_contention;
+        let sizes = Sizes::new(plan.shape, CpuSet::limit()?.into(), &scope, offsets);
         let settings = Settings {
-            tracks_contention: scope.tracks_contention.into(),
+            pair_slots: sizes.pair_slots,
             shape: plan.shape,
             slots: sizes.slots,
             per_cpu: scope.per_cpu.into(),
@@ -72,8 +65,7 @@ impl BpfSource {
         plan.trials = Default::default();
 
         let any_cpu = online.iter().next().unwrap_or(Cpu(0));
-        let programs =
-            Programs::attach(&object, offsets, scope.hierarchy != 0, any_cpu, pinning.as_ref())?;
+        let programs = Programs::attach(&object, offsets, &settings, any_cpu, pinning.as_ref())?;
         let logger = log::log_enabled!(log::Level::Debug)
             .then(|| programs.flush.id())
             .flatten()
@@ -84,12 +76,14 @@ impl BpfSource {
             });
         let mut warnings = Warnings::default();
         warnings.extend(plan.warnings.drain(..));
+        let budgets = |percent| Budgets::take(&mut object, plan.shape, scope.cpus.clone(), percent);
         let mut source = Self {
+            budgets: scope.max_overhead.map(budgets).transpose()?,
+            estimator: Estimator::new(scope.per_cpu),
             tables: Tables::take(&mut object, &sizes, plan.shape)?,
             events: EventQueue::take(&mut object, journal)?,
             ignored: Ignored {
-                buckets: Shared::of(&object.take_map("IGNORED")?)
-                    .during("map the kernel's tables")?,
+                buckets: object.take_shared("IGNORED")?,
                 count: sizes.ignore_buckets,
             },
             warnings,

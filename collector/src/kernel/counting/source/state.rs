@@ -10,15 +10,15 @@ use crate::{
     kernel::{
         bpf::{Map, Pinning},
         counting::{
-            Plan, counters::Counters, event_queue::EventQueue, ignored::Ignored,
-            programs::Programs, tables::Tables,
+            Plan, budgets::Budgets, counters::Counters, estimates::Estimator,
+            event_queue::EventQueue, ignored::Ignored, programs::Programs, tables::Tables,
         },
     },
     warning::Warnings,
 };
 
 /// What is counted, and for whom.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub hierarchy: u32,
     /// Online or not.
@@ -29,6 +29,8 @@ pub struct Scope {
     /// Some cgroups may be outside the selection.
     pub ignores: bool,
     pub tracks_contention: bool,
+    /// In percent of each CPU.
+    pub max_overhead: Option<f64>,
 }
 
 pub struct BpfSource {
@@ -42,6 +44,9 @@ pub struct BpfSource {
     /// The CPUs that are no longer counted, each with the last epoch in which it may have rows.
     pub(super) dropped_cpus: Vec<(Cpu, u32)>,
     pub(super) tables: Tables,
+    /// Under the overhead cap.
+    pub(super) budgets: Option<Budgets>,
+    pub(super) estimator: Estimator,
     /// The epoch that the CPUs are told to write to.
     pub(super) epoch: u32,
     /// A drain has failed, and the epoch before `epoch` has yet to be read.
