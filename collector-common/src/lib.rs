@@ -24,6 +24,10 @@ pub mod waits;
 
 pub use waits::{Contention, WaitOffsets};
 
+/// The upper half of a 64-bit immediate that stands for a load-time constant. The lower half is the
+/// constant's byte offset in its object's settings.
+pub const SETTING_TAG: i32 = 0x5e77_1465;
+
 plain! {
     /// Who is charged for what a CPU counts: a cgroup's id, or one of the constants, which no
     /// cgroup has.

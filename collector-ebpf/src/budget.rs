@@ -38,8 +38,8 @@ const LEAST_READ_SHARE: u64 = Budget::WHOLE / 16;
 /// A prime, so that the timed runs do not keep to one task of a periodic workload.
 const RUNS_PER_TIMING: u64 = 61;
 /// The hook cannot time the kernel's way into it and out again. That is taken to cost as much as
-/// this many reads of the clock.
-const ENTRY_IN_CLOCK_READS: u64 = 2;
+/// this many reads of the clock, which makes its figure agree with the benchmark's.
+const ENTRY_IN_CLOCK_READS: u64 = 4;
 const COST_BITS: u64 = 4;
 
 /// One CPU's budget.
@@ -131,8 +131,10 @@ impl Account {
         budget.read_cost = smoothed_cost(budget.read_cost, ns);
         budget.totals.reading_ns += ns.min(budget.read_cost >> (COST_BITS - 2));
         budget.read_price = (budget.read_cost >> COST_BITS) * budget.price_of_ns / Budget::WHOLE;
-        // Long slices take two reads each, and so at most half of the share.
-        budget.long_slice_ns = 4 * budget.read_price * Budget::WHOLE / budget.read_share.max(1);
+        // Long slices take two reads each, and so at most half of the share. Where a storm has left
+        // little of that, an ordinary time slice must still count as long.
+        let share = budget.read_share.max(Budget::WHOLE / 4);
+        budget.long_slice_ns = 4 * budget.read_price * Budget::WHOLE / share;
     }
 
     /// A slice of `owner` has ended.

@@ -6,15 +6,12 @@
 
 use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel};
 
-/// What every object has at its root: its licence, and load-time constants of this type, which
-/// must be valid when all zero.
+/// What every object has at its root: its licence, and load-time constants of this type, whose
+/// fields must all be words.
 #[macro_export]
 macro_rules! object {
     ($settings:ty) => {
-        /// User space fills this in before it loads the object.
-        #[unsafe(no_mangle)]
-        #[unsafe(link_section = ".rodata")]
-        static SETTINGS: core::mem::MaybeUninit<$settings> = core::mem::MaybeUninit::zeroed();
+        type ObjectSettings = $settings;
 
         // The helpers that read counters and kernel memory are for GPL-compatible programs only.
         #[unsafe(link_section = "license")]
@@ -33,14 +30,35 @@ macro_rules! object {
     };
 }
 
-/// Reads one setting. The read is volatile, or the compiler would fold in the zero above.
+/// One of the load-time constants.
 #[macro_export]
 #[expect(clippy::crate_in_macro_def, reason = "each object has settings of its own")]
 macro_rules! setting {
     ($($field:ident).+) => {
-        // SAFETY: the pointer is to a field of a static, for which all-zero is valid.
-        unsafe { (&raw const (*crate::SETTINGS.as_ptr()).$($field).+).read_volatile() }
+        $crate::setting_at::<{ core::mem::offset_of!(crate::ObjectSettings, $($field).+) }>()
     };
+}
+
+/// A placeholder that user space replaces with the setting at this offset. A constant in a
+/// read-only map would serve the verifier as well, but would be loaded from memory at each use.
+#[inline(always)]
+pub fn setting_at<const OFFSET: usize>() -> u64 {
+    let value;
+    // SAFETY: the instruction only sets its output.
+    #[cfg(target_arch = "bpf")]
+    unsafe {
+        core::arch::asm!(
+            "{} = {} ll",
+            out(reg) value,
+            const (collector_common::SETTING_TAG as u64) << 32 | OFFSET as u64,
+            options(pure, nomem, nostack),
+        );
+    }
+    #[cfg(not(target_arch = "bpf"))]
+    {
+        value = core::hint::black_box(0);
+    }
+    value
 }
 
 #[inline(always)]

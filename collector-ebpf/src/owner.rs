@@ -45,7 +45,7 @@ impl Running {
     #[inline(always)]
     pub fn without_btf() -> Owner {
         if bpf_get_current_pid_tgid() == 0 {
-            return setting!(idle);
+            return Owner(setting!(idle));
         }
         // SAFETY: the helper has no arguments.
         Owner(unsafe { bpf_get_current_cgroup_id() })
@@ -55,7 +55,7 @@ impl Running {
     #[inline(always)]
     pub fn owner(self) -> Owner {
         if self.cgroup == Owner::IDLE {
-            return setting!(idle);
+            return Owner(setting!(idle));
         }
         // The subtraction also catches the id 0 of a failed read.
         if self.cgroup.0.wrapping_sub(1) >= horizon() - 1 {

@@ -74,7 +74,7 @@ impl Cpu {
 /// Not inlined, to keep the usual path short.
 #[inline(never)]
 fn read(cpu: &mut Cpu, account: &mut Account, reading: &Reading) {
-    let started = monotonic_ns();
+    let started = cpu.last.get(Shape::TIME);
     let &Reading { row, weight, is_measured, began } = reading;
     let shape = shape();
     let gap_estimates = account.array(Budget::GAP_ESTIMATES);

@@ -17,7 +17,8 @@ use crate::{
 #[btf_tracepoint(function = "sched_switch")]
 fn switch(ctx: BtfTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::counting() else { return 0 };
-    follow_the_switch(&mut cpu, &ctx, |cpu, _| cpu.charge_exactly());
+    let next = Running::task::<Direct>(ctx.arg(2));
+    follow_the_switch(&mut cpu, &ctx, next, |cpu, _| cpu.charge_exactly());
     0
 }
 
@@ -27,10 +28,10 @@ fn switch(ctx: BtfTracePointContext) -> u32 {
 fn follow_the_switch(
     cpu: &mut Cpu,
     ctx: &BtfTracePointContext,
+    next: Running,
     charge: impl FnOnce(&mut Cpu, Owner),
 ) {
     cpu.notice_unseen_switch(|| Running::task::<Direct>(ctx.arg(1)));
-    let next = Running::task::<Direct>(ctx.arg(2));
     cpu.count_switch();
     if next.may_leave_unseen() {
         cpu.remember_the_displaced();
@@ -48,15 +49,27 @@ fn follow_the_switch(
     }
 }
 
-/// Replaces `switch` if waits are counted, or under the overhead cap.
+/// Replaces `switch` if waits are counted, or under the overhead cap. Everything is inlined, because
+/// the kernel's speculation mitigations make each return expensive.
 #[btf_tracepoint(function = "sched_switch")]
+#[inline(always)]
 fn switch_full(ctx: BtfTracePointContext) -> u32 {
     let Some(mut cpu) = Cpu::this() else { return 0 };
     if setting!(shape.samples) == 0 {
-        follow_with_waits(&mut cpu, &ctx, |cpu, _| cpu.charge_exactly());
+        follow_with_waits(
+            &mut cpu,
+            &ctx,
+            #[inline(always)]
+            |cpu, _| cpu.charge_exactly(),
+        );
     } else if let Some(mut account) = cpu.account() {
         let timer = account.begin_run();
-        follow_with_waits(&mut cpu, &ctx, |cpu, next| cpu.end_slice(&mut account, Some(next)));
+        follow_with_waits(
+            &mut cpu,
+            &ctx,
+            #[inline(always)]
+            |cpu, next| cpu.end_slice(&mut account, Some(next)),
+        );
         account.end_run(timer);
     }
     0
@@ -68,15 +81,16 @@ fn follow_with_waits(
     ctx: &BtfTracePointContext,
     charge: impl FnOnce(&mut Cpu, Owner),
 ) {
+    let next = Running::task::<Direct>(ctx.arg(2));
     let has_waits = setting!(shape.waits) != 0;
-    let waits = if has_waits { Waits::at_switch(cpu, ctx) } else { Waits::default() };
+    let waits = if has_waits { Waits::at_switch(cpu, ctx, next.cgroup) } else { Waits::default() };
     if cpu.state.counting == 0 {
         return;
     }
     if has_waits {
         waits.add_for_leaving(cpu);
     }
-    follow_the_switch(cpu, ctx, charge);
+    follow_the_switch(cpu, ctx, next, charge);
     if has_waits {
         waits.add_for_arriving(cpu);
     }

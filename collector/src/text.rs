@@ -13,6 +13,12 @@ pub fn escape_os(name: impl AsRef<std::ffi::OsStr>) -> String {
     escape(name.as_ref().as_bytes())
 }
 
+/// As [`escape_os`], for text that is only read and never decoded, where `%` can stay as it is.
+#[cfg(feature = "cli")]
+pub fn escape_prose(text: impl AsRef<std::ffi::OsStr>) -> String {
+    escape_os(text).replace("%25", "%")
+}
+
 pub fn escape_into(text: &mut String, name: &[u8]) {
     for chunk in name.utf8_chunks() {
         for character in chunk.valid().chars() {

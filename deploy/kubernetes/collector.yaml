@@ -44,6 +44,7 @@ spec:
             - serve
             - --listen=:9783
             - --log-format=json
+            - --max-overhead=1%
           ports:
             - name: metrics
               containerPort: 9783

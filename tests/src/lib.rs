@@ -35,9 +35,9 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub const SIX_EVENTS: &str =
     "page-faults,minor-faults,major-faults,cpu-migrations,alignment-faults,emulation-faults";
 
-/// 24 events that must each be read.
-pub fn many_events() -> String {
-    let copies = |event| (0..4).map(move |copy| format!("{event}/name={event}-{copy}/"));
+/// Each copy has a name and a counter of its own.
+pub fn copies_of_six_events(count: usize) -> String {
+    let copies = |event| (0..count).map(move |copy| format!("{event}/name={event}-{copy}/"));
     Vec::from_iter(SIX_EVENTS.split(',').flat_map(copies)).join(",")
 }
 

@@ -29,14 +29,14 @@ pub struct Waits {
 
 impl Waits {
     /// Waits are followed while nothing is counted too, or one would seem to last through a pause.
+    /// `after` is the cgroup of the task that arrives.
     #[inline(always)]
-    pub fn at_switch(cpu: &Cpu, ctx: &BtfTracePointContext) -> Self {
+    pub fn at_switch(cpu: &Cpu, ctx: &BtfTracePointContext, after: Owner) -> Self {
         let Some(history) = History::of(cpu.number) else { return Self::default() };
         let is_preempted = ctx.arg::<u64>(0) != 0;
         let leaving: Address = ctx.arg(1);
         let arriving: Address = ctx.arg(2);
         let before = Running::task::<Direct>(leaving).cgroup;
-        let after = Running::task::<Direct>(arriving).cgroup;
         let hooks_wakeups = setting!(waits.hooks_wakeups) != 0;
         let now = if hooks_wakeups { monotonic_ns() } else { Queue::clock_of(arriving) };
 

@@ -6,6 +6,8 @@
 //! Each CPU has a table of pairs, which keeps the largest. The waits themselves are in the rows, so
 //! user space finds what the table has let go by subtraction.
 
+use core::hint::cold_path;
+
 use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
 use collector_common::{Contention, Owner, waits::PairRow};
 
@@ -37,17 +39,45 @@ impl<'a> Pairs<'a> {
 
     #[inline(always)]
     pub fn count_preemption(&mut self, preempted: Owner, preemptor: Owner) {
-        add(self, preempted, preemptor, 1, 0);
+        self.add(preempted, preemptor, 1, 0);
+    }
+
+    /// Calls are expensive under the kernel's speculation mitigations, so the usual case makes none.
+    #[inline(always)]
+    fn add(&mut self, waiter: Owner, blocker: Owner, times: u64, waited_ns: u64) {
+        match self.row(waiter, blocker, 0) {
+            Some(row) if row.waiter == waiter && row.blocker == blocker => {
+                row.sums.times += times;
+                row.sums.waited_ns += waited_ns;
+            }
+            _ => {
+                cold_path();
+                find_and_add(self, waiter, blocker, times, waited_ns);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn row(&self, waiter: Owner, blocker: Owner, way: u64) -> Option<&'static mut PairRow> {
+        let home = Owner(waiter.0.rotate_left(20) ^ blocker.0).scatter();
+        let index = self.first + ((home + way) & (setting!(pair_slots) - 1));
+        // SAFETY: a map value, in the half that only this CPU uses until it is flushed.
+        PAIRS.get_ptr_mut(index as u32).map(|row| unsafe { &mut *row })
     }
 
     #[inline(always)]
     pub fn divide_wait(&mut self, waiter: Owner, wait: &Wait, now: u64) {
         // A throttle comes first, and the wait behind others when it is over.
         let behind_others = |stretch: Stretch| stretch.length - stretch.throttled;
-        if behind_others(wait.here) != 0 {
-            divide(self, self.history, waiter, behind_others(wait.here), now);
+        let here = behind_others(wait.here);
+        let last = self.history.turn(0);
+        if here > now.wrapping_sub(last.since) {
+            divide(self, self.history, waiter, here, now);
+        } else if here != 0 && last.since != 0 && last.cgroup != Owner::IDLE {
+            self.add(waiter, last.cgroup, 0, here);
         }
         if let Some(there) = wait.earlier_cpu.and_then(|cpu| History::of(cpu.into())) {
+            cold_path();
             divide(self, there, waiter, behind_others(wait.earlier), now - wait.here.length);
         }
     }
@@ -56,7 +86,7 @@ impl<'a> Pairs<'a> {
 /// A wait that is longer than the turns that are remembered is divided in their proportions.
 #[inline(never)]
 fn divide(pairs: &mut Pairs, on: *const History, waiter: Owner, waited: u64, end: u64) {
-    // SAFETY: it is an element of a map, and `add` does not write the turns.
+    // SAFETY: it is an element of a map, and `find_and_add` does not write the turns.
     let turn = |steps_back| unsafe { (*on).turn(steps_back) };
     let began = end.saturating_sub(waited);
     let known = end.saturating_sub(turn(TURNS - 1).since);
@@ -72,23 +102,17 @@ fn divide(pairs: &mut Pairs, on: *const History, waiter: Owner, waited: u64, end
         }
         let length = until.saturating_sub(since.max(began));
         if length != 0 && cgroup != Owner::IDLE {
-            add(pairs, waiter, cgroup, 0, length.wrapping_mul(stretch) >> FRACTION_BITS);
+            find_and_add(pairs, waiter, cgroup, 0, length.wrapping_mul(stretch) >> FRACTION_BITS);
         }
         until = until.min(since);
     }
 }
 
 #[inline(never)]
-fn add(pairs: &mut Pairs, waiter: Owner, blocker: Owner, times: u64, waited_ns: u64) {
-    let home = Owner(waiter.0.rotate_left(20) ^ blocker.0).scatter();
-    let row = |way: u64| {
-        let index = pairs.first + ((home + way) & (setting!(pair_slots) - 1));
-        // SAFETY: a map value, in the half that only this CPU uses until it is flushed.
-        PAIRS.get_ptr_mut(index as u32).map(|row| unsafe { &mut *row })
-    };
+fn find_and_add(pairs: &mut Pairs, waiter: Owner, blocker: Owner, times: u64, waited_ns: u64) {
     let mut smallest = (u64::MAX, 0);
     for way in 0..WAYS {
-        let Some(row) = row(way) else { return };
+        let Some(row) = pairs.row(waiter, blocker, way) else { return };
         if row.waiter == Owner::NONE {
             *row = PairRow { waiter, blocker, sums: Contention { times, waited_ns } };
             return;
@@ -103,7 +127,7 @@ fn add(pairs: &mut Pairs, waiter: Owner, blocker: Owner, times: u64, waited_ns: 
             smallest = (size, way);
         }
     }
-    if let Some(row) = row(smallest.1) {
+    if let Some(row) = pairs.row(waiter, blocker, smallest.1) {
         pairs.history.folded_ns += row.sums.waited_ns;
         *row = PairRow { waiter, blocker, sums: Contention { times, waited_ns } };
     }

@@ -39,7 +39,7 @@ use crate::{
     cgroups::{CgroupRequest, Value, scratch},
     error::{Failure, FailureKind},
     runtime::{destination, logging, memory, supervision::NotStarted},
-    text::{escape_os, nearest, respell, suggest},
+    text::{escape_os, escape_prose, nearest, suggest},
 };
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("COLLECTOR_COMMIT"), ")");
@@ -212,7 +212,7 @@ fn handle_clap_error(mut error: clap::Error) -> Result<u8> {
     }
     let message = error.render().to_string();
     let lines: Vec<_> =
-        message.trim_start_matches("error: ").trim_end().lines().map(respell).collect();
+        message.trim_start_matches("error: ").trim_end().lines().map(escape_prose).collect();
     Err(Failure::usage(lines.join("\n")).into())
 }
 

@@ -5,21 +5,16 @@ use serde_json::json;
 use super::search::AvailableEvent;
 use crate::{
     output::layout::{ColumnLayout, TableLayout},
-    text::escape_os,
+    text::{escape_os, escape_prose},
 };
-
-/// Nobody decodes a description, so its percent signs stay as they are.
-fn description(text: &str) -> String {
-    escape_os(text).replace("%25", "%")
-}
 
 pub fn table(events: &[AvailableEvent]) -> String {
     let mut rows = Vec::new();
     for AvailableEvent { listed, unsupported, .. } in events {
         let mut row = vec![escape_os(&listed.name), listed.origin.as_str().into()];
-        let mut meaning = description(&listed.meaning);
+        let mut meaning = escape_prose(&listed.meaning);
         if let Some(reason) = unsupported {
-            meaning += &format!("; not supported: {}", description(reason));
+            meaning += &format!("; not supported: {}", escape_prose(reason));
         }
         let meaning = meaning.trim_end();
         if !meaning.is_empty() {
@@ -41,11 +36,11 @@ pub fn json_lines(events: &[AvailableEvent]) -> String {
         let mut object = json!({
             "event": escape_os(&listed.name),
             "kind": listed.origin.as_str(),
-            "meaning": description(&listed.meaning),
+            "meaning": escape_prose(&listed.meaning),
             "encodings": encodings,
         });
         if let Some(reason) = unsupported {
-            object["not_supported"] = description(reason).into();
+            object["not_supported"] = escape_prose(reason).into();
         }
         text.push_str(&object.to_string());
         text.push('\n');

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Cpu, Labels,
     events::{Event, Metric},
-    text::escape_os,
+    text::escape_prose,
 };
 
 #[derive(Clone, Debug)]
@@ -71,7 +71,7 @@ fn title(options: &Options) -> String {
         (Scope::Cpus, Some(cpus)) if !options.all_cpus => format!("'CPU(s) {cpus}'"),
         (Scope::Cpus, _) => "'system wide'".into(),
         (Scope::Workload, _) => {
-            let words = options.workload.iter().map(|word| escape_os(word).replace("%25", "%"));
+            let words = options.workload.iter().map(escape_prose);
             format!("'{}'", words.collect::<Vec<_>>().join(" "))
         }
     }

@@ -364,6 +364,21 @@ fn stored_formulas_and_the_hosts_row_are_still_read() {
 }
 
 #[test]
+fn the_errors_of_a_run_under_the_overhead_cap_are_still_read() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/run-1.errors.csv");
+    let report = read(&path).unwrap().0.remove(0);
+    assert!(report.events().has_errors() && report.label_names().is_empty());
+    let counts = report.rows().next().unwrap().counts();
+    let read = Vec::from_iter(counts.iter().map(|count| (count.value, count.error)));
+    assert_eq!(read, [(Some(90_000), 0), (Some(52_000), 1300), (None, 0)]);
+    for format in [Format::Csv, Format::Json] {
+        let mut bytes = Vec::new();
+        Writer::new(&mut bytes, format).write(&report).unwrap();
+        assert_eq!(read_bytes(&bytes).unwrap().0[0].rows().next().unwrap().counts(), counts);
+    }
+}
+
+#[test]
 fn a_later_version_is_refused() {
     let (mut bytes, labels) = (Vec::new(), Vec::new());
     let version = parquet::file::metadata::KeyValue::new(

@@ -62,7 +62,7 @@ const ARM: Guest = Guest {
     arch: Arch::Arm,
     cpus: 1,
     promises: "V2,Pmu,ExactPmu",
-    tests: "hardware:: | counts:: | events:: | machines:: | stat:: | profile:: | only_exported_metrics | a_colleague",
+    tests: "hardware:: | counts:: | events:: | machines:: | stat:: | profile:: | only_exported_metrics | a_colleague | instructions_are_estimated",
     ..X86
 };
 
@@ -76,7 +76,7 @@ pub const GUESTS: &[Guest] = &[
         promises: "V2,V1,PerfEventV1,Cpuset,TwoCpus,UnprivilegedPerf",
         quick_tests: Some(
             "--skip names:: --skip http:: --skip otlp:: --skip serve:: --skip sched::replay \
-             --skip supervision:: --skip selection:: --skip does_not_fit | true_cost | died_before | another_cpuset",
+             --skip supervision:: --skip selection:: --skip does_not_fit --skip sampling::budget | true_cost | died_before | another_cpuset",
         ),
         ..X86
     },
@@ -85,7 +85,7 @@ pub const GUESTS: &[Guest] = &[
         about: "Debian's newest kernel, pure cgroup v2",
         is_quick: true,
         quick_tests: Some(
-            "counts:: | changes:: | machines:: | waits:: | what_runs_while | a_quota_slows",
+            "counts:: | changes:: | machines:: | waits:: | sampling:: | what_runs_while | a_quota_slows",
         ),
         ..X86
     },
@@ -93,7 +93,9 @@ pub const GUESTS: &[Guest] = &[
         name: "arm64",
         about: "arm64 with a PMU, on Debian's newest kernel",
         is_quick: true,
-        quick_tests: Some("hardware:: | counts:: | events:: | machines:: | stat:: | profile::"),
+        quick_tests: Some(
+            "hardware:: | counts:: | events:: | machines:: | stat:: | profile:: | instructions_are_estimated",
+        ),
         ..ARM
     },
     Guest {

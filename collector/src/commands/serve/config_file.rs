@@ -15,7 +15,7 @@ use super::args::{Args, FIXED, NOT_IN_A_FILE};
 use crate::{
     error::Failure,
     host::text_file,
-    text::{escape_os, nearest, suggest},
+    text::{escape_os, escape_prose, nearest, suggest},
 };
 
 /// A long list belongs in a file of `cgroups-from`.
@@ -93,7 +93,7 @@ impl Options {
 
 /// `what` may quote the file, so it is made safe to print.
 fn mistake(what: String) -> Failure {
-    Failure::usage(escape_os(what).replace("%25", "%"))
+    Failure::usage(escape_prose(what))
 }
 
 fn line_at(text: &str, at: usize) -> usize {

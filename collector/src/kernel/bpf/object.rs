@@ -8,7 +8,8 @@ use std::{
 };
 
 use aya::maps::{MapData, RingBuf};
-use aya_obj::{EbpfSectionKind, Object};
+use aya_obj::{EbpfSectionKind, Object, generated::bpf_insn};
+use collector_common::SETTING_TAG;
 
 use super::{Map, MapShape, Pinning, Program, ProgramKind, fdinfo_number, shared::Shared};
 use crate::{
@@ -56,20 +57,38 @@ fn load_failure(program: &str, cause: io::Error, verifier_log: &str) -> Failure 
         .with_detail(lines.skip(skipped))
 }
 
+/// Replaces the placeholders that `setting!` has left in the code.
+fn fill_in_settings(code: &mut [bpf_insn], settings: &[u8]) -> Result<()> {
+    /// This instruction takes two slots, each with half of its value.
+    const LOAD_IMMEDIATE: u8 = 0x18;
+    for second in 1..code.len() {
+        let [low, high] = &mut code[second - 1..=second] else { continue };
+        if low.code == LOAD_IMMEDIATE && high.imm == SETTING_TAG {
+            let bytes = settings.get(low.imm as usize..).and_then(<[u8]>::first_chunk);
+            let value = u64::from_ne_bytes(*bytes.ok_or_else(|| damaged("a setting is unknown"))?);
+            low.imm = value as i32;
+            high.imm = (value >> 32) as i32;
+        }
+    }
+    Ok(())
+}
+
 impl Linked {
-    /// `constants` are written over the globals of those names. `resize` may change each map.
+    /// `settings` are the load-time constants. `resize` may change each map.
     /// With `pinning`, the maps that programs write are pinned, or reopened if they were pinned
     /// already.
     pub fn new(
         elf: &[u8],
-        constants: &[(&str, &[u8])],
+        settings: &impl bytemuck::Pod,
         resize: impl Fn(&str, &mut MapShape),
         pinning: Option<&Pinning>,
     ) -> Result<Self> {
         let mut object = Object::parse(elf).map_err(damaged)?;
-        object
-            .patch_map_data(constants.iter().map(|&(name, bytes)| (name, (bytes, true))).collect())
-            .map_err(damaged)?;
+        let level = if log::log_enabled!(log::Level::Debug) { log::Level::Debug as u8 } else { 0 };
+        object.patch_map_data([(aya_log::LEVEL, (&[level][..], false))].into()).map_err(damaged)?;
+        for function in object.functions.values_mut() {
+            fill_in_settings(&mut function.instructions, bytemuck::bytes_of(settings))?;
+        }
 
         let definitions = std::mem::take(&mut object.maps);
         let mut maps = HashMap::new();

@@ -42,8 +42,6 @@ pub(super) fn link(
         }
         Offsets::WithoutBtf { events, .. } => settings.record = events.unwrap_or_default().0,
     }
-    let level = if log::log_enabled!(log::Level::Debug) { log::Level::Debug as u8 } else { 0 };
-    let constants = [("SETTINGS", bytemuck::bytes_of(&settings)), (aya_log::LEVEL, &[level])];
     let resize = |name: &str, map: &mut MapShape| {
         sizes.apply(name, map);
         // Otherwise the kernel removes the counters from the map when we close its descriptor.
@@ -57,7 +55,7 @@ pub(super) fn link(
             map.flags = BPF_F_NO_PREALLOC;
         }
     };
-    Linked::new(&OBJECT.0, &constants, resize, pinning)
+    Linked::new(&OBJECT.0, &settings, resize, pinning)
 }
 
 /// The attached programs. Dropping this detaches those that are not pinned.

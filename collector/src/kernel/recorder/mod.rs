@@ -106,8 +106,7 @@ impl Recorder {
             ".data.shared" => map.flags |= BPF_F_MMAPABLE,
             _ => {}
         };
-        let mut object =
-            Linked::new(&OBJECT.0, &[("SETTINGS", bytemuck::bytes_of(&settings))], resize, None)?;
+        let mut object = Linked::new(&OBJECT.0, &settings, resize, None)?;
 
         let raw =
             |program, tracepoint: String| (program, ProgramKind::RawTracepoint, Some(tracepoint));

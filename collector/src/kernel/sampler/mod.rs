@@ -94,8 +94,7 @@ impl Sampler {
             "DOORBELL" => map.entries = page as u32,
             _ => {}
         };
-        let constants = [("SETTINGS", bytemuck::bytes_of(&settings))];
-        let mut object = Linked::new(&OBJECT.0, &constants, resize, None)?;
+        let mut object = Linked::new(&OBJECT.0, &settings, resize, None)?;
         object
             .load("introduce", ProgramKind::RawTracepoint)?
             .run_here()

@@ -68,7 +68,11 @@ pub fn with_options(bench: &Bench, sheet: &mut Sheet) {
     let [a, b] = two_cgroups(&sandbox, 5);
     let tools = [Ours, OursNeighbours, OursCapped, OursCappedNeighbours, OursCappedMany, PerfBpf];
     let mut pair = pair_in(bench, [&a, &b]);
-    let [_, added] = compare(bench, sheet, tools, &[&a, &b], || hop(&mut pair));
+    let [_, added] = compare(bench, sheet, tools, &[&a, &b], || {
+        // The cap takes up to 100 ms to follow the load.
+        pair.rally(100, "steady", "call", [0, 0]);
+        hop(&mut pair)
+    });
     let [_, _, capped, _, many, perf] = &added;
     for ((tool, added), target) in tools.iter().zip(&added).zip([0.42, 0.55, 0.15, 0.2]) {
         sheet.target(format!("{} / perf's BPF mode", tool.name()), &added.over(perf), "", target);

@@ -12,8 +12,9 @@ use collector::events::{Catalog, EventSet};
 use collector_tests::{
     KeptOff,
     cgroup::Cgroup,
+    copies_of_six_events,
     daemon::Daemon,
-    many_events, online_cpus,
+    online_cpus,
     perf::{Counter, Counting, cgroup_list},
     program,
 };
@@ -130,7 +131,7 @@ impl Bench {
         }
         match tool {
             Tool::OursDefault => &mut command,
-            Tool::OursCappedMany => command.args(["-e", &many_events()]),
+            Tool::OursCappedMany => command.args(["-e", &copies_of_six_events(4)]),
             _ => command.args(["-e", &self.events]),
         };
         command.args(tool.cap());

@@ -19,6 +19,7 @@ tests! {
     the_hook_calls_only_the_helpers_that_it_must,
     the_hook_stays_within_its_instructions needs V2 Host,
     no_counter_is_read_inside_a_cgroup_or_outside_the_selection needs TwoCpus Host,
+    waits_need_no_hook_at_a_wake_up needs TaskDelays,
     the_kernel_side_logs_when_asked,
 }
 
@@ -107,6 +108,14 @@ fn no_counter_is_read_inside_a_cgroup_or_outside_the_selection() {
                 .any(|is_quiet| is_quiet)
         );
     });
+}
+
+fn waits_need_no_hook_at_a_wake_up() {
+    let run = collector("-e runqueue-wait").start();
+    assert!(inspect::programs(run.pid()).iter().all(|program| program.name() != b"coll_woken"));
+    let maps = inspect::maps(run.pid());
+    assert!(maps.iter().any(|map| map.name() == b"ARRIVALS"));
+    assert!(maps.iter().all(|map| map.name() != b"WAITING" || map.max_entries() == 1));
 }
 
 fn the_kernel_side_logs_when_asked() {

@@ -49,6 +49,7 @@ pub enum Need {
     NoHelper,
     Isolated,
     MapSizes,
+    TaskDelays,
     Guest,
     Node,
     Host,
@@ -132,6 +133,12 @@ impl Need {
             Self::MapSizes => {
                 aya::util::KernelVersion::current().unwrap()
                     >= aya::util::KernelVersion::new(6, 4, 0)
+            }
+            Self::TaskDelays => {
+                aya::util::KernelVersion::current().unwrap()
+                    >= aya::util::KernelVersion::new(6, 5, 0)
+                    && Path::new("/proc/self/schedstat").exists()
+                    && Self::Quota.is_met()
             }
             Self::Guest => booted_with("collector.guest"),
             Self::Node => Self::Guest.is_met() && Path::new("/run/systemd/system").exists(),
@@ -219,6 +226,7 @@ impl Need {
             Self::NoHelper => "a kernel without bpf_perf_event_read_value",
             Self::Isolated => "a nohz_full CPU",
             Self::MapSizes => "Linux 6.4, which knows its maps' sizes",
+            Self::TaskDelays => "Linux 6.5, with schedstat and CPU quotas",
             Self::Guest => "a guest that it may harm (cargo xtask vm)",
             Self::Node => "a guest with systemd and container runtimes (cargo xtask vm systemd)",
             Self::Host => "a machine that is not emulated",

@@ -142,7 +142,7 @@ fn cpu_time_and_switches_stay_exact_and_parents_add_up() {
         exact.stop().total(parent, "cpu-clock"),
         1.0,
     );
-    for row in rows.0.iter().filter(|row| row.event != CALLS) {
+    for row in rows.0.iter().filter(|row| row.event == "cs" || row.event == "cpu-clock") {
         assert_eq!((row.error, &*row.status), (Some(0), "counted"), "{row:?}");
     }
     for report in rows.reports() {

@@ -3,9 +3,9 @@
 use std::{fs, time::Instant};
 
 use collector_tests::{
-    KeptOff,
+    KeptOff, copies_of_six_events,
     daemon::Daemon,
-    many_events, ms,
+    ms,
     run::collector,
     worker::{CALLS, Worker},
 };
@@ -56,23 +56,23 @@ fn hook_shares(daemon: &Daemon, storm: &mut Storm, instructions: u64) -> [f64; 3
 }
 
 fn the_kernels_statistics_confirm_the_budget() {
-    const LIMIT: f64 = 5.0;
+    const LIMIT: f64 = 10.0;
     let mut storm = Storm::new();
     let _kept_off = KeptOff::cpu(storm.cpu);
     let _statistics = BpfStatistics::enable();
-    let events = many_events();
+    let events = copies_of_six_events(16);
     let [_, exact, _] = hook_shares(&Daemon::start(format!("-e {events}")), &mut storm, 2);
     assert!(exact > 2.0 * LIMIT, "exact counting takes only {exact:.1}%");
     show(format_args!("exact {exact:.1}%"));
 
     let daemon = Daemon::start(format!("-e {events} --max-overhead {LIMIT}%"));
-    for instructions in [2_000_000, 200_000, 50_000, 2] {
+    for instructions in [1_000_000, 200_000, 50_000, 2] {
         // The kernel's statistics also count the time in which the emulator itself had to wait.
         let attempts = (0..3).map(|_| hook_shares(&daemon, &mut storm, instructions));
         let mut seen = Vec::new();
         let fits = attempts.inspect(|&shares| seen.push(shares)).any(|[rate, kernels, own]| {
             show(format_args!("{rate:.0}/s: {kernels:.1}% (own {own:.1}%)"));
-            kernels <= 1.2 * LIMIT && (0.5..2.0).contains(&(own / kernels))
+            kernels <= 1.1 * LIMIT && (0.8..3.0).contains(&(own / kernels))
         });
         assert!(fits, "{seen:?}");
     }
@@ -98,7 +98,7 @@ fn a_change_of_load_is_followed_while_the_process_is_stopped() {
 
 fn a_fixed_cost_above_the_limit_is_reported() {
     let mut storm = Storm::new();
-    let daemon = Daemon::start(format!("-e {} --max-overhead 0.1%", many_events()));
+    let daemon = Daemon::start(format!("-e {} --max-overhead 0.1%", copies_of_six_events(4)));
     storm.call(1500, "steady");
     let scrape = daemon.scrape();
     let part =

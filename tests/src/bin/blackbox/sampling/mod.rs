@@ -5,10 +5,11 @@ pub mod budget;
 pub mod outputs;
 
 use collector_tests::{
+    SIX_EVENTS,
     cgroup::{Cgroup, Sandbox},
     online_cpus,
     rows::{Row, Rows},
-    run::{Run, collector},
+    run::{Call, Run, collector},
     worker::{Pair, Worker},
 };
 
@@ -35,12 +36,19 @@ impl Storm {
 
     /// Returns how many calls the client and the server have made.
     fn call(&mut self, ms: u64, pattern: &str) -> [u64; 2] {
-        self.pair.rally(ms, pattern, "call", [10, 100])
+        self.pair.rally(ms, pattern, "call", [3, 30])
+    }
+
+    /// The six events make exact counting cost several times the limit.
+    fn collector(&self, options: &str) -> Call {
+        let path = &self.sandbox.path;
+        collector(format!(
+            "--max-overhead 1% --cgroups {path} --depth all {options} -e {SIX_EVENTS}"
+        ))
     }
 
     fn count(&self, options: &str) -> Run {
-        let path = &self.sandbox.path;
-        collector(format!("--max-overhead 1% --cgroups {path} --depth all {options}")).start()
+        self.collector(options).start()
     }
 }
 

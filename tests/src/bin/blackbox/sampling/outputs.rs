@@ -3,6 +3,7 @@
 use std::fs;
 
 use collector_tests::{
+    SIX_EVENTS,
     cgroup::Sandbox,
     daemon::{Daemon, StateDir},
     rows::Rows,
@@ -26,10 +27,8 @@ fn every_format_keeps_the_error_and_report_adds_it_up() {
     let parent = storm.sandbox.path.clone();
     for name in ["run.csv", "run.jsonl", "run.parquet"] {
         let file = directory.path().join(name);
-        let options = format!("--max-overhead 1% --cgroups {parent} --depth 1 -I 100ms --names");
-        let call =
-            collector(format!("{options} -e {CALLS},cs -M rate=cs/duration_ns -o")).arg(&file);
-        let run = call.start_as_it_is(None);
+        let options = format!("-I 100ms --names -e {CALLS},cs -M rate=cs/duration_ns");
+        let run = storm.collector(&options).arg("-o").arg(&file).start_as_it_is(None);
         let [client, server] = storm.call(600, "steady");
         run.interrupt();
 
@@ -51,9 +50,7 @@ fn every_format_keeps_the_error_and_report_adds_it_up() {
 
 fn the_table_shows_the_error() {
     let mut storm = Storm::new();
-    let path = &storm.cgroups[0].path;
-    let run =
-        collector(format!("--max-overhead 1% -e cs,{CALLS} --cgroups {path}")).start_as_it_is(None);
+    let run = storm.collector(&format!("-e cs,{CALLS}")).start_as_it_is(None);
     storm.call(1000, "steady");
     let table = run.interrupt().stdout;
     let cells: Vec<_> = table.lines().nth(2).unwrap().split_whitespace().collect();
@@ -66,7 +63,9 @@ fn stat_marks_its_estimates() {
     let mut storm = Storm::in_sandbox(Sandbox::for_perf());
     let name = storm.cgroups[0].path[1..].to_owned();
     let mut line = |format: &str| {
-        let call = collector(format!("stat -a {format} --max-overhead 1% -e {CALLS} -G {name}"));
+        let call = collector(format!(
+            "stat -a {format} --max-overhead 1% -e {CALLS},{SIX_EVENTS} -G {name}"
+        ));
         let run = call.start_as_it_is(None);
         let [calls, _] = storm.call(500, "steady");
         let text = run.interrupt().stderr;
@@ -88,10 +87,12 @@ fn the_daemons_totals_rise_through_restarts_and_have_an_error() {
     let directory = tempfile::tempdir().unwrap();
     let lifetimes = directory.path().join("lifetimes.csv");
     let path = storm.cgroups[0].path.clone();
-    let start = |options: &str| Daemon::start(format!("-e {CALLS} {} {options}", state.options()));
+    let start = |options: &str| {
+        Daemon::start(format!("-e {CALLS},{SIX_EVENTS} {} {options}", state.options()))
+    };
     let mut truth = 0;
     let mut last = 0;
-    // The limit may change without a loss. The last start has no cap, and needs new programs.
+    // The limit may change without a loss. Removing or adding the cap needs new programs.
     let with_file = format!("--max-overhead 2% --lifetimes {}", lifetimes.display());
     for options in ["--max-overhead 1%", "--max-overhead 2%", "", &with_file] {
         let daemon = start(options);
@@ -106,10 +107,15 @@ fn the_daemons_totals_rise_through_restarts_and_have_an_error() {
             truth += storm.call(300, "steady")[0];
         } else if options == with_file {
             let scrape = daemon.scrape();
-            let squared = scrape.find("cgroup_perf_squared_error_total", &[("cgroup", &path)]);
+            let squared = scrape
+                .find("cgroup_perf_squared_error_total", &[("cgroup", &path), ("event", CALLS)]);
             let error = squared.unwrap().value.sqrt();
             assert!((last.abs_diff(truth) as f64) < 2.5 * error, "{last} ± {error} for {truth}");
-            assert!(scrape.find("collector_event_info", &[("status", "scaled")]).is_some());
+            assert!(
+                scrape
+                    .find("collector_event_info", &[("event", CALLS), ("status", "scaled")])
+                    .is_some()
+            );
 
             storm.pair.client.move_to(&storm.sandbox.outside);
             storm.cgroups[0].remove();
