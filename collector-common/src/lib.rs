@@ -99,10 +99,12 @@ impl Shape {
     pub const EXACT_SLICES: u64 = 0;
     /// Those that were measured, and stand for others too.
     pub const PICKED_SLICES: u64 = 1;
-    /// Those at whose start no counter was read.
+    /// Those that were not measured.
     pub const SKIPPED_SLICES: u64 = 2;
+    /// Long ones that were not picked, and were read together with the skipped slices before them.
+    pub const MIXED_SLICES: u64 = 3;
     /// How many such words there are.
-    pub const SLICE_KINDS: u64 = 3;
+    pub const SLICE_KINDS: u64 = 4;
     /// The second word of a variance is in units of 2 to this power.
     pub const VARIANCE_BITS: u32 = 28;
 

@@ -27,6 +27,7 @@ const FREE_DEBT: u64 = 32_000_000;
 /// A step of debt is 2 ms. With all steps, the debt is paid off in under 100 ms.
 const STEP_BITS: u64 = 21;
 const STEPS: u64 = 20;
+const MAX_DEBT: u64 = FREE_DEBT + ((STEPS + 1) << STEP_BITS);
 /// At the first step, the time in which a cgroup may have one slice measured.
 const FIRST_PERIOD_NS: u64 = 1 << 14;
 /// How often the fixed cost is taken off the budget.
@@ -62,11 +63,15 @@ fn smoothed(average: u64, sample: u64) -> u64 {
     average - (average >> 3) + (sample >> 3)
 }
 
-/// A sample can include an NMI, or a time in which the hypervisor had the CPU.
+/// A sample can include an NMI, or a time in which the hypervisor had the CPU. So can the first, which
+/// also finds every cache cold.
 #[inline(always)]
 fn smoothed_cost(average: u64, ns: u64) -> u64 {
     let sample = ns.min(LONGEST_NS) << COST_BITS;
-    if average == 0 { sample } else { smoothed(average, sample.min(4 * average)) }
+    if average == 0 || average > 8 * sample {
+        return sample;
+    }
+    smoothed(average, sample.min(4 * average))
 }
 
 impl Account {
@@ -148,17 +153,17 @@ impl Account {
             budget.totals.sampled_ns += length;
         }
         budget.totals.counted_ns += length;
-        budget.debt = budget.debt.saturating_sub(length * budget.read_share / Budget::WHOLE);
         if now - budget.window_start >= WINDOW_NS {
             cold_path();
             close_window(budget, now);
         }
+        budget.debt = budget.debt.saturating_sub(length * budget.read_share / Budget::WHOLE);
     }
 
     /// Pays for a read that is certain.
     #[inline(always)]
     pub fn pay_for_read(&mut self) {
-        self.budget.debt = (self.budget.debt + self.budget.read_price).min(LONGEST_NS);
+        self.budget.debt = (self.budget.debt + self.budget.read_price).min(MAX_DEBT);
     }
 
     /// The odds against measuring the slice of `owner` that begins now. It pays for that slice.
@@ -176,7 +181,7 @@ impl Account {
             weight = ((FIRST_PERIOD_NS << step) / period.max(FIRST_PERIOD_NS >> 4)).max(1);
         }
         let reads = if start_is_paid { 1 } else { 2 };
-        budget.debt += reads * budget.read_price / weight;
+        budget.debt = (budget.debt + reads * budget.read_price / weight).min(MAX_DEBT);
         weight
     }
 

@@ -44,7 +44,8 @@ impl Cpu {
         let outcome = match (is_measured, weight == 1 || is_long) {
             (true, true) => Shape::EXACT_SLICES,
             (true, false) => Shape::PICKED_SLICES,
-            (false, _) => Shape::SKIPPED_SLICES,
+            (false, true) => Shape::MIXED_SLICES,
+            (false, false) => Shape::SKIPPED_SLICES,
         };
         row.add(shape.sampling_word(outcome), 1);
         account.earn(self.state.owner, length, now);

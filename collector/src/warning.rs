@@ -222,9 +222,9 @@ impl fmt::Display for Warning {
             ),
             Self::OverheadExceeded { limit } => write!(
                 f,
-                "a CPU switched tasks so often that the hook's fixed cost alone exceeded \
-                 --max-overhead {limit}; while that lasts, reading counters adds at most half of \
-                 that limit on top; raise the limit, or leave that CPU out with --cpus"
+                "the switch hook's fixed cost alone exceeded --max-overhead {limit}; raise the \
+                 limit, or accept that cost, plus half the limit for reading counters, on a CPU \
+                 that switches tasks this often"
             ),
             Self::Nameless => f.write_str(
                 "a cgroup was removed before its name could be read, so its counts went to \

@@ -132,9 +132,14 @@ impl Pair {
     /// Passes the byte for `ms` milliseconds, and runs `step` in each turn: with `amounts` for the
     /// client and the server, which `pattern` varies. Returns the sum of each one's amounts.
     pub fn rally(&mut self, ms: u64, pattern: &str, step: &str, amounts: [u64; 2]) -> [u64; 2] {
+        self.rally_with(ms, amounts.map(|amount| format!("{pattern} {step} {amount}")))
+    }
+
+    /// The same, with a pattern, a step and an amount for each.
+    pub fn rally_with(&mut self, ms: u64, [client, server]: [String; 2]) -> [u64; 2] {
         let pipes = self.pipes.path().display();
-        self.server.tell(format!("rally {pipes} 0 {pattern} {step} {}", amounts[1]));
-        let client = self.client.ask(format!("rally {pipes} {ms} {pattern} {step} {}", amounts[0]));
+        self.server.tell(format!("rally {pipes} 0 {server}"));
+        let client = self.client.ask(format!("rally {pipes} {ms} {client}"));
         let server = self.server.finish();
         self.client.rest();
         self.server.rest();

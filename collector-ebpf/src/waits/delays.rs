@@ -130,7 +130,8 @@ pub fn arrive(history: &mut History, task: Address, cpu: u64, now: u64, wait: &m
             there = there.saturating_sub(wait.here.throttled);
         }
         wait.earlier.throttled = if is_fair() { there.min(wait.earlier.length) } else { 0 };
-        wait.earlier_cpu = (migrations - last.migrations <= 1).then_some(last.cpu);
+        wait.earlier_cpu = last.cpu.into();
+        wait.is_earlier_cpu_known = migrations - last.migrations <= 1;
     }
     *last = Arrival {
         queue,

@@ -20,8 +20,10 @@ pub struct Wait {
     pub here: Stretch,
     /// Before it came to this run queue.
     pub earlier: Stretch,
-    /// Where that was, if it is known.
-    pub earlier_cpu: Option<u32>,
+    /// Where that was. It is no `Option`, because the compiler may then read its undefined part,
+    /// which older verifiers refuse.
+    pub earlier_cpu: u64,
+    pub is_earlier_cpu_known: bool,
 }
 
 #[repr(C)]

@@ -76,7 +76,9 @@ impl<'a> Pairs<'a> {
         } else if here != 0 && last.since != 0 && last.cgroup != Owner::IDLE {
             self.add(waiter, last.cgroup, 0, here);
         }
-        if let Some(there) = wait.earlier_cpu.and_then(|cpu| History::of(cpu.into())) {
+        if wait.is_earlier_cpu_known
+            && let Some(there) = History::of(wait.earlier_cpu)
+        {
             cold_path();
             divide(self, there, waiter, behind_others(wait.earlier), now - wait.here.length);
         }

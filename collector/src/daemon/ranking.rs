@@ -14,6 +14,8 @@ const HALF_LIFE_SECONDS: f64 = 300.0;
 /// To take another's place, a neighbour must be this many times as large. Otherwise equal
 /// neighbours would replace each other's series all the time.
 const LEAD: f64 = 2.0;
+/// The largest of all needs only this lead.
+const LEAD_OF_THE_LARGEST: f64 = 1.2;
 /// A series that ends at a lower age leaves its amount to `(others)`. An older one's would make the
 /// rate of that jump.
 const YOUNG: Duration = Duration::from_secs(60);
@@ -80,7 +82,8 @@ impl Ranking {
             let recent = self.neighbours[place].recent;
             let mut named = self.neighbours.iter_mut().filter(|own| own.series.is_some());
             if let Some(smallest) = named.nth(NAMED - 1) {
-                if recent < LEAD * smallest.recent {
+                let lead = if place == 0 { LEAD_OF_THE_LARGEST } else { LEAD };
+                if recent < lead * smallest.recent {
                     return;
                 }
                 let ended = smallest.series.take().filter(|series| series.age >= YOUNG);
@@ -117,6 +120,10 @@ mod tests {
         assert_eq!(add(ranking, 1, &[("d", 9)]), "a=30 b=20 c=10");
         assert_eq!(add(ranking, 1, &[("d", 100)]), "d=100 a=30 b=20");
         assert_eq!(ranking.named_total(), 150);
+
+        let ranking = &mut Ranking::default();
+        add(ranking, 1, &[("a", 30), ("b", 29), ("c", 28)]);
+        assert_eq!(add(ranking, 1, &[("d", 40)]), "d=40 a=30 b=29");
     }
 
     #[test]

@@ -16,6 +16,8 @@ use crate::{counter::Collector, error::Failure};
 
 const ROUNDS: usize = 5;
 const CAP_PERCENT: f64 = 1.0;
+/// In which the cap follows the load.
+const SETTLING_TIME: Duration = Duration::from_millis(60);
 
 /// The rate of context switches on the whole host.
 pub fn switches_per_second() -> Result<f64> {
@@ -48,6 +50,10 @@ pub fn measure_cost(workload: &mut TestWorkload, switch_rate: f64) -> Result<[Fi
         let without_counting = switch_time_ns(workload)?;
         for (builder, differences) in builders.iter().zip(&mut differences) {
             let _counter = builder.start().map_err(Failure::from)?;
+            let began = Instant::now();
+            while began.elapsed() < SETTLING_TIME {
+                workload.perform(Request::Echo)?;
+            }
             differences.push(switch_time_ns(workload)? - without_counting);
         }
     }
@@ -71,9 +77,10 @@ pub fn measure_cost(workload: &mut TestWorkload, switch_rate: f64) -> Result<[Fi
         .with_metric("switches_per_second", switch_rate.round())
         .with_metric("cpus", cpus);
     let exact_rate = CAP_PERCENT / 100.0 * 1e9 / added_ns;
+    let doubt = if capped_ns >= added_ns { ", but the timings varied a lot" } else { "" };
     let detail = format!(
         "--max-overhead {CAP_PERCENT}% stays exact up to about {exact_rate:.0} switches a second \
-         on a CPU; far beyond that, it adds {capped_ns:.0} ns to a switch"
+         on a CPU; far beyond that, it adds {capped_ns:.0} ns to a switch{doubt}"
     );
     let capped = Finding::ok("capped cost", detail)
         .with_metric("switch_ns", capped_ns.round())

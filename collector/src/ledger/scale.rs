@@ -75,15 +75,10 @@ pub fn scale_part(part: Part, row: &[u64], sliver: Sliver, owed: &mut u64) -> Su
     if leaf.has_uncounted_part {
         return leaf;
     }
-    if sampling_error > 0 && delta.count == 0 {
-        // No measured slice had the event, and a skipped one may have. Other intervals make up for
-        // that on average, so no time is owed.
-        leaf.has_counted_part = false;
-        leaf.has_uncounted_part = true;
-    }
+    // If its count is 0, it has no value. Other intervals make up for that, so no time is owed.
     leaf.has_scaled_part |= sampling_error > 0;
     leaf.squared_error = sampling_error;
-    if leaf.running_ns > 0 && leaf.running_ns < time {
+    if leaf.value > 0 && leaf.running_ns > 0 && leaf.running_ns < time {
         let factor = time as f64 / leaf.running_ns as f64;
         let squared = sampling_error as f64 * factor * factor
             + multiplexing_error(leaf.value, leaf.running_ns, time);
@@ -99,7 +94,7 @@ fn multiplexing_error(value: u64, running: u64, time: u64) -> f64 {
     const TURN_NS: f64 = 4e6;
     let turns = (running as f64 / TURN_NS).max(1.0);
     let missed_share = 1.0 - running as f64 / time as f64;
-    Z_SQUARED * (value.max(1) as f64).powi(2) * missed_share / turns
+    Z_SQUARED * (value as f64).powi(2) * missed_share / turns
 }
 
 /// An estimate for `owed` nanoseconds that were not counted, at the rate of `basis` if it has one.

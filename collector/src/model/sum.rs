@@ -3,7 +3,8 @@
 //! - A part that was not counted adds its time and no value. The ledger estimates that time in a
 //!   later interval, so the sum has a value if any part has one, and is then `scaled`.
 //! - A part that is not supported adds nothing. The sum is `not-supported` only if every part is.
-//! - The errors of parts are independent, so their squares are added.
+//! - The errors of parts are independent, so their squares are added. A sum of 0 that has an
+//!   error has no value, since its sample has merely missed the event.
 //! - A sum that overflows 64 bits has no value, whatever is added later.
 
 use serde::{Deserialize, Serialize};
@@ -83,7 +84,10 @@ impl Sum {
     pub fn status(&self) -> Status {
         if self.has_unsupported_part && !self.has_supported_part {
             Status::NotSupported
-        } else if self.has_overflowed || (self.has_uncounted_part && !self.has_counted_part) {
+        } else if self.has_overflowed
+            || (self.has_uncounted_part && !self.has_counted_part)
+            || (self.squared_error > 0 && self.value == 0)
+        {
             Status::NotCounted
         } else if self.has_scaled_part || self.has_uncounted_part {
             Status::Scaled
@@ -170,6 +174,8 @@ mod tests {
         let with = |error| Count { error, status: Status::Scaled, ..counted(100) };
         assert_eq!(Sum::from_iter([with(3), with(4), counted(1)]).error(), 5);
         assert_eq!(Sum::from_iter([with(1), with(1)]).error(), 2);
+        let missed = Count { error: 150, ..UNCOUNTED };
+        assert_eq!(outcome(&[counted(0), missed]), (None, Status::NotCounted));
     }
 
     #[test]

@@ -46,10 +46,10 @@ pub fn timestamp(report: &Report, decimals: usize) -> String {
 /// under the overhead cap has it.
 pub const ERROR: &str = "error";
 
-/// The `error` of an event's row. An estimate that nobody has worked an error out for has none.
+/// The `error` of an event's row. A row that lacks its value because of sampling still has one,
+/// which sums need. An estimate that nobody has worked an error out for has none.
 pub fn error(count: &Count) -> Option<u64> {
-    let is_known = count.error > 0 || count.status == Status::Counted;
-    count.value.filter(|_| is_known).map(|_| count.error)
+    (count.error > 0 || count.status == Status::Counted).then_some(count.error)
 }
 
 /// The field, after all others, that holds a metric's formula. Only a run that has a metric other

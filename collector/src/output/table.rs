@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    fmt::Write as _,
+    fmt::{self, Write as _},
     io::{self, Write as _},
 };
 
@@ -27,6 +27,8 @@ pub enum Column<'a> {
 
 pub const ESTIMATE: &str =
     "~ marks an estimate: a hardware counter was shared, or time slices were sampled";
+
+pub const INTERVAL: &str = "± gives its 95% confidence interval";
 
 impl<'a> Column<'a> {
     pub fn of_numbers(events: &'a [Event], metrics: &'a [Metric]) -> impl Iterator<Item = Self> {
@@ -66,12 +68,7 @@ impl<'a> Column<'a> {
             Self::Event(index, event) => {
                 let count = &row.counts()[index];
                 text.push_str(mark(count));
-                match (count.value, event.scale) {
-                    (None, _) => text.write_str(count.status.as_str()),
-                    (Some(value), Some(scale)) => decimal(text, value as f64 * scale),
-                    (Some(value), None) if event.unit == "ns" => time(text, value),
-                    (Some(value), None) => magnitude(text, value),
-                }
+                push_count(text, event, count)
             }
             Self::Metric(metric) => {
                 let metric = row.report().own(metric);
@@ -91,22 +88,28 @@ impl<'a> Column<'a> {
     }
 }
 
-/// Appends an estimate's error as a percentage, rounded up.
-fn push_error(cell: &mut String, count: &Count) {
-    if let Some(value) = count.value.filter(|&value| value > 0 && count.error > 0) {
-        let percent = (100 * u128::from(count.error)).div_ceil(value.into());
-        // Writing to a `String` cannot fail.
-        let _ = write!(cell, "±{percent}%");
+/// Appends the value, and an estimate's error: as a percentage, unless it is larger than the value.
+fn push_count(text: &mut String, event: &Event, count: &Count) -> fmt::Result {
+    let push = |text: &mut String, value: u64| match event.scale {
+        Some(scale) => decimal(text, value as f64 * scale),
+        None if event.unit == "ns" => time(text, value),
+        None => magnitude(text, value),
+    };
+    let Some(value) = count.value else { return text.write_str(count.status.as_str()) };
+    push(text, value)?;
+    if count.error > value {
+        text.push('±');
+        push(text, count.error)?;
+    } else if count.error > 0 {
+        write!(text, "±{}%", (100 * u128::from(count.error)).div_ceil(value.into()))?;
     }
+    Ok(())
 }
 
 /// Sets a cell for each column, and a last one for the cgroup or the process.
 fn fill_cells(cells: &mut [String], columns: &[Column<'_>], row: Row<'_>) {
     for (column, cell) in columns.iter().zip(&mut *cells) {
         column.cell(row, cell);
-        if let Column::Event(index, _) = column {
-            push_error(cell, &row.counts()[*index]);
-        }
     }
     let last = &mut cells[columns.len()];
     match row.pid() {
@@ -166,7 +169,7 @@ pub(super) fn write(lines: &mut LineBuffer<'_>, report: &Report, is_first: bool)
     if rows.iter().flat_map(|row| row.counts()).any(|count| count.status == Status::Scaled) {
         writeln!(lines.buffer, "{ESTIMATE}")?;
         if report.events().has_errors() {
-            writeln!(lines.buffer, "± gives its 95% confidence interval")?;
+            writeln!(lines.buffer, "{INTERVAL}")?;
         }
     }
     Ok(())

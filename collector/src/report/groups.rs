@@ -195,16 +195,10 @@ fn own_parts(report: &Report) -> Vec<Vec<Count>> {
             own.error = Sum { squared_error, ..below }.error();
         }
     }
-    // Under the overhead cap, a count lacks its value if no slice that was measured had the event.
-    let is_unsampled =
-        |own: &Count| report.events().has_errors() && own.value.is_none() && own.enabled_ns > 0;
     for own in parts.iter_mut().flatten().filter(|own| own.status != Status::NotSupported) {
         own.value = own.self_value;
         // Only a descendant's count was an estimate, so this part is exact.
-        if own.error == 0
-            && !is_unsampled(own)
-            && own.running_ns == own.enabled_ns
-            && own.value.unwrap_or(0) == own.count
+        if own.error == 0 && own.running_ns == own.enabled_ns && own.value.unwrap_or(0) == own.count
         {
             own.value = Some(own.count);
             own.self_value = Some(own.count);

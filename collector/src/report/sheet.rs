@@ -14,7 +14,7 @@ use crate::{
     model::{Row, Status},
     output::{
         layout::{ColumnLayout, TableLayout},
-        table::{Column, ESTIMATE},
+        table::{Column, ESTIMATE, INTERVAL},
     },
 };
 
@@ -144,12 +144,16 @@ impl Sheet {
             .iter()
             .flat_map(|total| total.row().counts())
             .any(|count| count.status == Status::Scaled);
+        let mut notes = Vec::from_iter(is_scaled.then(|| ESTIMATE.into()));
+        if is_scaled && summary.events.has_errors() {
+            notes.push(INTERVAL.into());
+        }
         Self {
             title: title(summary),
             numbers: columns.iter().map(Column::heading).collect(),
             names: name_columns.0.clone(),
             lines: ranked(summary).0.into_iter().map(line).collect(),
-            notes: Vec::from_iter(is_scaled.then(|| ESTIMATE.into())),
+            notes,
         }
     }
 

@@ -285,7 +285,9 @@ fn over_hosts<'a>(hosts: impl Iterator<Item = &'a Sums>, column: usize) -> Resul
     let mut lacks_a_part = false;
     for sums in hosts {
         let EventSum { sum, rows } = sums.events.get(column).copied().unwrap_or_default();
-        lacks_a_part |= rows != sums.busy_rows || sum.status() == Status::NotCounted;
+        // A sample that has missed the event is a part of the total's error.
+        let is_uncounted = sum.status() == Status::NotCounted && sum.squared_error == 0;
+        lacks_a_part |= rows != sums.busy_rows || is_uncounted;
         total.add(sum);
     }
     ensure!(

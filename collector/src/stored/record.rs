@@ -186,7 +186,7 @@ impl<'a> Record<'a> {
         self.optional(FORMULA).map_or(Ok("".into()), |index| self.text_at(index))
     }
 
-    /// `None` unless the run had an overhead cap, and the row has a value.
+    /// `None` unless the run had an overhead cap.
     pub fn error(self) -> Result<Option<u64>> {
         self.optional(ERROR).map_or(Ok(None), |index| self.integer_at(index))
     }

@@ -370,7 +370,7 @@ fn the_errors_of_a_run_under_the_overhead_cap_are_still_read() {
     assert!(report.events().has_errors() && report.label_names().is_empty());
     let counts = report.rows().next().unwrap().counts();
     let read = Vec::from_iter(counts.iter().map(|count| (count.value, count.error)));
-    assert_eq!(read, [(Some(90_000), 0), (Some(52_000), 1300), (None, 0)]);
+    assert_eq!(read, [(Some(90_000), 0), (Some(52_000), 1300), (None, 150)]);
     for format in [Format::Csv, Format::Json] {
         let mut bytes = Vec::new();
         Writer::new(&mut bytes, format).write(&report).unwrap();

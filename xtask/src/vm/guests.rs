@@ -76,7 +76,7 @@ pub const GUESTS: &[Guest] = &[
         promises: "V2,V1,PerfEventV1,Cpuset,TwoCpus,UnprivilegedPerf",
         quick_tests: Some(
             "--skip names:: --skip http:: --skip otlp:: --skip serve:: --skip sched::replay \
-             --skip supervision:: --skip selection:: --skip does_not_fit --skip sampling::budget | true_cost | died_before | another_cpuset",
+             --skip supervision:: --skip selection:: --skip does_not_fit --skip confirm_the_budget | true_cost | died_before | another_cpuset",
         ),
         ..X86
     },

@@ -183,6 +183,7 @@ fn words_for(
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
             .map(|number| with(&number.to_string()))
             .map_err(|_| mistake(format!("{long} is too large"))),
+        DeValue::Float(number) if long == "max-overhead" => Ok(with(number.as_str())),
         _ => Err(mistake(format!(
             "{long} takes a string in quotes, a whole number, or a list of those"
         ))),

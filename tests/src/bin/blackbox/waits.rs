@@ -23,6 +23,7 @@ tests! {
     the_wait_agrees_with_schedstat_for_tasks_that_migrate needs TwoCpus,
     two_thousand_neighbours_lose_no_time needs TwoCpus Host,
     a_throttled_cgroup_that_is_alone_blames_no_neighbour needs TwoCpus Quota,
+    tasks_that_share_a_quota_wait_as_long_as_schedstat_says needs TwoCpus Quota,
     the_daemon_names_who_took_the_cpu needs TwoCpus,
     a_server_that_waits_after_each_wake_up_names_who_had_the_cpu needs TwoCpus,
     a_process_has_no_such_events,
@@ -122,19 +123,46 @@ fn two_thousand_neighbours_lose_no_time() {
     assert!(!log.contains("level=warn"), "{log}");
 }
 
+/// Returns the cgroup that has the quota, if the controller is on cgroup v1.
+fn limit_to_a_tenth<const N: usize>(cgroup: &Cgroup, workers: [&mut Worker; N]) -> Option<Sandbox> {
+    let Some(mount) = cgroup::mount(Some("cpu")) else {
+        cgroup.write("cpu.max", "2000 20000");
+        return None;
+    };
+    let limited = Sandbox::under(&mount);
+    limited.write("cpu.cfs_period_us", 20_000);
+    limited.write("cpu.cfs_quota_us", 2000);
+    for worker in workers {
+        worker.move_to(&limited);
+    }
+    Some(limited)
+}
+
+fn tasks_that_share_a_quota_wait_as_long_as_schedstat_says() {
+    let sandbox = Sandbox::new();
+    let mut workers = [(); 3].map(|()| Worker::inside(&sandbox));
+    let _apart = limit_to_a_tenth(&sandbox, workers.each_mut());
+    let before: u64 = workers.iter_mut().map(waited).sum();
+    let run = collector(format!("-e {EVENTS} --cgroups {}", sandbox.path)).start();
+    for worker in &mut workers {
+        worker.tell("burn 60");
+    }
+    let after: u64 = workers.iter_mut().map(waited).sum();
+    let [wait, throttled, _] = wait_values(&run.stop(), &sandbox);
+    show(format_args!(
+        "{:+.2}%, {:.1}% throttled",
+        100.0 * (wait as f64 / (after - before) as f64 - 1.0),
+        100.0 * throttled as f64 / wait as f64
+    ));
+    assert_near("the wait", wait, after - before, 1.0);
+    assert_near("the throttled part of the wait", throttled, wait, 25.0);
+}
+
 fn a_throttled_cgroup_that_is_alone_blames_no_neighbour() {
     let (sandbox, cpu) = (Sandbox::new(), online_cpus()[1]);
     let _kept_off = KeptOff::cpu(cpu);
-    let apart = cgroup::mount(Some("cpu")).map(|mount| Sandbox::under(&mount));
     let mut worker = Worker::inside(&sandbox).on_cpu(cpu);
-    match &apart {
-        None => sandbox.write("cpu.max", "2000 20000"),
-        Some(limited) => {
-            limited.write("cpu.cfs_period_us", 20_000);
-            limited.write("cpu.cfs_quota_us", 2000);
-            worker.move_to(limited);
-        }
-    }
+    let apart = limit_to_a_tenth(&sandbox, [&mut worker]);
     let run = collector(format!("-e {EVENTS},cs --cgroups {}", sandbox.path)).start();
     worker.ask("burn 200");
     worker.rest();

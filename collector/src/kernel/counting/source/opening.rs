@@ -103,6 +103,9 @@ impl BpfSource {
             counters,
             logger,
         };
+        if let Some(budgets) = &source.budgets {
+            source.statistics_reader.begin_overhead_at(budgets.totals());
+        }
         if let Some(position) = resume_at {
             source.resume(position)?;
         }

@@ -35,6 +35,7 @@ pub(super) struct StatisticsReader {
     last: (u32, u16),
     /// Where the period of `sampled_share` began.
     share_since: OverheadTotals,
+    has_exceeded_limit: bool,
 }
 
 impl StatisticsReader {
@@ -51,6 +52,12 @@ impl StatisticsReader {
         });
     }
 
+    /// The totals may be an earlier daemon's, which had another limit.
+    pub fn begin_overhead_at(&mut self, totals: OverheadTotals) {
+        self.statistics.overhead = Some(totals);
+        self.share_since = totals;
+    }
+
     /// Returns true once: when the fixed cost is first seen to have exceeded the limit.
     pub fn update_overhead(&mut self, now: OverheadTotals) -> bool {
         const SHORTEST_PERIOD_NS: u64 = 500_000_000;
@@ -61,8 +68,9 @@ impl StatisticsReader {
             self.statistics.sampled_share = (sampled_ns as f64 / counted_ns as f64).min(1.0);
             self.share_since = now;
         }
-        let before = self.statistics.overhead.replace(now).unwrap_or_default();
-        before.over_limit_ns == 0 && now.over_limit_ns > 0
+        let before = self.statistics.overhead.replace(now).unwrap_or(now);
+        now.over_limit_ns > before.over_limit_ns
+            && !std::mem::replace(&mut self.has_exceeded_limit, true)
     }
 
     /// Returns whether a read has failed since the last call.

@@ -3,7 +3,10 @@
 use std::env;
 
 use collector_tests::{
+    SIX_EVENTS,
+    daemon::Daemon,
     rows::Row,
+    run::{collector, confined},
     worker::{CALLS, Worker},
 };
 
@@ -13,9 +16,11 @@ use crate::{assert_near, show};
 tests! {
     known_counts_are_estimated_within_the_stated_error,
     instructions_are_estimated_with_and_without_multiplexing needs ExactPmu,
-    counting_is_exact_while_it_fits_the_budget,
+    counting_is_exact_while_it_fits_the_budget needs Host,
     long_slices_stay_exact_beside_a_storm needs Host,
     cpu_time_and_switches_stay_exact_and_parents_add_up,
+    it_works_without_btf_and_with_waits_and_two_capabilities needs V2,
+    a_cgroup_is_not_charged_for_its_neighbours_events needs Host,
     a_cgroup_that_ran_is_never_a_false_zero needs Host,
 }
 
@@ -129,8 +134,7 @@ fn cpu_time_and_switches_stay_exact_and_parents_add_up() {
     };
     storm.pair.client.rest();
     let before = switches(&storm);
-    let exact =
-        collector_tests::run::collector("-e cpu-clock --cgroups").arg(&storm.sandbox.path).start();
+    let exact = collector("-e cpu-clock --cgroups").arg(&storm.sandbox.path).start();
     let run = storm.count(&format!("-e {CALLS},cs,cpu-clock -I 100ms"));
     storm.call(1000, "heavy-tail");
     let rows = stop(run);
@@ -151,6 +155,43 @@ fn cpu_time_and_switches_stay_exact_and_parents_add_up() {
     }
 }
 
+fn it_works_without_btf_and_with_waits_and_two_capabilities() {
+    let mut storm = Storm::new();
+    let path = storm.cgroups[0].path.clone();
+    let options = format!("--max-overhead 1% --cgroups {path} -e {SIX_EVENTS}");
+    let run = confined("--hide /sys/kernel/btf", format!("{options},{CALLS}")).start();
+    let [calls, _] = storm.call(1000, "steady");
+    assert_covers(&run.interrupt().rows().one(&path, CALLS), calls);
+
+    let run =
+        confined("--nobody BPF,PERFMON", format!("{options},runqueue-wait --max-cgroups 100"))
+            .start();
+    storm.call(300, "steady");
+    let wait = stop(run).one(&path, "runqueue-wait");
+    assert!(wait.value > Some(0) && wait.error == Some(0), "{wait:?}");
+
+    let daemon = Daemon::start(format!("{options} --neighbours"));
+    storm.call(300, "steady");
+    let labels = [("cgroup", &*path), ("by", &storm.cgroups[1].path)];
+    assert!(daemon.scrape().find("cgroup_waited_behind_seconds_total", &labels).is_some());
+}
+
+/// The server's long slices are read together with the client's skipped ones.
+fn a_cgroup_is_not_charged_for_its_neighbours_events() {
+    let mut storm = Storm::new();
+    let run = storm.count(&format!("-e {CALLS} -I 100ms"));
+    let works = [["periodic", "call", "3"], ["heavy-tail", "loop", "4000"]];
+    let [calls, _] = storm.pair.rally_with(2000, works.map(|work| work.join(" ")));
+    let rows = stop(run);
+    let server = &storm.cgroups[1].path;
+    let squares = rows.of(server, CALLS).map(|row| row.error.unwrap().pow(2));
+    let error = squares.sum::<u64>().isqrt();
+    let with_value = rows.of(server, CALLS).filter(|row| row.value > Some(0)).count();
+    show(format_args!("{} ± {error} of the client's {calls}", rows.total(server, CALLS)));
+    assert!(with_value <= 2 && rows.total(server, CALLS) <= 2 * error, "{rows:?}");
+    assert_near("the client", rows.total(&storm.cgroups[0].path, CALLS), calls, 25.0);
+}
+
 fn a_cgroup_that_ran_is_never_a_false_zero() {
     const CGROUPS: usize = 300;
     let mut storm = Storm::new();
@@ -159,7 +200,7 @@ fn a_cgroup_that_ran_is_never_a_false_zero() {
     let path = &storm.sandbox.path;
     let options =
         format!("--max-overhead 0.01% --cgroups {path} --depth all -e {CALLS},major-faults");
-    let run = collector_tests::run::collector(options).start();
+    let run = collector(options).start();
     // A short rally in each cgroup, in which nearly every slice is skipped.
     for cgroup in &stops {
         storm.pair.client.move_to(cgroup);

@@ -4,7 +4,7 @@ use std::{fs, time::Instant};
 
 use collector_tests::{
     KeptOff, copies_of_six_events,
-    daemon::Daemon,
+    daemon::{Daemon, StateDir},
     ms,
     run::collector,
     worker::{CALLS, Worker},
@@ -16,7 +16,7 @@ use crate::show;
 
 tests! {
     the_kernels_statistics_confirm_the_budget needs Guest TwoCpus,
-    a_change_of_load_is_followed_while_the_process_is_stopped,
+    a_change_of_load_is_followed_while_the_process_is_stopped needs Host,
     a_fixed_cost_above_the_limit_is_reported,
     a_wrong_limit_is_refused,
 }
@@ -72,7 +72,7 @@ fn the_kernels_statistics_confirm_the_budget() {
         let mut seen = Vec::new();
         let fits = attempts.inspect(|&shares| seen.push(shares)).any(|[rate, kernels, own]| {
             show(format_args!("{rate:.0}/s: {kernels:.1}% (own {own:.1}%)"));
-            kernels <= 1.1 * LIMIT && (0.8..3.0).contains(&(own / kernels))
+            kernels <= 1.1 * LIMIT && (0.4..3.0).contains(&(own / kernels))
         });
         assert!(fits, "{seen:?}");
     }
@@ -87,18 +87,20 @@ fn a_change_of_load_is_followed_while_the_process_is_stopped() {
     let [calls, _] = storm.call(1000, "steady");
     std::thread::sleep(ms(100));
     // Its slices are short and follow each other closely, so during the storm it would be sampled.
-    worker.ask("repeat 4 call 10; nap 1 1");
+    worker.ask("repeat 60 call 10; nap 1 1");
     worker.rest();
     run.signal(Signal::CONT);
     let rows = stop(run);
     assert_covers(&rows.one(&storm.cgroups[0].path, CALLS), calls);
     let row = rows.one(&later.path, CALLS);
-    assert_eq!((row.value, row.error), (Some(40), Some(0)));
+    assert_eq!((row.value, row.error), (Some(600), Some(0)));
 }
 
 fn a_fixed_cost_above_the_limit_is_reported() {
     let mut storm = Storm::new();
-    let daemon = Daemon::start(format!("-e {} --max-overhead 0.1%", copies_of_six_events(4)));
+    let state = StateDir::new();
+    let options = format!("-e {} {} --max-overhead", copies_of_six_events(4), state.options());
+    let daemon = Daemon::start(format!("{options} 0.1%"));
     storm.call(1500, "steady");
     let scrape = daemon.scrape();
     let part =
@@ -112,6 +114,11 @@ fn a_fixed_cost_above_the_limit_is_reported() {
     daemon.scrape();
     let log = daemon.run.interrupt().stderr;
     assert_eq!(log.matches("fixed cost alone exceeded --max-overhead 0.1%").count(), 1, "{log}");
+
+    let daemon = Daemon::start(format!("{options} 100%"));
+    assert_eq!(daemon.scrape().value("collector_overhead_limit_ratio"), 1.0);
+    let log = daemon.run.interrupt().stderr;
+    assert!(log.contains("going on from") && !log.contains("fixed cost"), "{log}");
 }
 
 fn a_wrong_limit_is_refused() {

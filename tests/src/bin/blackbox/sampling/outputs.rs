@@ -42,7 +42,8 @@ fn every_format_keeps_the_error_and_report_adds_it_up() {
             &report("report --format json --group-by host").rows().one("", CALLS),
             client + server,
         );
-        assert!(report("report").stdout.contains("~ marks an estimate"));
+        let table = report("report").stdout;
+        assert!(table.contains("~ marks an estimate") && table.matches('±').count() > 3, "{table}");
     }
     let exact = collector("-d 1ms --cgroups / --format csv").output().success().stdout;
     assert!(exact.lines().next().unwrap().ends_with(",status"), "{exact}");
