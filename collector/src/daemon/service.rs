@@ -70,6 +70,7 @@ impl Service {
         })?;
 
         notify_systemd(&[NotifyState::Stopping]);
+        #[cfg_attr(not(feature = "otlp"), expect(unused_variables))]
         let Stopped { last_snapshot, outcome } = runtime.block_on(engine.ask(Request::Stop))?;
         #[cfg(feature = "otlp")]
         if let (Some(pusher), Some(snapshot)) = (pusher, last_snapshot) {

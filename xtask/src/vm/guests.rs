@@ -76,7 +76,8 @@ pub const GUESTS: &[Guest] = &[
         promises: "V2,V1,PerfEventV1,Cpuset,TwoCpus,UnprivilegedPerf",
         quick_tests: Some(
             "--skip names:: --skip http:: --skip otlp:: --skip serve:: --skip sched::replay \
-             --skip supervision:: --skip selection:: --skip does_not_fit --skip confirm_the_budget | true_cost | died_before | another_cpuset",
+             --skip supervision:: --skip selection:: --skip does_not_fit --skip sampling:: \
+             | it_works_without_btf | true_cost | died_before | another_cpuset",
         ),
         ..X86
     },
@@ -85,7 +86,7 @@ pub const GUESTS: &[Guest] = &[
         about: "Debian's newest kernel, pure cgroup v2",
         is_quick: true,
         quick_tests: Some(
-            "counts:: | changes:: | machines:: | waits:: | sampling:: | what_runs_while | a_quota_slows",
+            "counts:: | changes:: | machines:: | waits:: | confirm_the_budget | what_runs_while | a_quota_slows",
         ),
         ..X86
     },

@@ -8,5 +8,5 @@ mod state;
 mod statistics;
 
 pub use handover::Position;
-pub use state::{BpfSource, Scope};
+pub use state::BpfSource;
 pub use statistics::BpfStatistics;

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use aya_log::EbpfLogger;
 use collector_common::{Owner, Settings};
 
-use super::{BpfSource, Scope, cpus::open_cpu, statistics::StatisticsReader};
+use super::{BpfSource, cpus::open_cpu, statistics::StatisticsReader};
 use crate::{
     error::Result,
     host::cpus::{Cpu, CpuSet},
     kernel::{
         bpf::{Offsets, Pinning},
         counting::{
-            Plan, Position, Sizes,
+            Plan, Position, Scope, Sizes,
             budgets::Budgets,
             estimates::Estimator,
             event_queue::EventQueue,

@@ -6,32 +6,16 @@ use aya_log::EbpfLogger;
 
 use super::statistics::StatisticsReader;
 use crate::{
-    host::cpus::{Cpu, CpuSet},
+    host::cpus::Cpu,
     kernel::{
         bpf::{Map, Pinning},
         counting::{
-            Plan, budgets::Budgets, counters::Counters, estimates::Estimator,
+            Plan, Scope, budgets::Budgets, counters::Counters, estimates::Estimator,
             event_queue::EventQueue, ignored::Ignored, programs::Programs, tables::Tables,
         },
     },
     warning::Warnings,
 };
-
-/// What is counted, and for whom.
-#[derive(Clone, Debug, Default)]
-pub struct Scope {
-    pub hierarchy: u32,
-    /// Online or not.
-    pub cpus: CpuSet,
-    pub per_cpu: bool,
-    pub max_cgroups: u32,
-    pub counts_idle: bool,
-    /// Some cgroups may be outside the selection.
-    pub ignores: bool,
-    pub tracks_contention: bool,
-    /// In percent of each CPU.
-    pub max_overhead: Option<f64>,
-}
 
 pub struct BpfSource {
     // First, so that the hooks are gone before their counters.
