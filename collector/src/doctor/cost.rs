@@ -33,7 +33,7 @@ pub fn switches_per_second() -> Result<f64> {
     Ok((since_boot()? - before) / began.elapsed().as_secs_f64())
 }
 
-pub fn measure_cost(workload: &mut TestWorkload, switch_rate: f64) -> Result<[Finding; 2]> {
+pub fn measure_cost(workload: &mut TestWorkload, switch_rate: f64) -> Result<Finding> {
     ensure!(
         workload.has_own_cgroup(),
         Failure::new("cannot create the cgroup that is needed to time a switch between cgroups")
@@ -67,25 +67,21 @@ pub fn measure_cost(workload: &mut TestWorkload, switch_rate: f64) -> Result<[Fi
             .with_hint("try again when the machine is less busy")
     );
     let cpus = added_ns * switch_rate / 1e9;
-    let detail = format!(
-        "the default events add {added_ns:.0} ns to a switch between cgroups: at this host's \
-         {switch_rate:.0} switches a second, at most {:.4}% of one CPU",
-        100.0 * cpus
-    );
-    let exact = Finding::ok("cost", detail)
-        .with_metric("switch_ns", added_ns.round())
-        .with_metric("switches_per_second", switch_rate.round())
-        .with_metric("cpus", cpus);
     let exact_rate = CAP_PERCENT / 100.0 * 1e9 / added_ns;
     let doubt = if capped_ns >= added_ns { ", but the timings varied a lot" } else { "" };
     let detail = format!(
-        "--max-overhead {CAP_PERCENT}% stays exact up to about {exact_rate:.0} switches a second \
-         on a CPU; far beyond that, it adds {capped_ns:.0} ns to a switch{doubt}"
+        "the default events add {added_ns:.0} ns to a switch between cgroups: at this host's \
+         {switch_rate:.0} switches a second, at most {:.4}% of one CPU. --max-overhead \
+         {CAP_PERCENT}% stays exact up to about {exact_rate:.0} switches a second on a CPU, and far \
+         beyond that adds {capped_ns:.0} ns{doubt}",
+        100.0 * cpus
     );
-    let capped = Finding::ok("capped cost", detail)
-        .with_metric("switch_ns", capped_ns.round())
-        .with_metric("exact_switches_per_second", exact_rate.round());
-    Ok([exact, capped])
+    Ok(Finding::ok("cost", detail)
+        .with_metric("switch_ns", added_ns.round())
+        .with_metric("switches_per_second", switch_rate.round())
+        .with_metric("cpus", cpus)
+        .with_metric("capped_switch_ns", capped_ns.round())
+        .with_metric("capped_exact_switches_per_second", exact_rate.round()))
 }
 
 /// Times round trips to the workload, each of which is two switches. The fastest burst counts.

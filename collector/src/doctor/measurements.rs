@@ -34,7 +34,7 @@ pub fn run() -> Vec<Finding> {
         Err(error) => vec![failed("count", Fail, error)],
     };
     match switch_rate.and_then(|rate| measure_cost(&mut workload, rate)) {
-        Ok(costs) => findings.extend(costs),
+        Ok(finding) => findings.push(finding),
         Err(error) => findings.push(failed("cost", Skipped, error)),
     }
     findings

@@ -301,6 +301,7 @@ fn doctor_ends_in_a_real_count_and_a_cost() {
     assert_eq!(findings.last().unwrap()["check"], "cost");
     if Need::Host.is_met() {
         assert!(number("cost", "switch_ns") > 0.0);
+        assert!(number("cost", "capped_exact_switches_per_second") > 100.0);
     }
     if Need::Pmu.is_met() {
         assert!(
