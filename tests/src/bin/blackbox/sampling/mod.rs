@@ -65,9 +65,12 @@ fn stop(run: Run) -> Rows {
 }
 
 /// Two and a half times the stated error is about five standard deviations.
+fn covers(row: &Row, truth: u64) -> bool {
+    let error = row.error.unwrap();
+    row.status == "scaled" && error > 0 && row.value.unwrap().abs_diff(truth) <= error * 5 / 2
+}
+
 #[track_caller]
 fn assert_covers(row: &Row, truth: u64) {
-    let error = row.error.unwrap();
-    assert!(row.status == "scaled" && error > 0, "{row:?}");
-    assert!(row.value.unwrap().abs_diff(truth) <= error * 5 / 2, "the truth is {truth}: {row:?}");
+    assert!(covers(row, truth), "the truth is {truth}: {row:?}");
 }

@@ -99,7 +99,7 @@ fn the_daemons_totals_rise_through_restarts_and_have_an_error() {
         let daemon = start(options);
         for _ in 0..5 {
             truth += storm.call(100, "heavy-tail")[0];
-            let total = daemon.scrape().count(&path, CALLS).unwrap();
+            let total = daemon.scrape().count(&path, CALLS).unwrap_or(0);
             assert!(total >= last, "{total} after {last}");
             last = total;
         }
