@@ -80,13 +80,16 @@ fn start_pod(name: &str, errand: &Errand) {
     errand.await_start();
 }
 
-/// The DaemonSet's own template, but for the image, and the network that the guest lacks.
+/// The DaemonSet's own template, but for the image, the network that the guest lacks, and the
+/// overhead cap. Under emulation, 1% would make every count an estimate.
 fn daemon_pod() -> String {
+    assert!(DAEMON_SET.contains("- --max-overhead=1%\n"));
     let (_, template) = DAEMON_SET.split_once("\n  template:\n").unwrap();
     let lines: String = template.lines().map(|line| format!("{}\n", &line[4..])).collect();
     format!("apiVersion: v1\nkind: Pod\n{lines}")
         .replace("\nmetadata:\n", "\nmetadata:\n  name: collector\n  namespace: collector\n")
         .replace("\nspec:\n", "\nspec:\n  hostNetwork: true\n")
+        .replace("- --max-overhead=1%\n", "- --interval=10s\n")
         .replace(concat!("collector:", env!("CARGO_PKG_VERSION")), "collector:test")
 }
 
@@ -133,8 +136,7 @@ fn the_daemon_sets_pod_counts_and_names_its_neighbour_with_two_capabilities() {
         own["container_id"]
     ));
     let log = sh("cat /var/log/containers/collector-node_*");
-    // Under emulation, the hook's fixed cost can exceed the manifest's limit.
-    let expected = [r#""info""#, "--token-file", "fixed cost"];
+    let expected = [r#""info""#, "--token-file"];
     let is_expected = |line: &str| expected.iter().any(|words| line.contains(words));
     assert!(log.lines().all(is_expected), "{log}");
 }
