@@ -20,8 +20,10 @@ macro_rules! plain {
 pub mod budget;
 pub mod profile;
 pub mod sched;
+pub mod stalls;
 pub mod waits;
 
+pub use stalls::StallOffsets;
 pub use waits::{Contention, WaitOffsets};
 
 /// The upper half of a 64-bit immediate that stands for a load-time constant. The lower half is the
@@ -62,7 +64,8 @@ plain! {
     ///
     /// A CPU's counters are the plain ones, the timed ones, and the canary. A row's words are the
     /// time, a count for each plain counter, (count, enabled, running) for each timed counter,
-    /// and the computed events. Under the overhead cap, the words about sampling follow.
+    /// the computed events, and the histogram of waits. Under the overhead cap, the words about
+    /// sampling follow.
     #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
     pub struct Shape {
         /// Counters of which only the count is read.
@@ -75,8 +78,10 @@ plain! {
         pub switches: u64,
         /// 1 if a word counts switches from one cgroup to another.
         pub crossings: u64,
-        /// [`Shape::WAITS`] if words hold the scheduler latency events, else 0.
+        /// The words of lost time events: 0, [`Shape::WAITS`] or [`Shape::WAITS_AND_STALLS`].
         pub waits: u64,
+        /// [`waits::BUCKETS`] if words hold a histogram of run-queue waits, else 0.
+        pub buckets: u64,
         /// 1 if time slices may be sampled, to keep within an overhead cap.
         pub samples: u64,
     }
@@ -86,14 +91,28 @@ impl Shape {
     /// The word that holds how long the owner ran, in nanoseconds.
     pub const TIME: u64 = 0;
 
-    /// Among the scheduler latency words: nanoseconds in which a task was runnable and not running.
+    /// Among the words of lost time: nanoseconds in which a task was runnable and not running.
     pub const WAITED: u64 = 0;
     /// The part of that in which a CPU quota held it back.
     pub const THROTTLED: u64 = 1;
     /// The times that a task lost its CPU to another cgroup's.
     pub const PREEMPTED: u64 = 2;
-    /// How many such words there are.
+    /// How many words are about run-queue waits.
     pub const WAITS: u64 = 3;
+    /// Nanoseconds in which a task was blocked on block I/O.
+    pub const IO_WAIT: u64 = 3;
+    /// Nanoseconds in which a task was reclaiming memory, or was blocked for lack of it.
+    pub const MEMORY_STALL: u64 = 4;
+    /// The bytes that tasks have read from block devices, or have caused to be written.
+    pub const IO_BYTES: u64 = 5;
+    /// The nanoseconds that are in both [`Shape::IO_WAIT`] and [`Shape::MEMORY_STALL`].
+    pub const PAGING_WAIT: u64 = 6;
+    /// The times that a task began to reclaim while its own cgroup was at its memory limit.
+    pub const LIMIT_HITS: u64 = 7;
+    /// Nanoseconds that the hypervisor took from the CPU.
+    pub const STOLEN: u64 = 8;
+    /// How many words of lost time there are in all.
+    pub const WAITS_AND_STALLS: u64 = 9;
 
     /// Among the words about sampling: the slices that were measured, and have the weight 1.
     pub const EXACT_SLICES: u64 = 0;
@@ -132,16 +151,22 @@ impl Shape {
         self.switches_word() + self.switches
     }
 
-    /// One of the scheduler latency words, if there are any.
+    /// One of the words of lost time, if the row has it.
     #[inline(always)]
     pub const fn wait_word(&self, which: u64) -> u64 {
         self.crossings_word() + self.crossings + which
     }
 
+    /// One of the buckets of the histogram of waits, if there is one.
+    #[inline(always)]
+    pub const fn bucket_word(&self, bucket: u64) -> u64 {
+        self.wait_word(self.waits) + bucket
+    }
+
     /// One of the words that count slices, if there are any.
     #[inline(always)]
     pub const fn sampling_word(&self, which: u64) -> u64 {
-        self.wait_word(self.waits) + which
+        self.bucket_word(self.buckets) + which
     }
 
     /// The first of the two words that hold the variance of a counter's word, if slices are sampled.
@@ -243,6 +268,8 @@ plain! {
         pub record: RecordOffsets,
         /// The same, for [`Shape::waits`].
         pub waits: WaitOffsets,
+        /// The same, for the words of lost time that follow those about run-queue waits.
+        pub stalls: StallOffsets,
         /// The entries in one half of a CPU's table of contention: a power of two, or 0 if
         /// contention is not recorded.
         pub pair_slots: u64,

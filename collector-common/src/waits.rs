@@ -2,6 +2,22 @@
 
 use crate::Owner;
 
+/// The buckets in a histogram of waits. Each bound is twice the one before, and the last bucket has
+/// none.
+pub const BUCKETS: u64 = 18;
+/// The longest wait in the first bucket.
+pub const FIRST_BOUND_NS: u64 = 1 << 14;
+
+/// The bucket of a wait of this length.
+#[inline(always)]
+pub const fn bucket_of(waited_ns: u64) -> u64 {
+    if waited_ns <= FIRST_BOUND_NS {
+        return 0;
+    }
+    let bucket = (u64::BITS - ((waited_ns - 1) / FIRST_BOUND_NS).leading_zeros()) as u64;
+    if bucket < BUCKETS { bucket } else { BUCKETS - 1 }
+}
+
 plain! {
     /// Offsets for the scheduler latency events. Without CPU quotas all but the first are 0.
     pub struct WaitOffsets {
@@ -70,7 +86,7 @@ plain! {
     pub struct PairRow {
         /// The cgroup that was kept from the CPU, or [`Owner::NONE`] in a free entry.
         pub waiter: Owner,
-        /// The one that had it, which may be the same.
+        /// The one that had it, which may be the same, or [`Owner::IDLE`].
         pub blocker: Owner,
         /// In this epoch.
         pub sums: Contention,

@@ -4,7 +4,7 @@ use core::hint::black_box;
 
 use collector_common::Shape;
 
-use crate::{budget::Account, cpu::Cpu, owner::Running, settings::setting};
+use crate::{budget::Account, cpu::Cpu, owner::Running, settings::setting, stalls::Marks};
 
 impl Cpu {
     /// `None` without the overhead cap.
@@ -15,6 +15,7 @@ impl Cpu {
 
     #[inline(always)]
     pub fn begin(&mut self, now: u64) {
+        Marks::catch_up(self);
         if setting!(shape.clock_is_counter) == 0 {
             self.last.set(Shape::TIME, now);
         }
@@ -27,6 +28,7 @@ impl Cpu {
     /// Adds everything counted since the last charge to the owner's row.
     #[inline(always)]
     pub fn charge(&mut self) {
+        Marks::catch_up(self);
         if setting!(shape.samples) == 0 {
             self.charge_exactly();
         } else if let Some(mut account) = self.account() {

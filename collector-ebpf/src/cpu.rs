@@ -1,6 +1,6 @@
 //! One CPU's state, and the charge that moves its counts into its owner's row.
 
-use core::hint::cold_path;
+use core::{hint::cold_path, ops::Range};
 
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use collector_common::{CpuState, Owner, Shape};
@@ -70,7 +70,7 @@ impl Cpu {
         }
     }
 
-    /// Adds to one of the owner's scheduler latency words, at its next charge. Such a word has no
+    /// Adds to one of the owner's words of lost time, at its next charge. Such a word has no
     /// last reading, so the amount is kept in that slot until then.
     #[inline(always)]
     pub fn add_pending(&mut self, which: u64, amount: u64) {
@@ -139,10 +139,23 @@ impl Cpu {
             row.add(shape.crossings_word(), core::mem::take(&mut self.state.crossings).into());
         }
         if shape.waits != 0 {
-            for word in (0..Shape::WAITS).map(|which| shape.wait_word(which)) {
-                row.add(word, self.last.get(word));
-                self.last.set(word, 0);
+            self.add_all_pending(row, 0..Shape::WAITS);
+        }
+        if shape.waits == Shape::WAITS_AND_STALLS {
+            let stalls = Shape::WAITS..Shape::WAITS_AND_STALLS;
+            let pending = |which| self.last.get(shape.wait_word(which));
+            if stalls.clone().fold(0, |any, which| any | pending(which)) != 0 {
+                cold_path();
+                self.add_all_pending(row, stalls);
             }
+        }
+    }
+
+    #[inline(always)]
+    fn add_all_pending(&mut self, row: Words, events: Range<u64>) {
+        for word in events.map(|which| shape().wait_word(which)) {
+            row.add(word, self.last.get(word));
+            self.last.set(word, 0);
         }
     }
 

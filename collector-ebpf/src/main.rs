@@ -18,6 +18,7 @@ mod maps;
 mod owner;
 mod sampling;
 mod settings;
+mod stalls;
 mod switch;
 mod table;
 mod unseen;

@@ -11,6 +11,7 @@ pub fn shape() -> collector_common::Shape {
         switches: setting!(shape.switches),
         crossings: setting!(shape.crossings),
         waits: setting!(shape.waits),
+        buckets: setting!(shape.buckets),
         samples: setting!(shape.samples),
     }
 }

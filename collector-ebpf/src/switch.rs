@@ -11,6 +11,7 @@ use crate::{
     cpu::Cpu,
     owner::{Direct, Running},
     settings::setting,
+    stalls::Marks,
     waits::Waits,
 };
 
@@ -84,15 +85,21 @@ fn follow_with_waits(
     let next = Running::task::<Direct>(ctx.arg(2));
     let has_waits = setting!(shape.waits) != 0;
     let waits = if has_waits { Waits::at_switch(cpu, ctx, next.cgroup) } else { Waits::default() };
-    if cpu.state.counting == 0 {
-        return;
+    let mut marks = Marks::of(cpu);
+    if let Some(marks) = &mut marks {
+        marks.depart(cpu, ctx.arg(1), waits.is_leaving_runnable);
     }
-    if has_waits {
-        waits.add_for_leaving(cpu);
+    if cpu.state.counting != 0 {
+        if has_waits {
+            waits.add_for_leaving(cpu);
+        }
+        follow_the_switch(cpu, ctx, next, charge);
+        if has_waits && next.cgroup != Owner::IDLE {
+            waits.add_for_arriving(cpu);
+        }
     }
-    follow_the_switch(cpu, ctx, next, charge);
-    if has_waits {
-        waits.add_for_arriving(cpu);
+    if let Some(marks) = marks {
+        marks.arrive(cpu, ctx.arg(2), waits.waited);
     }
 }
 

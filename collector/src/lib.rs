@@ -38,6 +38,8 @@ mod error;
 #[cfg(feature = "cli")]
 mod event_list;
 pub mod events;
+#[cfg(feature = "cli")]
+mod explain;
 mod host;
 mod kernel;
 mod labels;

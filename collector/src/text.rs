@@ -19,6 +19,12 @@ pub fn escape_prose(text: impl AsRef<std::ffi::OsStr>) -> String {
     escape_os(text).replace("%25", "%")
 }
 
+/// Control characters are escaped already. XML forbids two characters more.
+pub fn escape_xml(name: &str) -> String {
+    let name = name.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    name.replace('\u{fffe}', "%EF%BF%BE").replace('\u{ffff}', "%EF%BF%BF")
+}
+
 pub fn escape_into(text: &mut String, name: &[u8]) {
     for chunk in name.utf8_chunks() {
         for character in chunk.valid().chars() {

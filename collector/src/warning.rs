@@ -217,8 +217,8 @@ impl fmt::Display for Warning {
             ),
             Self::WaitsMissed { max_cgroups } => write!(
                 f,
-                "some run-queue waits were not recorded, because the kernel had no memory to \
-                 follow their tasks; before Linux 6.5, raise --max-cgroups, now {max_cgroups}"
+                "some waits for a CPU, I/O or memory were not recorded, because the kernel had no \
+                 memory to follow their tasks; raise --max-cgroups, now {max_cgroups}"
             ),
             Self::OverheadExceeded { limit } => write!(
                 f,

@@ -1,7 +1,7 @@
 //! What the switch hook does for the scheduler latency events.
 
 use aya_ebpf::programs::BtfTracePointContext;
-use collector_common::{Owner, Shape};
+use collector_common::{Owner, Shape, waits::bucket_of};
 use collector_ebpf::monotonic_ns;
 
 use super::{
@@ -14,7 +14,8 @@ use super::{
 use crate::{
     cpu::Cpu,
     owner::{Address, Direct, Read, Running},
-    settings::setting,
+    settings::{setting, shape},
+    table,
 };
 
 const TASK_RUNNING: u32 = 0;
@@ -22,8 +23,9 @@ const TASK_RUNNING: u32 = 0;
 /// What one switch adds to the two tasks' cgroups.
 #[derive(Clone, Copy, Default)]
 pub struct Waits {
+    pub is_leaving_runnable: bool,
     lost_cpu_to_other: bool,
-    waited: u64,
+    pub waited: u64,
     throttled: u64,
 }
 
@@ -41,8 +43,9 @@ impl Waits {
         let now = if hooks_wakeups { monotonic_ns() } else { Queue::clock_of(arriving) };
 
         let mut lost_cpu_to_other = false;
+        let mut is_runnable = false;
         if before != Owner::IDLE {
-            let is_runnable = is_preempted
+            is_runnable = is_preempted
                 || Direct::field::<u32>(leaving, setting!(waits.task_state)) == TASK_RUNNING;
             if hooks_wakeups {
                 wakeups::depart(leaving, is_runnable, now);
@@ -74,6 +77,7 @@ impl Waits {
             history.record_turn(after, now);
         }
         Self {
+            is_leaving_runnable: is_runnable,
             lost_cpu_to_other,
             waited: wait.here.length + wait.earlier.length,
             throttled: wait.here.throttled + wait.earlier.throttled,
@@ -91,5 +95,10 @@ impl Waits {
     pub fn add_for_arriving(self, cpu: &mut Cpu) {
         cpu.add_pending(Shape::WAITED, self.waited);
         cpu.add_pending(Shape::THROTTLED, self.throttled);
+        if setting!(shape.buckets) != 0
+            && let Some(row) = table::row(cpu.state, cpu.number)
+        {
+            row.from(shape().bucket_word(0)).add(bucket_of(self.waited), 1);
+        }
     }
 }

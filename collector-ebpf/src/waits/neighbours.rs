@@ -1,7 +1,8 @@
 //! Contention between cgroups: which one took a task's CPU, and which had it while the task waited.
 //!
 //! A server seldom loses its CPU. It waits after each wake-up, behind whoever runs. So a wait is
-//! divided among the turns on the CPU that it spans.
+//! divided among the turns on the CPU that it spans. A turn of the idle task is the time that the CPU
+//! took to wake, which is no cgroup's fault.
 //!
 //! Each CPU has a table of pairs, which keeps the largest. The waits themselves are in the rows, so
 //! user space finds what the table has let go by subtraction.
@@ -73,7 +74,7 @@ impl<'a> Pairs<'a> {
         let last = self.history.turn(0);
         if here > now.wrapping_sub(last.since) {
             divide(self, self.history, waiter, here, now);
-        } else if here != 0 && last.since != 0 && last.cgroup != Owner::IDLE {
+        } else if here != 0 && last.since != 0 {
             self.add(waiter, last.cgroup, 0, here);
         }
         if wait.is_earlier_cpu_known
@@ -103,7 +104,7 @@ fn divide(pairs: &mut Pairs, on: *const History, waiter: Owner, waited: u64, end
             break;
         }
         let length = until.saturating_sub(since.max(began));
-        if length != 0 && cgroup != Owner::IDLE {
+        if length != 0 {
             find_and_add(pairs, waiter, cgroup, 0, length.wrapping_mul(stretch) >> FRACTION_BITS);
         }
         until = until.min(since);

@@ -37,6 +37,10 @@ pub struct Args {
     pid: Vec<rustix::process::Pid>,
     #[command(flatten)]
     events: options::Events,
+    /// Also measure the time lost to other cgroups, quotas, I/O and memory, and store which cgroups
+    /// caused the waits for a CPU. This is what `collector explain` needs in a stored run
+    #[arg(long, alias = "neighbors", conflicts_with = "pid", help_heading = "Events")]
+    neighbours: bool,
 
     /// Report every TIME, such as 500ms, 10s or 2m [default: one report, at the end]
     #[arg(short = 'I', long, value_name = "TIME", value_parser = values::time, help_heading = "Time")]
@@ -78,15 +82,21 @@ pub fn run(mut args: Args) -> Result<u8> {
     let command = CommandSpec::new(args.workload.clone());
     // These can wait on a pipe, so they come while Ctrl-C still ends the process.
     let cgroups = args.cgroups.request()?;
-    let events = args
+    let mut events = args
         .events
         .request()?
         .resolve(Coverage::of(args.cgroups.is_empty() && args.pid.is_empty()))?;
+    if args.neighbours {
+        events = events.with_lost_time()?;
+    }
     let mut destination = Destination::chosen(args.output.as_deref())?;
 
     let signals = Signals::take_over()?;
-    let options =
-        CounterOptions { disabled: args.disabled, ..args.cgroups.counter_options(&args.events) };
+    let options = CounterOptions {
+        disabled: args.disabled,
+        tracks_contention: args.neighbours,
+        ..args.cgroups.counter_options(&args.events)
+    };
     let mut meter = if args.pid.is_empty() {
         let labels = args.cgroups.names.resolve()?;
         Meter::Cgroups(Collector::start(cgroups.resolve()?, events, &labels, &options)?)

@@ -13,7 +13,7 @@ pub enum Format {
     Parquet,
 }
 
-/// The formats of `list` and `doctor`.
+/// The formats of `list`, `doctor` and `explain`.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Answer {
     Table,

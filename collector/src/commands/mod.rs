@@ -2,6 +2,7 @@
 
 mod count;
 mod doctor;
+mod explain;
 mod format;
 mod generate;
 mod list;
@@ -18,6 +19,7 @@ mod serve;
 mod stat;
 #[cfg(feature = "top")]
 mod top;
+mod when;
 
 use std::{
     env,
@@ -46,6 +48,7 @@ const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("COLLECTOR_C
 
 const EXAMPLES: &str = "\
 Examples:
+  collector explain                            Say which cgroups lose time, and why
   collector                                    Count every cgroup that runs, until Ctrl-C
   collector --cgroups 'system.slice/*' -I 1s   Report on each service, every second
   collector -M ipc,mpki -d 10s -o run.csv      Write two metrics and their events to a file";
@@ -68,6 +71,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say why cgroups are slow, and who is to blame
+    Explain(Box<explain::Args>),
     /// List the events that this machine can count
     List(list::Args),
     /// Check this machine and suggest fixes
@@ -156,6 +161,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
     crate::host::keep_spare_descriptors()?;
     let cli = Cli::from_arg_matches(&matches)?;
     let outcome = match (cli.command, matches.subcommand()) {
+        (Some(Command::Explain(args)), _) => explain::run(&args),
         (Some(Command::List(args)), _) => list::run(&args),
         (Some(Command::Doctor(args)), _) => doctor::run(&args),
         (Some(Command::Stat(args)), Some((_, matches))) => stat::run(&args, matches),

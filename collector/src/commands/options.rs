@@ -44,7 +44,7 @@ pub struct Cgroups {
     exclude: Vec<OsString>,
     /// Size the kernel's BPF maps for this many cgroups
     #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_CGROUPS)]
-    max_cgroups: u32,
+    pub max_cgroups: u32,
     #[command(flatten)]
     pub names: Names,
 }

@@ -9,19 +9,18 @@ use std::{
 };
 
 use anyhow::Result;
-use jiff::{Timestamp, ZonedDateTime, civil::Time};
+use jiff::ZonedDateTime;
 
 use super::{
     format::{Format, extension},
     options,
+    when::{Range, period, when_at},
 };
 use crate::{
     cgroups::{CgroupRequest, Depth},
     error::Failure,
     output,
     report::{self, Input, Options, OutputFormat},
-    runtime::values,
-    stored::{Period, parse_time},
     text::escape_os,
 };
 
@@ -39,13 +38,8 @@ pub struct Args {
     /// Stored runs in Parquet, CSV or JSON Lines, or directories of them; - is standard input
     #[arg(value_name = "FILE", required_unless_present_any = ["compare", "cgroups"])]
     files: Vec<PathBuf>,
-    /// Use only the intervals that end after WHEN: 10m (that long ago), 14:30, or
-    /// 2026-01-31T14:30Z. A time without a zone is local time
-    #[arg(long, value_name = "WHEN", value_parser = when)]
-    from: Option<i64>,
-    /// Use only the intervals that end at or before WHEN
-    #[arg(long, value_name = "WHEN", value_parser = when)]
-    to: Option<i64>,
+    #[command(flatten)]
+    range: Range,
     /// Add up the counts by these fields: host, cgroup, cpu, cpu_model, kernel, or a name such as
     /// container, pod, namespace, unit_name or label_KEY [default: host,cgroup]
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
@@ -147,7 +141,7 @@ impl Args {
 
     /// One, or the two to compare.
     fn inputs(&self) -> Result<Vec<Input>, Failure> {
-        let whole = period(self.from, self.to)?;
+        let whole = period(self.range.from, self.range.to)?;
         if self.compare.is_empty() {
             if self.files.is_empty() {
                 return Err(Failure::usage("there is no FILE to read")
@@ -173,7 +167,7 @@ impl Args {
                 let place = format!("--compare {}", escape_os(path));
                 when_at(text, &now).map(Some).map_err(|failure| failure.within(place))
             };
-            let period = period(parse(from)?.or(self.from), parse(to)?.or(self.to))?;
+            let period = period(parse(from)?.or(self.range.from), parse(to)?.or(self.range.to))?;
             inputs.push(Input { paths: self.files.clone(), period });
         }
         if has_range == self.files.is_empty() {
@@ -185,42 +179,4 @@ impl Args {
         }
         Ok(inputs)
     }
-}
-
-fn period(from: Option<i64>, to: Option<i64>) -> Result<Period, Failure> {
-    let period = Period { after: from.unwrap_or(i64::MIN), until: to.unwrap_or(i64::MAX) };
-    if period.after >= period.until {
-        return Err(Failure::usage("the time range ends before it begins")
-            .with_hint("put the earlier time first, as in --from 2h --to 1h"));
-    }
-    Ok(period)
-}
-
-fn when(text: &str) -> Result<i64, Failure> {
-    when_at(text, &ZonedDateTime::now())
-}
-
-/// Returns nanoseconds since 1970.
-fn when_at(text: &str, now: &ZonedDateTime) -> Result<i64, Failure> {
-    let text = text.trim();
-    let relative = || relative_time(text, now)?.as_nanosecond().try_into().ok();
-    parse_time(text, now.time_zone()).or_else(relative).ok_or_else(|| {
-        Failure::usage("it is not a time").with_hint(
-            "write how long ago, such as 10m or 48h, or a time such as 14:30 or 2026-01-31T14:30Z",
-        )
-    })
-}
-
-/// Reads `now`, a time of today, or how long ago.
-fn relative_time(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
-    if text == "now" {
-        return Some(now.timestamp());
-    }
-    if text.contains(':')
-        && let Ok(time) = text.parse::<Time>()
-    {
-        return now.with().time(time).build().ok().map(Timestamp::from);
-    }
-    let ago = values::time(text.strip_suffix("ago").unwrap_or(text)).ok()?;
-    now.timestamp().checked_sub(ago).ok()
 }

@@ -49,7 +49,7 @@ impl Collector {
         labels: &LabelSpec,
         options: &CounterOptions,
     ) -> Result<Self> {
-        if !labels.as_fields && labels.matchers.is_empty() {
+        if !labels.as_fields && labels.matchers.is_empty() && !options.tracks_contention {
             return Self::start_without_labels(cgroups, events, options);
         }
         // A name can arrive later than its cgroup. To select by name, every cgroup is counted, and
@@ -79,7 +79,7 @@ impl Collector {
         })
     }
 
-    fn start_without_labels(
+    pub(crate) fn start_without_labels(
         cgroups: CgroupSpec,
         events: EventSpec,
         options: &CounterOptions,
@@ -93,6 +93,22 @@ impl Collector {
         drop(starting);
         begun?;
         Ok(Self { _watcher: watcher, engine, label_cache: None, has_label_fields: false, events })
+    }
+
+    /// For a caller that labels the reports itself: starts a cache that shows `selection`, and checks
+    /// the names in `labels`.
+    #[cfg(feature = "cli")]
+    pub(crate) fn start_label_cache(
+        &self,
+        labels: &LabelSpec,
+        selection: Selection,
+    ) -> Result<LabelCache> {
+        let paths: Vec<_> = lock(&self.engine).paths().cloned().collect();
+        let (label_cache, warnings) = LabelCache::start_and_check(labels, selection, paths.iter())?;
+        let mut engine = lock(&self.engine);
+        engine.set_refresh_trigger(label_cache.refresh_trigger());
+        engine.add_warnings(warnings);
+        Ok(label_cache)
     }
 
     /// What is being counted.
@@ -112,7 +128,9 @@ impl Collector {
 
     fn labelled(&self, mut report: Report) -> Report {
         if let Some(label_cache) = &self.label_cache {
-            report.label(&mut lock(label_cache), self.has_label_fields);
+            let label_cache = &mut lock(label_cache);
+            report.label(label_cache, self.has_label_fields);
+            report.attribute_waits(label_cache);
             report.drop_hidden_rows();
         }
         report

@@ -26,6 +26,6 @@ pub(crate) use options::CounterOptions;
 pub use options::DEFAULT_MAX_CGROUPS;
 pub(crate) use persistence::{AfterDrain, Checkpoint};
 #[cfg(feature = "serve")]
-pub(crate) use start::missing_default_events;
+pub(crate) use start::missing_events;
 pub(crate) use start::{Earlier, Persistence, Resume};
 pub(crate) use watcher::Wakeups;

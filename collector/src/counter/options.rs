@@ -17,7 +17,7 @@ pub struct CounterOptions {
     pub cpus: Option<CpuSet>,
     pub per_cpu: bool,
     pub max_cgroups: u32,
-    /// Tracks which cgroup takes a CPU from which, if a scheduler latency event is counted.
+    /// Tracks which cgroup takes a CPU from which, if a lost time event is counted.
     pub tracks_contention: bool,
     /// The most of each CPU that counting may take, in percent. `None` counts exactly.
     pub max_overhead: Option<f64>,

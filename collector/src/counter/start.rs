@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use collector_common::Shape;
+
 use super::{
     Boundary, CounterOptions, Engine, engine::CgroupEvents, host_row::HostRow,
     plausibility::Plausibility,
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     cgroups::CgroupSpec,
     error::Result,
-    events::{Catalog, Event, EventSet, EventSpec},
+    events::{Catalog, Event, EventSet, EventSpec, LOST_TIME},
     host::{cpus::CpuSet, keep_spare_descriptors, monotonic_ns, privilege::Privilege},
     kernel::{
         bpf::{Offsets, Pinning, Pins, raise_limits},
@@ -65,15 +67,20 @@ impl Engine {
         let Persistence { pins, mut earlier } = persistence.unwrap_or_default();
         let resume = earlier.as_mut().and_then(|earlier| earlier.resume.take());
         let mut warnings = [events.warnings.clone(), cpus.warnings].concat();
+        let adds_lost_time = events.adds_lost_time;
         let events = choose_events(events, earlier.as_ref(), &cpus.for_trials, &mut warnings)?;
         let events = Arc::new(events.with_errors(options.max_overhead.is_some()));
 
-        let offsets =
-            Offsets::find(&hierarchy, events.events().iter().any(Event::is_scheduler_latency))?;
+        let lost_time = Vec::from_iter(events.events().iter().filter_map(Event::lost_time_index));
+        let offsets = Offsets::find(&hierarchy, &lost_time)?;
         let abilities = KernelFeatures {
             reads_times: KernelFeatures::reads_times(),
             sees_next_task: matches!(offsets, Offsets::WithBtf { .. }),
             sees_waits: matches!(offsets, Offsets::WithBtf { waits: Some(_), .. }),
+            stalls: match offsets {
+                Offsets::WithBtf { stalls, .. } => stalls,
+                Offsets::WithoutBtf { .. } => Default::default(),
+            },
         };
         let cgroup_events = match &offsets {
             Offsets::WithBtf { .. } => CgroupEvents::Exact,
@@ -83,10 +90,17 @@ impl Engine {
                 if announces { CgroupEvents::ByPath } else { CgroupEvents::None }
             }
         };
-        let plan = match &resume {
+        let mut plan = match &resume {
             Some(resume) => resume.plan.clone(),
-            None => Plan::new(&events, &cpus.for_trials, abilities)?,
+            None => Plan::new(&events, &cpus.for_trials, abilities, options.tracks_contention)?,
         };
+        if adds_lost_time {
+            // Many machines lack one of these, and nobody has asked for them by name.
+            let optional = &LOST_TIME[Shape::WAITS as usize..];
+            plan.warnings.retain(|warning| {
+                !matches!(warning, Warning::NotSupported { event, .. } if optional.contains(&&**event))
+            });
+        }
 
         let &CounterOptions { per_cpu, max_cgroups, .. } = options;
         let mut host_warnings = Vec::new();
@@ -97,14 +111,14 @@ impl Engine {
         warnings.extend(host_warnings);
         let columns = plan.columns.clone();
         let plausibility = Plausibility::new(events.events(), |event| !columns[event].is_empty());
-        let tracks_contention = options.tracks_contention && abilities.sees_waits;
+        let tracks_contention = plan.shape.buckets != 0;
         let layout = RowLayout {
             selection,
             root_path: hierarchy.mount_root,
             root_id: mount.id,
             by_cpu: per_cpu.then(|| cpus.counted.clone()),
             max_cgroups,
-            tracks_contention,
+            histogram_word: tracks_contention.then(|| plan.shape.bucket_word(0) as usize),
         };
         let mut ledger =
             Ledger::new(layout, events, plan.columns.clone(), plan.shape.words() as usize);
@@ -150,17 +164,20 @@ fn choose_events(
     if let Some(earlier) = earlier {
         return EventSet::of(&catalog, &earlier.event_names.join(","));
     }
-    for name in spec.added_to_defaults {
-        events.parse_events(&catalog, name)?;
+    if spec.adds_lost_time {
+        events.parse_events(&catalog, &LOST_TIME.join(","))?;
     }
     Ok(events)
 }
 
-/// The default events that can be counted now, and that are not among `names`.
+/// The events that would be counted now, and that are not among `names`.
 #[cfg(feature = "serve")]
-pub fn missing_default_events(names: &[String], options: &CounterOptions) -> Result<Vec<String>> {
-    let cpus = options.check()?.for_trials;
-    let defaults = default_events(&Catalog::of_this_machine(), Some(&cpus), &mut Vec::new())?;
-    let all = defaults.events().iter().map(|event| event.name.clone());
+pub fn missing_events(
+    names: &[String],
+    spec: &EventSpec,
+    options: &CounterOptions,
+) -> Result<Vec<String>> {
+    let events = choose_events(spec.clone(), None, &options.check()?.for_trials, &mut Vec::new())?;
+    let all = events.events().iter().map(|event| event.name.clone());
     Ok(all.filter(|name| !names.contains(name)).collect())
 }

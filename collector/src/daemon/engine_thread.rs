@@ -1,6 +1,7 @@
 //! The one thread that owns the engine. It drains, adds up the totals, and publishes snapshots.
 
 use std::{
+    collections::HashMap,
     os::fd::AsFd as _,
     sync::{Arc, mpsc::Receiver},
     thread,
@@ -14,10 +15,11 @@ use super::{
     failures::Part,
     handle::{ExportSettings, Reply, Request, SnapshotResult, Stopped},
     neighbours::Neighbours,
+    scrapers::{Scraper, Scrapers},
     self_metrics::{SelfMetrics, implausible_events},
     snapshot::Snapshot,
     storage::Storage,
-    totals::Totals,
+    totals::{SeriesCounts, Totals},
 };
 use crate::{
     counter::{AfterDrain, Engine, Wakeups},
@@ -55,7 +57,8 @@ pub struct EngineThread {
     /// When the current interval of `-I` ends.
     interval_end: Instant,
     /// The scrapes that wait for a drain, each with the time at which it arrived.
-    scrapes: Vec<(Instant, Reply<SnapshotResult>)>,
+    scrapes: Vec<(Instant, Scraper, Reply<SnapshotResult>)>,
+    scrapers: Scrapers,
     /// How many requests to pause are in force.
     pauses: usize,
     /// Nothing has been counted since the last drain.
@@ -84,6 +87,7 @@ impl EngineThread {
             drained_at: Instant::now(),
             drain_failure: None,
             scrapes: Vec::new(),
+            scrapers: Scrapers::default(),
             pauses: 0,
             is_in_a_gap: false,
         };
@@ -170,7 +174,7 @@ impl EngineThread {
     fn handle(&mut self, request: Request) -> Option<Reply<Stopped>> {
         // A reply fails only if the caller has stopped waiting.
         match request {
-            Request::Snapshot(asked, reply) => self.scrapes.push((asked, reply)),
+            Request::Snapshot(asked, scraper, reply) => self.scrapes.push((asked, scraper, reply)),
             Request::Health(reply) => _ = reply.send(self.drain_failure.is_none()),
             Request::IsPaused(reply) => _ = reply.send(self.pauses > 0),
             Request::Reload(settings, reply) => {
@@ -188,17 +192,29 @@ impl EngineThread {
     }
 
     fn answer_scrapes(&mut self) {
-        let mut snapshot = None;
-        for (asked, reply) in std::mem::take(&mut self.scrapes) {
+        let mut snapshots = HashMap::new();
+        for (asked, scraper, reply) in std::mem::take(&mut self.scrapes) {
             if asked > self.drained_at {
-                self.scrapes.push((asked, reply));
+                self.scrapes.push((asked, scraper, reply));
             } else {
-                let _ = reply.send(snapshot.get_or_insert_with(|| self.snapshot()).clone());
+                let seen_drain = self.scrapers.advance(scraper, self.neighbours.drains);
+                let snapshot =
+                    snapshots.entry(seen_drain).or_insert_with(|| self.snapshot(seen_drain));
+                let _ = reply.send(snapshot.clone());
             }
         }
     }
 
-    fn snapshot(&self) -> SnapshotResult {
+    fn series_counts(&self) -> SeriesCounts {
+        let [events, neighbours] = [self.totals.series_counts(), self.neighbours.series_counts];
+        SeriesCounts {
+            exported: events.exported + neighbours.exported,
+            over_limit: events.over_limit + neighbours.over_limit,
+        }
+    }
+
+    /// `seen_drain` is as in [`Neighbours::families`].
+    fn snapshot(&self, seen_drain: Option<u64>) -> SnapshotResult {
         if let Some(failure) = &self.drain_failure {
             return Err(failure.clone());
         }
@@ -207,13 +223,19 @@ impl EngineThread {
             &self.engine.statistics(),
             &events,
             &self.totals,
+            self.series_counts(),
             self.settings.limits.max_series,
             self.storage.lost_lifetime_rows(),
         );
         families.extend(implausible_events(self.engine.implausible_events()));
-        families.extend(self.neighbours.families());
+        families.extend(self.neighbours.families(seen_drain));
         let style = self.settings.style.clone();
-        Ok(Arc::new(Snapshot::of(&self.totals, events, families, style, self.self_metrics.started)))
+        let mut snapshot =
+            Snapshot::of(&self.totals, events, families, style, self.self_metrics.started);
+        if snapshot.style.wait_histogram {
+            snapshot.histograms = self.neighbours.histograms();
+        }
+        Ok(snapshot.into())
     }
 
     fn drain(&mut self, after: AfterDrain, ends_interval: bool) {
@@ -229,17 +251,29 @@ impl EngineThread {
         self.drained_at = Instant::now();
         let drained = self.engine.drain_and_report(&mut self.settings.label_cache, after);
         self.log_warnings();
-        let drained = drained?;
+        let mut drained = drained?;
 
         let limits = self.settings.limits;
         self.totals.add(&drained.report, Duration::from_nanos(monotonic_ns()), limits);
-        if self.totals.series_counts().over_limit > 0 {
+        let series_counts = self.totals.series_counts();
+        if series_counts.over_limit > 0 {
             warn!(
                 "some cgroups are not exported, so their counts show only in their ancestors; raise --max-series, which is {}",
                 limits.max_series
             );
         }
         self.neighbours.add(&drained.report, &self.totals);
+        let capacity = limits.max_series.saturating_sub(series_counts.exported);
+        self.neighbours.apply_limit(capacity, self.settings.style.wait_histogram);
+        if self.neighbours.series_counts.over_limit > 0 {
+            warn!(
+                "the neighbours of the cgroups that wait least are not exported; raise --max-series, which is {}",
+                limits.max_series
+            );
+        }
+        if self.storage.history.is_some() {
+            drained.report.attribute_waits(&mut self.settings.label_cache);
+        }
 
         self.storage.add_lifetimes(&drained.lifetimes);
         // A pause is a gap in the store, not a time in which nothing ran.
@@ -304,7 +338,7 @@ impl EngineThread {
             .set_enabled(true)
             .and_then(|()| self.drain_and_save(AfterDrain::Exit, true));
         self.drain_failure = None;
-        let last_snapshot = self.snapshot().ok();
+        let last_snapshot = self.snapshot(None).ok();
         let finished = self.storage.finish(&mut self.engine, &mut self.totals, waker);
         Stopped { last_snapshot, outcome: drained.and(finished) }
     }

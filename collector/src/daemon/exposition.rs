@@ -3,13 +3,16 @@
 use std::{io::Write as _, sync::Arc};
 
 use super::{
-    snapshot::{Measure, Member, Snapshot, Value},
+    snapshot::{Measure, Member, Snapshot, Value, WaitHistogram},
     totals::{Key, Series},
 };
-use crate::{Labels, labels::UNIT};
+use crate::{Labels, labels::UNIT, model::Histogram};
 
 /// Small enough to stay in the cache on its way to the compressor or the socket.
 const CHUNK: usize = 64 << 10;
+
+const WAITS: &str = "cgroup_runqueue_wait_seconds";
+const WAITS_HELP: &str = "How long the tasks of the cgroup and its descendants waited for a CPU each time, throttled time included.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -192,12 +195,35 @@ impl Iterator for Exposition {
                 line.end(&mut out, *value);
             }
         }
+        for (index, histogram) in self.snapshot.histograms.iter().enumerate() {
+            if index == 0 {
+                let _ = writeln!(out, "# HELP {WAITS} {WAITS_HELP}\n# TYPE {WAITS} histogram");
+            }
+            write_histogram(&mut out, histogram);
+        }
         if self.dialect == Dialect::OpenMetrics {
             out.extend(b"# EOF\n");
         }
         self.has_ended = true;
         Some(out)
     }
+}
+
+fn write_histogram(out: &mut Vec<u8>, histogram: &WaitHistogram) {
+    let line = |suffix| {
+        let mut line = Line::new(&format!("{WAITS}_{suffix}"));
+        line.label("cgroup", &histogram.cgroup).label("kind", histogram.kind.as_str());
+        line
+    };
+    let mut bucket_line = line("bucket");
+    let mut so_far = 0u64;
+    for (bucket, &count) in histogram.counts.0.iter().enumerate() {
+        so_far = so_far.saturating_add(count);
+        let bound = Histogram::bound_ns(bucket).map(|ns| (ns as f64 / 1e9).to_string());
+        bucket_line.end_with(out, ("le", bound.as_deref().unwrap_or("+Inf")), so_far);
+    }
+    line("count").end(out, so_far);
+    line("sum").end(out, Seconds(histogram.sum_ns));
 }
 
 fn names(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {

@@ -14,6 +14,7 @@ use tokio::{sync::oneshot, time::timeout};
 use super::{
     disk::Waker,
     lifetimes::LifetimesFile,
+    scrapers::Scraper,
     snapshot::{Snapshot, Style},
     totals::Limits,
 };
@@ -41,7 +42,7 @@ pub struct ExportSettings {
 
 pub enum Request {
     /// A snapshot from a drain that began at or after this moment.
-    Snapshot(Instant, Reply<SnapshotResult>),
+    Snapshot(Instant, Scraper, Reply<SnapshotResult>),
     /// Whether the last drain succeeded.
     Health(Reply<bool>),
     /// The new settings, or `None` if the reload has failed.
@@ -89,8 +90,8 @@ impl EngineHandle {
     }
 
     /// The totals as they are now.
-    pub async fn snapshot(&self) -> SnapshotResult {
-        self.ask(|reply| Request::Snapshot(Instant::now(), reply)).await?
+    pub async fn snapshot(&self, scraper: Scraper) -> SnapshotResult {
+        self.ask(|reply| Request::Snapshot(Instant::now(), scraper, reply)).await?
     }
 
     pub async fn is_healthy(&self) -> bool {

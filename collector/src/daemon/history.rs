@@ -21,7 +21,7 @@ use crate::{
     events::EventSet,
     host::cpus::Cpu,
     labels::LabelCache,
-    model::{Interval, Report, RowKey, Sum},
+    model::{Interval, Report, RowKey, Sum, WaitsByCgroup},
     stored::store::Store,
 };
 
@@ -33,6 +33,7 @@ pub struct Unstored {
     duration: Duration,
     cpus: Vec<(Cpu, Duration)>,
     rows: Vec<(Arc<str>, Option<Cpu>, Vec<Sum>)>,
+    waits: Option<WaitsByCgroup>,
     ends_interval: bool,
 }
 
@@ -64,7 +65,7 @@ impl Unstored {
             }
         }
         let Interval { end, duration, cpus, .. } = report.interval.clone();
-        Self { end, duration, cpus, rows, ends_interval }
+        Self { end, duration, cpus, rows, waits: report.waits.clone(), ends_interval }
     }
 
     fn into_report(self, events: &Arc<EventSet>, label_cache: &mut LabelCache) -> Report {
@@ -82,7 +83,11 @@ impl Unstored {
             skew: Duration::ZERO,
             cpus: self.cpus,
         };
-        Report::of_rows(interval, events.clone(), label_cache.fields.clone(), rows)
+        let mut report =
+            Report::of_rows(interval, events.clone(), label_cache.fields.clone(), rows);
+        report.waits = self.waits;
+        report.label_blockers(label_cache);
+        report
     }
 }
 

@@ -5,6 +5,7 @@ use std::{
     collections::VecDeque,
     convert::Infallible,
     io::Write as _,
+    net::IpAddr,
     pin::Pin,
     rc::Rc,
     task::{Context, Poll},
@@ -31,6 +32,7 @@ use super::{
     access::Access,
     exposition::{Dialect, Exposition},
     handle::EngineHandle,
+    scrapers::Scraper,
 };
 
 const MAX_CONNECTIONS: usize = 64;
@@ -53,7 +55,7 @@ type Busy = Rc<Cell<Option<Instant>>>;
 pub async fn serve(listener: TcpListener, site: Rc<Site>) {
     let mut open: VecDeque<(JoinHandle<()>, Busy)> = VecDeque::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, client)) = listener.accept().await else {
             sleep(ACCEPT_RETRY).await;
             continue;
         };
@@ -66,19 +68,22 @@ pub async fn serve(listener: TcpListener, site: Rc<Site>) {
             }
         }
         let busy = Busy::default();
-        open.push_back((spawn_local(connect(stream, site.clone(), busy.clone())), busy));
+        open.push_back((
+            spawn_local(connect(stream, client.ip(), site.clone(), busy.clone())),
+            busy,
+        ));
         tokio::task::yield_now().await;
     }
 }
 
-async fn connect(stream: TcpStream, site: Rc<Site>, busy: Busy) {
+async fn connect(stream: TcpStream, client: IpAddr, site: Rc<Site>, busy: Busy) {
     let _ = stream.set_nodelay(true);
     let tls = site.access.borrow().tls.clone();
     match tls {
-        None => serve_connection(stream, site, busy).await,
+        None => serve_connection(stream, client, site, busy).await,
         Some(tls) => {
             if let Ok(Ok(stream)) = timeout(TIMEOUT, tls.accept(stream)).await {
-                serve_connection(stream, site, busy).await;
+                serve_connection(stream, client, site, busy).await;
             }
         }
     }
@@ -86,12 +91,13 @@ async fn connect(stream: TcpStream, site: Rc<Site>, busy: Busy) {
 
 async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    client: IpAddr,
     site: Rc<Site>,
     busy: Busy,
 ) {
     let service = service_fn(|request| {
         let (site, busy) = (site.clone(), busy.clone());
-        async move { Ok::<_, Infallible>(site.answer(&request, busy).await) }
+        async move { Ok::<_, Infallible>(site.answer(&request, client, busy).await) }
     });
     let mut server = http1::Builder::new();
     // A client may well close its side once it has asked.
@@ -115,7 +121,12 @@ async fn serve_connection(
 }
 
 impl Site {
-    async fn answer(&self, request: &Request<Incoming>, busy: Busy) -> Response<Body> {
+    async fn answer(
+        &self,
+        request: &Request<Incoming>,
+        client: IpAddr,
+        busy: Busy,
+    ) -> Response<Body> {
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             return with(
                 plain(StatusCode::METHOD_NOT_ALLOWED, "use GET"),
@@ -126,7 +137,9 @@ impl Site {
         let headers = request.headers();
         let given = headers.get(header::AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
         match request.uri().path() {
-            "/metrics" if self.access.borrow().admits(given) => self.metrics(headers, busy).await,
+            "/metrics" if self.access.borrow().admits(given) => {
+                self.metrics(headers, client, busy).await
+            }
             "/metrics" => with(
                 plain(StatusCode::UNAUTHORIZED, "send the token as Authorization: Bearer TOKEN"),
                 header::WWW_AUTHENTICATE,
@@ -145,10 +158,12 @@ impl Site {
         }
     }
 
-    async fn metrics(&self, headers: &HeaderMap, busy: Busy) -> Response<Body> {
+    async fn metrics(&self, headers: &HeaderMap, client: IpAddr, busy: Busy) -> Response<Body> {
         busy.set(Some(Instant::now()));
         let sending = Sending(busy);
-        let snapshot = match self.engine.snapshot().await {
+        let user_agent = headers.get(header::USER_AGENT).map_or(&[][..], HeaderValue::as_bytes);
+        let scraper = Scraper::Http { address: client, user_agent: user_agent.into() };
+        let snapshot = match self.engine.snapshot(scraper).await {
             Ok(snapshot) => snapshot,
             Err(failure) => return plain(StatusCode::SERVICE_UNAVAILABLE, &failure.to_string()),
         };

@@ -24,6 +24,7 @@ mod pause;
 mod privileges;
 mod ranking;
 mod reload;
+mod scrapers;
 mod self_metrics;
 mod service;
 mod snapshot;

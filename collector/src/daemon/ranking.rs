@@ -3,11 +3,11 @@
 //! A series has only what came while it existed. What came earlier is in `(others)` already, and a
 //! counter cannot give it back.
 
-use std::time::Duration;
-
-use rustc_hash::FxHashMap;
+use std::{sync::Arc, time::Duration};
 
 const NAMED: usize = 3;
+/// With those that are named for a burst.
+const MAX_NAMED: usize = 6;
 /// More are followed, so that one which is steadily large rises among them.
 const FOLLOWED: usize = 16;
 const HALF_LIFE_SECONDS: f64 = 300.0;
@@ -19,18 +19,34 @@ const LEAD_OF_THE_LARGEST: f64 = 1.2;
 /// A series that ends at a lower age leaves its amount to `(others)`. An older one's would make the
 /// rate of that jump.
 const YOUNG: Duration = Duration::from_secs(60);
+/// A burst is at least this fraction of all that one drain has.
+const BURST_FRACTION: u64 = 4;
+/// How long a series stays after a burst, so that a query over five minutes finds it whole.
+const STAY_AFTER_BURST: Duration = Duration::from_secs(300);
 
 struct Neighbour {
-    path: Box<str>,
+    path: Arc<str>,
     /// Its amount with exponential decay.
     recent: f64,
+    /// Its amount in the last drain.
+    new: u64,
     series: Option<Series>,
 }
 
 #[derive(Default)]
-struct Series {
-    amount: u64,
+pub struct Series {
+    pub amount: u64,
+    /// The number of the drain that began it.
+    pub first_drain: u64,
     age: Duration,
+    stays_until_age: Duration,
+}
+
+/// The number and the length of the drain that amounts come from.
+#[derive(Clone, Copy)]
+pub struct Drain {
+    pub number: u64,
+    pub length: Duration,
 }
 
 #[derive(Default)]
@@ -42,31 +58,39 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    /// `new` has the amounts of the last `elapsed`.
-    pub fn add(&mut self, new: &FxHashMap<&str, u64>, elapsed: Duration) {
-        let decay = 0.5f64.powf(elapsed.as_secs_f64() / HALF_LIFE_SECONDS);
-        let amount_of = |neighbour: &Neighbour| new.get(&*neighbour.path).copied().unwrap_or(0);
+    /// `new` has each neighbour's amount in this drain, in the order of their paths. One of
+    /// `least_burst` or more may be named at once, however large the others have been.
+    pub fn add(&mut self, new: &[(&Arc<str>, u64)], drain: Drain, least_burst: u64) {
+        let decay = 0.5f64.powf(drain.length.as_secs_f64() / HALF_LIFE_SECONDS);
+        let mut is_known = vec![false; new.len()];
         for neighbour in &mut self.neighbours {
-            neighbour.recent = neighbour.recent * decay + amount_of(neighbour) as f64;
+            neighbour.new = 0;
+            if let Ok(index) = new.binary_search_by_key(&&neighbour.path, |(path, _)| path) {
+                neighbour.new = new[index].1;
+                is_known[index] = true;
+            }
+            neighbour.recent = neighbour.recent * decay + neighbour.new as f64;
             if let Some(series) = &mut neighbour.series {
-                series.age += elapsed;
+                series.age += drain.length;
             }
         }
-        let known = self.neighbours.len();
-        for (&path, &amount) in new {
-            if amount > 0 && self.neighbours[..known].iter().all(|own| &*own.path != path) {
-                let recent = amount as f64;
-                self.neighbours.push(Neighbour { path: path.into(), recent, series: None });
+        for (&(path, new), is_known) in new.iter().zip(is_known) {
+            if new > 0 && !is_known {
+                let recent = new as f64;
+                self.neighbours.push(Neighbour { path: path.clone(), recent, new, series: None });
             }
         }
         self.neighbours.sort_by(|a, b| b.recent.total_cmp(&a.recent).then(a.path.cmp(&b.path)));
-        self.name_the_largest();
+
+        let all: u64 = new.iter().map(|(_, amount)| amount).sum();
+        self.name_bursts(least_burst.max(all / BURST_FRACTION), drain);
+        self.name_the_largest(drain);
+        self.end_the_smallest();
 
         let mut place = 0;
         self.neighbours.retain_mut(|neighbour| {
-            let amount = amount_of(neighbour);
             if let Some(series) = &mut neighbour.series {
-                series.amount += amount;
+                series.amount += neighbour.new;
             }
             place += 1;
             place <= FOLLOWED || neighbour.series.is_some()
@@ -74,33 +98,49 @@ impl Ranking {
         self.neighbours.shrink_to(2 * FOLLOWED);
     }
 
-    fn name_the_largest(&mut self) {
-        for place in 0..self.neighbours.len().min(NAMED) {
-            if self.neighbours[place].series.is_some() {
-                continue;
-            }
-            let recent = self.neighbours[place].recent;
-            let mut named = self.neighbours.iter_mut().filter(|own| own.series.is_some());
-            if let Some(smallest) = named.nth(NAMED - 1) {
-                let lead = if place == 0 { LEAD_OF_THE_LARGEST } else { LEAD };
-                if recent < lead * smallest.recent {
-                    return;
-                }
-                let ended = smallest.series.take().filter(|series| series.age >= YOUNG);
-                self.ended += ended.map_or(0, |series| series.amount);
-            }
-            self.neighbours[place].series = Some(Series::default());
+    fn name(&mut self, place: usize, drain: Drain) {
+        if self.neighbours[place].series.is_none() && self.named().count() < MAX_NAMED {
+            self.neighbours[place].series =
+                Some(Series { first_drain: drain.number, ..Series::default() });
         }
     }
 
-    /// Each series' path and amount.
-    pub fn named(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.neighbours.iter().filter_map(|own| Some((&*own.path, own.series.as_ref()?.amount)))
+    fn name_bursts(&mut self, least: u64, drain: Drain) {
+        for place in 0..self.neighbours.len() {
+            if self.neighbours[place].new >= least {
+                self.name(place, drain);
+                if let Some(series) = &mut self.neighbours[place].series {
+                    series.stays_until_age = series.age + STAY_AFTER_BURST;
+                }
+            }
+        }
+    }
+
+    fn name_the_largest(&mut self, drain: Drain) {
+        for place in 0..self.neighbours.len().min(NAMED) {
+            let lead = if place == 0 { LEAD_OF_THE_LARGEST } else { LEAD };
+            let mut named = self.neighbours.iter().filter(|own| own.series.is_some());
+            let recent = self.neighbours[place].recent;
+            if named.nth(NAMED - 1).is_none_or(|smallest| recent >= lead * smallest.recent) {
+                self.name(place, drain);
+            }
+        }
+    }
+
+    fn end_the_smallest(&mut self) {
+        for neighbour in self.neighbours.iter_mut().filter(|own| own.series.is_some()).skip(NAMED) {
+            let ended = neighbour.series.take_if(|series| series.age >= series.stays_until_age);
+            self.ended += ended.filter(|series| series.age >= YOUNG).map_or(0, |own| own.amount);
+        }
+    }
+
+    pub fn named(&self) -> impl Iterator<Item = (&str, &Series)> {
+        self.neighbours.iter().filter_map(|own| Some((&*own.path, own.series.as_ref()?)))
     }
 
     /// All that is not left for `(others)`.
     pub fn named_total(&self) -> u64 {
-        self.ended + self.named().map(|(_, amount)| amount).sum::<u64>()
+        self.ended + self.named().map(|(_, series)| series.amount).sum::<u64>()
     }
 }
 
@@ -108,9 +148,24 @@ impl Ranking {
 mod tests {
     use super::*;
 
-    fn add(ranking: &mut Ranking, seconds: u64, amounts: &[(&'static str, u64)]) -> String {
-        ranking.add(&amounts.iter().copied().collect(), Duration::from_secs(seconds));
-        Vec::from_iter(ranking.named().map(|(path, amount)| format!("{path}={amount}"))).join(" ")
+    const LEAST_BURST: u64 = 1000;
+
+    fn add(ranking: &mut Ranking, seconds: u64, amounts: &[(&str, u64)]) -> String {
+        let paths = Vec::from_iter(amounts.iter().map(|&(path, _)| Arc::from(path)));
+        let new = Vec::from_iter(paths.iter().zip(amounts.iter().map(|&(_, amount)| amount)));
+        ranking.add(&new, Drain { number: 0, length: Duration::from_secs(seconds) }, LEAST_BURST);
+        let text = |(path, series): (&str, &Series)| format!("{path}={}", series.amount);
+        Vec::from_iter(ranking.named().map(text)).join(" ")
+    }
+
+    #[test]
+    fn a_burst_is_named_whole_beside_larger_neighbours_and_for_five_minutes() {
+        let ranking = &mut Ranking::default();
+        add(ranking, 1, &[("a", 90_000), ("b", 80_000), ("c", 70_000)]);
+        let steady = "a=90000 b=80000 c=70000";
+        assert_eq!(add(ranking, 1, &[("cron", 2000)]), format!("{steady} cron=2000"));
+        assert_eq!(add(ranking, 299, &[("cron", 5)]), format!("{steady} cron=2005"));
+        assert_eq!(add(ranking, 1, &[]), steady);
     }
 
     #[test]

@@ -4,7 +4,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{failures, totals::Totals};
+use super::{
+    failures,
+    totals::{SeriesCounts, Totals},
+};
 use crate::{
     HOST, UNATTRIBUTED,
     events::EventSet,
@@ -59,12 +62,13 @@ impl SelfMetrics {
         bpf: &BpfStatistics,
         events: &EventSet,
         totals: &Totals,
+        series: SeriesCounts,
         max_series: usize,
         lost_lifetime_rows: u64,
     ) -> Vec<Family> {
         let mut families = Families::default();
         self.add_process(&mut families, events, totals, bpf);
-        add_capacity(&mut families, totals, max_series, bpf);
+        add_capacity(&mut families, totals, series, max_series, bpf);
         add_losses(&mut families, events, totals, bpf, lost_lifetime_rows);
         self.add_hook(&mut families, bpf);
         add_overhead(&mut families, bpf);
@@ -220,8 +224,13 @@ fn add_overhead(families: &mut Families, bpf: &BpfStatistics) {
     );
 }
 
-fn add_capacity(families: &mut Families, totals: &Totals, max_series: usize, bpf: &BpfStatistics) {
-    let series = totals.series_counts();
+fn add_capacity(
+    families: &mut Families,
+    totals: &Totals,
+    series: SeriesCounts,
+    max_series: usize,
+    bpf: &BpfStatistics,
+) {
     families.plain("collector_cgroups", "Number of cgroups, exported or not, that existed between the last two drains of the kernel's tables.", totals.live_cgroups() as f64);
     families.plain(
         "collector_table_rows",

@@ -10,7 +10,8 @@ use super::{
 use crate::{
     HOST,
     events::{Event, EventSet},
-    model::Sum,
+    labels::Kind,
+    model::{Histogram, Sum},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,7 @@ pub struct Style {
     /// Every series has the labels of `cgroup_info`.
     pub names: bool,
     pub cadvisor: bool,
+    pub wait_histogram: bool,
     /// The keys of the pod labels, as Kubernetes spells them.
     pub pod_labels: Vec<String>,
 }
@@ -101,6 +103,14 @@ pub enum Value {
     Float(f64),
 }
 
+/// One cgroup's run-queue waits since the daemon's start.
+pub struct WaitHistogram {
+    pub cgroup: Arc<str>,
+    pub kind: Kind,
+    pub counts: Histogram,
+    pub sum_ns: u64,
+}
+
 pub struct Snapshot {
     pub time: SystemTime,
     pub series: Vec<(Key, Series)>,
@@ -108,6 +118,8 @@ pub struct Snapshot {
     pub started: SystemTime,
     /// The metrics that are not per event.
     pub families: Vec<Family>,
+    /// Empty unless the style asks for them.
+    pub histograms: Vec<WaitHistogram>,
     pub style: Style,
     events: Arc<EventSet>,
     is_supported: Vec<bool>,
@@ -128,6 +140,7 @@ impl Snapshot {
             series: totals.export(),
             started,
             families,
+            histograms: Vec::new(),
             style,
             members: Measure::ALL.map(|measure| members(measure, &events, totals)),
             events,

@@ -135,7 +135,7 @@ fn cgroups(hierarchy: &Hierarchy, other_mounts: usize) -> Finding {
 }
 
 fn btf(hierarchy: &Hierarchy) -> Finding {
-    match Offsets::find(hierarchy, false) {
+    match Offsets::find(hierarchy, &[]) {
         Ok(Offsets::WithBtf { .. }) => {
             Finding::ok("btf", "describes every kernel structure that collector reads")
         }

@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT};
 
-use super::{Modifiers, generic::WAITS};
+use super::{Modifiers, generic::LOST_TIME};
 use crate::host::cpus::{Cpu, CpuSet};
 
 /// One event, as a report names it.
@@ -113,7 +113,7 @@ pub(crate) enum Computed {
     Time,
     Switches,
     CgroupSwitches,
-    /// A scheduler latency event, by its index in [`WAITS`].
+    /// A lost time event, by its index in [`LOST_TIME`].
     Wait(u64),
 }
 
@@ -135,14 +135,23 @@ impl Event {
             "cpu-clock" | "task-clock" => Some(Computed::Time),
             "context-switches" if in_kernel => Some(Computed::Switches),
             "cgroup-switches" if in_kernel => Some(Computed::CgroupSwitches),
-            name => {
-                WAITS.iter().position(|&own| own == name).map(|which| Computed::Wait(which as u64))
-            }
+            name => LOST_TIME
+                .iter()
+                .position(|&own| own == name)
+                .map(|which| Computed::Wait(which as u64)),
         }
     }
 
-    /// Whether it is a scheduler latency event.
-    pub(crate) fn is_scheduler_latency(&self) -> bool {
-        matches!(self.computed(), Some(Computed::Wait(_)))
+    /// Whether it is one of the events about lost time, which only cgroups have.
+    pub(crate) fn is_lost_time(&self) -> bool {
+        self.lost_time_index().is_some()
+    }
+
+    /// Its index in [`LOST_TIME`].
+    pub(crate) fn lost_time_index(&self) -> Option<u64> {
+        match self.computed()? {
+            Computed::Wait(which) => Some(which),
+            _ => None,
+        }
     }
 }

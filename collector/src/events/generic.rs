@@ -1,5 +1,5 @@
 //! The names that need no PMU: the hardware, software and cache events of `perf_event_open`, and
-//! the scheduler latency events.
+//! the lost time events.
 
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_SOFTWARE};
 
@@ -32,12 +32,30 @@ const SOFTWARE: &[&[&str]] = &[
     &["cgroup-switches"],
 ];
 
-/// The scheduler latency events, which the hook computes. Their index is their `config`, and also
-/// their order in a row.
-pub const WAITS: [&str; 3] = ["runqueue-wait", "throttled-time", "preempted-by-others"];
-const SCHEDULER_LATENCY: &[&[&str]] = &[&[WAITS[0]], &[WAITS[1]], &[WAITS[2]]];
+/// The lost time events, which the hook computes. Their index is their `config`, and also their
+/// order in a row.
+pub const LOST_TIME: [&str; 9] = [
+    "runqueue-wait",
+    "throttled-time",
+    "preempted-by-others",
+    "io-wait",
+    "memory-stall",
+    "io-bytes",
+    "paging-wait",
+    "memory-limit-hits",
+    "steal-time",
+];
+const LOST_TIME_NAMES: &[&[&str]] = &{
+    let mut names: [&[&str]; LOST_TIME.len()] = [&[]; _];
+    let mut index = 0;
+    while index < names.len() {
+        names[index] = std::slice::from_ref(&LOST_TIME[index]);
+        index += 1;
+    }
+    names
+};
 /// Their event type, which no PMU has.
-pub const TYPE_SCHEDULER_LATENCY: u32 = u32::MAX;
+pub const TYPE_LOST_TIME: u32 = u32::MAX;
 
 /// By id: a cache's names, and the operations that it has.
 const CACHES: &[(&[&str], &[usize])] = &[
@@ -75,7 +93,7 @@ impl Generic {
         };
         within(PERF_TYPE_HARDWARE, HARDWARE)
             .or_else(|| within(PERF_TYPE_SOFTWARE, SOFTWARE))
-            .or_else(|| within(TYPE_SCHEDULER_LATENCY, SCHEDULER_LATENCY))
+            .or_else(|| within(TYPE_LOST_TIME, LOST_TIME_NAMES))
             .or_else(|| cache_event(name))
     }
 
@@ -84,7 +102,7 @@ impl Generic {
         let table = match self.kind {
             PERF_TYPE_HARDWARE => HARDWARE,
             PERF_TYPE_SOFTWARE => SOFTWARE,
-            TYPE_SCHEDULER_LATENCY => SCHEDULER_LATENCY,
+            TYPE_LOST_TIME => LOST_TIME_NAMES,
             _ => &[],
         };
         usize::try_from(self.config)
@@ -98,7 +116,7 @@ impl Generic {
 /// One name for each event that counts something.
 pub fn all_names() -> Vec<String> {
     let plain =
-        HARDWARE.iter().chain(SOFTWARE).chain(SCHEDULER_LATENCY).map(|names| names[0].to_owned());
+        HARDWARE.iter().chain(SOFTWARE).chain(LOST_TIME_NAMES).map(|names| names[0].to_owned());
     let caches = CACHES.iter().flat_map(|(cache, operations)| {
         operations.iter().map(|&operation| OPERATIONS[operation]).flat_map(|operation| {
             [

@@ -145,7 +145,7 @@ impl Catalog {
         {
             let origin = match generic.kind {
                 PERF_TYPE_HARDWARE => Origin::Hardware,
-                PERF_TYPE_SOFTWARE | generic::TYPE_SCHEDULER_LATENCY => Origin::Software,
+                PERF_TYPE_SOFTWARE | generic::TYPE_LOST_TIME => Origin::Software,
                 _ => Origin::Cache,
             };
             let mut parts = vec![meaning(&name, &vendor).to_owned()];
@@ -214,6 +214,12 @@ fn meaning(name: &str, vendor: &str) -> &'static str {
         ("cgroup-switches", _) => "switches to a task of another cgroup; needs no counter",
         ("runqueue-wait", _) => "time that runnable tasks waited for a CPU; for cgroups only",
         ("throttled-time", _) => "the part of runqueue-wait that is due to a CPU quota",
+        ("io-wait", _) => "time that tasks were blocked on block I/O; for cgroups only",
+        ("memory-stall", _) => "time that tasks reclaimed memory, or waited for swap or a refault",
+        ("io-bytes", _) => "bytes that tasks read from block devices, or caused to be written",
+        ("paging-wait", _) => "the part of io-wait that is also memory-stall",
+        ("memory-limit-hits", _) => "times that a task had to reclaim at its cgroup's own limit",
+        ("steal-time", _) => "the part of cpu-clock that the hypervisor took",
         ("preempted-by-others", _) => "times that a task lost its CPU to another cgroup",
         ("cpu-migrations", _) => "times that a task moved to another CPU",
         ("page-faults", _) => "all page faults",

@@ -89,7 +89,7 @@ impl Catalog {
         };
         let encodings = match generic.kind {
             PERF_TYPE_SOFTWARE => vec![anywhere("software")],
-            generic::TYPE_SCHEDULER_LATENCY => vec![anywhere("collector")],
+            generic::TYPE_LOST_TIME => vec![anywhere("collector")],
             _ if self.is_hybrid() => self.cores().map(|pmu| pmu.generic(generic, true)).collect(),
             _ => vec![anywhere(self.cores().next().map_or("cpu", |pmu| &pmu.name))],
         };

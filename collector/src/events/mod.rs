@@ -37,7 +37,7 @@ pub use catalog::Catalog;
 pub(crate) use catalog::Coverage;
 pub(crate) use event::{Computed, Frequency, Limitation};
 pub use event::{Encoding, Event};
-pub(crate) use generic::WAITS;
+pub(crate) use generic::LOST_TIME;
 #[cfg(feature = "cli")]
 pub(crate) use listing::{Listed, Origin};
 pub use metrics::Metric;

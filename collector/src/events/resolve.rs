@@ -124,6 +124,8 @@ fn assemble(name: &str, encoded: Vec<Encoded>, modifiers: Modifiers) -> Event {
     let generic = generic.and_then(|generic| generic.names().first().copied());
     let unit = match generic {
         Some("cpu-clock" | "task-clock" | "runqueue-wait" | "throttled-time") => Some("ns"),
+        Some("io-wait" | "memory-stall" | "paging-wait" | "steal-time") => Some("ns"),
+        Some("io-bytes") => Some("B"),
         _ => first.and_then(|one| one.unit.as_deref()),
     };
     Event {

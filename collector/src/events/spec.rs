@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Catalog, Coverage, EventSet, Metric, cadvisor};
+use super::{Catalog, Coverage, EventSet, LOST_TIME, Metric, cadvisor};
 use crate::{error::Result, warning::Warning};
 
 /// The options as they were typed.
@@ -21,8 +21,8 @@ pub struct EventRequest {
 pub struct EventSpec {
     /// `None` for the default events, which are found by trying the PMU.
     pub explicit: Option<EventSet>,
-    /// Events that are counted beside the default ones.
-    pub added_to_defaults: &'static [&'static str],
+    /// The lost time events are counted too, although nobody has named them.
+    pub adds_lost_time: bool,
     pub warnings: Vec<Warning>,
 }
 
@@ -71,6 +71,16 @@ impl EventRequest {
             events.parse_metrics(catalog, list)?;
         }
         Ok(events)
+    }
+}
+
+impl EventSpec {
+    pub fn with_lost_time(mut self) -> Result<Self> {
+        self.adds_lost_time = true;
+        if let Some(events) = &mut self.explicit {
+            events.parse_events(&Catalog::of_this_machine(), &LOST_TIME.join(","))?;
+        }
+        Ok(self)
     }
 }
 

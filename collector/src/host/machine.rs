@@ -58,6 +58,14 @@ pub fn has_nmi_watchdog() -> bool {
     read_line("/proc/sys/kernel/nmi_watchdog").is_some_and(|state| state != "0")
 }
 
+/// Whether a steal time of 0 means that none was taken. Some hypervisors take it, and do not say.
+pub fn reports_steal_time() -> bool {
+    const STEAL_FIELD: usize = 8;
+    let total = read_line("/proc/stat").unwrap_or_default();
+    total.split_whitespace().nth(STEAL_FIELD).is_some_and(|ticks| ticks != "0")
+        || Machine::this().virtualization == "none"
+}
+
 /// The host name, safe to print.
 pub fn name() -> String {
     escape_cell(rustix::system::uname().nodename().to_bytes())

@@ -20,7 +20,7 @@ pub use cache::LabelCache;
 pub use filter::Filter;
 pub use lookup::RefreshTrigger;
 pub use matcher::{By, Matcher};
-pub use path::{ancestors, lineage, may_have_runtime_labels};
+pub use path::{ancestors, is_within, lineage, may_have_runtime_labels};
 pub use set::{FIELDS, KIND, Kind, Labels, MAX_FIELDS, UNIT};
 pub use spec::{LabelSpec, Sources, field_of_pod_label};
 pub use stored::{StoredFilter, is_label};

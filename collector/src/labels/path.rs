@@ -195,6 +195,12 @@ impl Step<'_> {
     }
 }
 
+/// Whether `path` is `above`, or one of its descendants.
+pub fn is_within(path: &str, above: &str) -> bool {
+    path.strip_prefix(above)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || above == "/")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

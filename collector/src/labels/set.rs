@@ -105,6 +105,12 @@ impl Labels {
         }
     }
 
+    /// What to call the cgroup at `path` where nothing else says which it is.
+    pub(crate) fn name_or_path(&self, path: &str) -> String {
+        let unit = self.get(UNIT).filter(|unit| path.ends_with(&format!("/{unit}")));
+        self.title().unwrap_or_else(|| unit.unwrap_or(path).into())
+    }
+
     /// The shortest name by which a person knows the cgroup itself, if it has one.
     pub fn title(&self) -> Option<String> {
         let pod = self.get("namespace").zip(self.get("pod"));

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::SystemTime};
 
 use collector_common::{Contention, Owner};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     accounts::{Accounts, Key, add_words},
@@ -13,12 +13,14 @@ use super::{
     scale::{Sliver, finish, parts, scale_part, sliver_for},
 };
 use crate::{
-    cgroups::{CgroupId, CgroupPath, Location, NodeId, Selection, Selector, Tracker, UNATTRIBUTED},
+    cgroups::{
+        CgroupId, CgroupPath, IDLE, Location, NodeId, Selection, Selector, Tracker, UNATTRIBUTED,
+    },
     events::EventSet,
     host::cpus::{Cpu, CpuSet},
     kernel::counting::{Column, Sample},
     labels::LabelCache,
-    model::{ContentionPair, Interval, Report, RowKey},
+    model::{ContentionPair, Histogram, Interval, RawWaits, Report, RowKey},
     warning::{Warning, Warnings},
 };
 
@@ -35,7 +37,8 @@ pub struct RowLayout {
     /// The CPUs, if each has rows of its own.
     pub by_cpu: Option<CpuSet>,
     pub max_cgroups: u32,
-    pub tracks_contention: bool,
+    /// If contention is tracked, where a sample's rows have the histogram of waits.
+    pub histogram_word: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -44,8 +47,9 @@ pub struct Ledger {
     warnings: Warnings,
     /// The kernel may still hold counts of removed cgroups, however long ago they were removed.
     is_behind: bool,
-    /// Since the last report, if it is tracked: by the cgroup that waited and the one that ran.
-    contention: Option<HashMap<[Arc<str>; 2], Contention>>,
+    /// Since the last report: by the cgroup that waited and the one that ran.
+    contention: HashMap<[Arc<str>; 2], Contention>,
+    histogram_word: Option<usize>,
     lifetimes: Option<Lifetimes>,
     /// The ids whose path or existence has changed since the last save, once there has been one.
     unsaved_cgroups: Option<FxHashSet<CgroupId>>,
@@ -68,13 +72,14 @@ impl Ledger {
         columns: Vec<Column>,
         words: usize,
     ) -> Self {
-        let RowLayout { selection, root_path, root_id, by_cpu, max_cgroups, tracks_contention } =
+        let RowLayout { selection, root_path, root_id, by_cpu, max_cgroups, histogram_word } =
             layout;
         Self {
             tracker: Tracker::new(Selector::new(selection), &root_path, root_id),
             warnings: Warnings::default(),
             is_behind: false,
-            contention: tracks_contention.then(HashMap::new),
+            contention: HashMap::new(),
+            histogram_word,
             lifetimes: None,
             unsaved_cgroups: None,
             accounts: Accounts::new(words + columns.iter().map(Vec::len).sum::<usize>()),
@@ -137,11 +142,18 @@ impl Ledger {
                 lifetimes.add(id, || self.tracker.tree.path(node), words);
             }
         }
+        let mut known = FxHashMap::default();
         for &(pair, sums) in &sample.contention {
             let paths = pair.map(|owner| {
-                self.tracker.path(CgroupId(owner.0)).unwrap_or_else(|| UNATTRIBUTED.into())
+                let find = || match owner {
+                    Owner::IDLE => IDLE.into(),
+                    _ => {
+                        self.tracker.path(CgroupId(owner.0)).unwrap_or_else(|| UNATTRIBUTED.into())
+                    }
+                };
+                known.entry(owner).or_insert_with(find).clone()
             });
-            *self.contention.get_or_insert_default().entry(paths).or_default() += sums;
+            *self.contention.entry(paths).or_default() += sums;
         }
         while !self.is_behind
             && let Some(node) = self.tracker.expire()
@@ -227,6 +239,7 @@ impl Ledger {
             Some(_) => interval.cpus.iter().map(|&(cpu, _)| Some(cpu)).collect(),
             None => vec![None],
         };
+        let raw_waits = self.take_raw_waits();
         self.scale_leaves();
         let tree = &self.tracker.tree;
         if self.shows_idle() {
@@ -247,20 +260,31 @@ impl Ledger {
             self.tracker.tree.release(node);
         }
         self.tracker.tree.unlist_removed();
-        let taking =
-            |([loser, taker], sums): ([Arc<str>; 2], _)| ContentionPair { loser, taker, sums };
-        let contention = self
-            .contention
-            .as_mut()
-            .map(|all| std::mem::take(all).into_iter().map(taking).collect());
         Report {
             interval,
             events: self.events.clone(),
             lines,
             counts,
             fields: Arc::default(),
-            contention,
+            raw_waits,
+            waits: None,
         }
+    }
+
+    fn take_raw_waits(&mut self) -> Option<RawWaits> {
+        let first_word = self.histogram_word?;
+        let mut raw = RawWaits::default();
+        for ([waiter, blocker], sums) in std::mem::take(&mut self.contention) {
+            raw.pairs.push(ContentionPair { waiter, blocker, sums });
+        }
+        let tree = &mut self.tracker.tree;
+        for (index, &(node, _)) in self.accounts.keys().iter().enumerate() {
+            let histogram = Histogram::of(&self.accounts.get(index)[first_word..]);
+            if let Some(row) = tree.row(node).filter(|_| !histogram.counts().is_empty()) {
+                raw.histograms.push((tree.path(row), histogram));
+            }
+        }
+        Some(raw)
     }
 
     fn scale_leaves(&mut self) {

@@ -63,6 +63,14 @@ impl DirectSums {
                 ..Line::new(Arc::default(), subject.cpu, first..counts.len())
             });
         }
-        Report { interval, events, lines, counts, fields: Arc::default(), contention: None }
+        Report {
+            interval,
+            events,
+            lines,
+            counts,
+            fields: Arc::default(),
+            raw_waits: None,
+            waits: None,
+        }
     }
 }

@@ -45,7 +45,7 @@ pub fn layout(selection: Selection) -> RowLayout {
         root_id: CgroupId::ROOT,
         by_cpu: None,
         max_cgroups: 100,
-        tracks_contention: false,
+        histogram_word: None,
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::{Report, Sum};
-use crate::labels::{LabelCache, Labels, lineage};
+use super::{Report, Row, Sum};
+use crate::labels::{Kind, LabelCache, Labels, lineage};
 
 impl Report {
     /// Gives each row its labels, and with `as_fields` has the formats write them.
@@ -19,13 +19,38 @@ impl Report {
         }
     }
 
-    /// The same as [`Self::drop_hidden_rows`], for a report that has its labels from elsewhere.
-    pub(crate) fn filter_rows(&mut self, mut is_shown: impl FnMut(&str, &Labels) -> bool) {
-        for line in &mut self.lines {
-            line.is_shown =
-                is_shown(&line.cgroup, line.labels.as_deref().unwrap_or(&Labels::default()));
+    /// Works out what each row that is shown has waited behind, if contention is tracked. People know
+    /// a container or a service, not the cgroups that it makes for itself, so blockers go by those.
+    pub(crate) fn attribute_waits(&mut self, label_cache: &mut LabelCache) {
+        /// In one interval. A blocker must also have taken more than this fraction of it.
+        const BLOCKERS: usize = 8;
+        const LEAST_FRACTION: u64 = 10_000;
+        let Some(raw) = self.raw_waits.take() else { return };
+        let mut all = raw.by_cgroup(
+            |path| self.find(path).is_some_and(Row::is_shown),
+            |path| label_cache.look_up(path).labels.kind() != Kind::Other,
+        );
+        for waits in all.values_mut() {
+            waits.keep_largest(BLOCKERS, self.duration().as_nanos() as u64 / LEAST_FRACTION);
         }
-        self.drop_hidden_rows();
+        self.waits = Some(all);
+        self.label_blockers(label_cache);
+    }
+
+    pub(crate) fn label_blockers(&mut self, label_cache: &mut LabelCache) {
+        for waits in self.waits.iter_mut().flat_map(|all| all.values_mut()) {
+            for (path, blocker) in &mut waits.blockers {
+                blocker.labels.clone_from(&label_cache.look_up(path).labels);
+            }
+        }
+    }
+
+    /// Says which rows are shown, in a report that has its labels from elsewhere.
+    pub(crate) fn select_rows(&mut self, mut is_shown: impl FnMut(&str, &Labels) -> bool) {
+        let nothing = Labels::default();
+        for line in &mut self.lines {
+            line.is_shown = is_shown(&line.cgroup, line.labels.as_deref().unwrap_or(&nothing));
+        }
     }
 
     /// A dropped row's `self_value` moves to its nearest ancestor that is shown.

@@ -53,7 +53,7 @@ impl Report {
             Line { pid, labels, ..Line::new(cgroup, cpu, start..start + width) }
         };
         let lines = rows.into_iter().map(line).collect();
-        Self { interval, events, lines, counts, fields, contention: None }
+        Self { interval, events, lines, counts, fields, raw_waits: None, waits: None }
     }
 
     pub(crate) fn without_rows(events: Arc<EventSet>) -> Self {
@@ -110,6 +110,10 @@ impl Report {
         };
         let to_counts = |sums: Vec<Sum>| sums.into_iter().map(Sum::to_count).collect();
         let rows = rows.into_values().map(|(key, sums)| (key, to_counts(sums))).collect();
-        Self::of_rows(interval, later.events.clone(), later.fields.clone(), rows)
+        let mut waits = self.waits.clone();
+        for (path, more) in later.waits.iter().flatten() {
+            waits.get_or_insert_default().entry(path.clone()).or_default().add(more);
+        }
+        Self { waits, ..Self::of_rows(interval, later.events.clone(), later.fields.clone(), rows) }
     }
 }

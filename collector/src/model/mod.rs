@@ -2,11 +2,17 @@
 
 mod count;
 mod filter;
+mod histogram;
+mod losses;
 mod merge;
 mod report;
 mod sum;
+mod waits;
 
 pub use count::{Count, Status};
+pub use histogram::Histogram;
+pub use losses::{Cause, LossEvents, Losses, Verdict, total};
 pub use merge::RowKey;
-pub use report::{ContentionPair, Interval, Line, Report, Row};
+pub use report::{Interval, Line, Report, Row};
 pub use sum::Sum;
+pub use waits::{Blocker, ContentionPair, OTHERS, RawWaits, SELF, Waits, WaitsByCgroup};

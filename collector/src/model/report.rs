@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{Count, Status};
+use super::{Count, RawWaits, Status, Waits, WaitsByCgroup};
 use crate::{
     cgroups::HOST,
     events::{Event, EventSet, Metric},
@@ -45,14 +45,6 @@ impl Line {
     }
 }
 
-/// How one cgroup's tasks were kept off a CPU by another's. Descendants are not included.
-#[derive(Clone, Debug)]
-pub struct ContentionPair {
-    pub loser: Arc<str>,
-    pub taker: Arc<str>,
-    pub sums: collector_common::Contention,
-}
-
 /// The counts of one interval.
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -62,8 +54,10 @@ pub struct Report {
     /// It starts with the counts that all cgroups which did not run share.
     pub(crate) counts: Vec<Count>,
     pub(crate) fields: Arc<[String]>,
-    /// `None` unless contention is tracked.
-    pub(crate) contention: Option<Vec<ContentionPair>>,
+    /// `None` unless contention is tracked, and in a report that is not fresh from the ledger.
+    pub(crate) raw_waits: Option<RawWaits>,
+    /// The same by row, from [`Self::attribute_waits`] or from a file.
+    pub(crate) waits: Option<WaitsByCgroup>,
 }
 
 impl Report {
@@ -97,8 +91,23 @@ impl Report {
         self.lines.iter().map(|line| Row { report: self, line })
     }
 
-    pub(crate) fn contention(&self) -> Option<&[ContentionPair]> {
-        self.contention.as_deref()
+    /// Whether it was recorded what the cgroups waited behind.
+    pub(crate) fn has_waits(&self) -> bool {
+        self.waits.is_some()
+    }
+
+    /// One cgroup's row, or its row for each CPU.
+    pub(crate) fn rows_of<'a>(&'a self, cgroup: &str) -> impl Iterator<Item = Row<'a>> {
+        fn order(path: &str) -> (bool, &str) {
+            (!path.starts_with('/'), path)
+        }
+        let first = self.lines.partition_point(|line| order(&line.cgroup) < order(cgroup));
+        let own = self.lines[first..].iter().take_while(move |line| *line.cgroup == *cgroup);
+        own.map(|line| Row { report: self, line })
+    }
+
+    pub(crate) fn find<'a>(&'a self, cgroup: &str) -> Option<Row<'a>> {
+        self.rows_of(cgroup).next()
     }
 
     /// The events for which something ran and no counter ever did.
@@ -166,6 +175,11 @@ impl<'a> Row<'a> {
     /// The path and the labels, for a caller that keeps them.
     pub(crate) fn shared(self) -> (&'a Arc<str>, Option<&'a Arc<Labels>>) {
         (&self.line.cgroup, self.line.labels.as_ref())
+    }
+
+    /// What the cgroup waited behind, on all CPUs. `None` if that is not recorded, or it did not run.
+    pub(crate) fn waits(self) -> Option<&'a Waits> {
+        self.report.waits.as_ref()?.get(self.cgroup())
     }
 
     pub(crate) fn is_shown(self) -> bool {

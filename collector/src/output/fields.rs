@@ -1,5 +1,6 @@
 //! The fields of a row, which are the same in CSV, JSON Lines and Parquet.
 
+use super::wait_fields::{WAIT_HISTOGRAM, WAITED_BEHIND};
 use crate::{
     events::{Event, Metric},
     model::{Count, Report, Row, Status},
@@ -71,16 +72,26 @@ pub fn formulas(report: &Report) -> Vec<Option<String>> {
 #[derive(Clone, Copy, Debug)]
 pub struct OptionalFields {
     pub error: bool,
+    pub waits: bool,
     pub formula: bool,
 }
 
 impl OptionalFields {
     pub fn of(report: &Report) -> Self {
-        Self { error: report.events().has_errors(), formula: report.events().has_stored_formulas() }
+        Self {
+            error: report.events().has_errors(),
+            waits: report.has_waits(),
+            formula: report.events().has_stored_formulas(),
+        }
     }
 
     pub fn names(self) -> impl Iterator<Item = String> {
-        let all = [(self.error, ERROR), (self.formula, FORMULA)];
+        let all = [
+            (self.error, ERROR),
+            (self.waits, WAITED_BEHIND),
+            (self.waits, WAIT_HISTOGRAM),
+            (self.formula, FORMULA),
+        ];
         all.into_iter().filter(|&(is_there, _)| is_there).map(|(_, name)| name.into())
     }
 }

@@ -13,9 +13,11 @@ mod records;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
+mod wait_fields;
 mod writer;
 
 pub(crate) use fields::{DERIVED, ERROR, FIELDS, FORMULA, nanoseconds};
 pub(crate) use origin::Origin;
 pub(crate) use records::{csv_text, quote};
+pub(crate) use wait_fields::{WAIT_HISTOGRAM, WAITED_BEHIND, parse_wait_cells};
 pub use writer::{Format, Writer};

@@ -27,6 +27,7 @@ use super::{
         ERROR, FIELDS, FORMULA, OptionalFields, error, formulas, metric_status, nanoseconds, scaled,
     },
     origin::Origin,
+    wait_fields::{WAIT_HISTOGRAM, WAITED_BEHIND, WaitCells},
 };
 use crate::{
     labels,
@@ -98,6 +99,7 @@ struct Entry<'a> {
     counts: Option<&'a Count>,
     number: Option<f64>,
     status: &'static str,
+    waits: Option<[String; 2]>,
     formula: Option<String>,
 }
 
@@ -217,8 +219,10 @@ impl<W: Write + Send> Encoder<W> {
             let start = end.saturating_sub_unsigned(report.duration().as_nanos() as u64);
             self.add_empty_interval(EmptyInterval { host: host.into(), start, end });
         }
-        let formula_place = self.labels.iter().position(|name| name == FORMULA);
-        let error_place = self.labels.iter().position(|name| name == ERROR);
+        let mut wait_cells = WaitCells::of(report);
+        let optional_places = [ERROR, WAITED_BEHIND, WAIT_HISTOGRAM, FORMULA]
+            .map(|field| self.labels.iter().position(|name| name == field));
+        let [error_place, behind_place, histogram_place, formula_place] = optional_places;
         let names = Vec::from_iter(
             self.labels.iter().map(|name| report.label_names().iter().find(|own| *own == name)),
         );
@@ -249,17 +253,19 @@ impl<W: Write + Send> Encoder<W> {
             hosts.text(Some(host).filter(|host| !host.is_empty()), rows);
             cgroup.text(Some(row.cgroup()).filter(|path| !path.is_empty()), rows);
             for (place, (column, name)) in labels.iter_mut().zip(&names).enumerate() {
-                if Some(place) != formula_place && Some(place) != error_place {
+                if !optional_places.contains(&Some(place)) {
                     column.text(row.labels().and_then(|labels| labels.get((*name)?)), rows);
                 }
             }
-            let counted = events.iter().zip(row.counts()).filter(|(event, _)| row.has(event));
-            let counted = counted.map(|(event, count)| Entry {
+            let counted = events.iter().zip(row.counts()).enumerate();
+            let counted = counted.filter(|(_, (event, _))| row.has(event));
+            let counted = counted.map(|(index, (event, count))| Entry {
                 name: &event.name,
                 unit: &event.unit,
                 counts: Some(count),
                 number: scaled(event, count),
                 status: count.status.as_str(),
+                waits: wait_cells.take(row, index),
                 formula: None,
             });
             let derived = metrics.iter().zip(&mut formulas).filter(|(own, _)| row.has_metric(own));
@@ -269,12 +275,18 @@ impl<W: Write + Send> Encoder<W> {
                 counts: None,
                 number: row.figure(metric),
                 status: metric_status(row, metric),
+                waits: None,
                 formula: formula.take(),
             });
             for entry in counted.chain(derived) {
                 let counts = entry.counts;
                 if let Some(place) = formula_place {
                     labels[place].text(entry.formula.as_deref(), 1);
+                }
+                for (cell, place) in [behind_place, histogram_place].into_iter().enumerate() {
+                    if let Some(place) = place {
+                        labels[place].text(entry.waits.as_ref().map(|cells| &*cells[cell]), 1);
+                    }
                 }
                 if let Some(place) = error_place {
                     labels[place].integer(counts.and_then(error));

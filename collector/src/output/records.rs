@@ -14,6 +14,7 @@ use super::{
         ERROR, FIELDS, FORMULA, OptionalFields, error, formulas, metric_status, scaled, timestamp,
     },
     line_buffer::LineBuffer,
+    wait_fields::{WAIT_HISTOGRAM, WAITED_BEHIND, WaitCells},
 };
 use crate::{
     events::Event,
@@ -166,6 +167,7 @@ fn end_row<D: Dialect>(
     out: &mut Vec<u8>,
     optional: OptionalFields,
     error: Option<u64>,
+    waits: Option<[String; 2]>,
     formula: Option<String>,
 ) {
     if optional.error {
@@ -175,12 +177,19 @@ fn end_row<D: Dialect>(
             None => out.extend_from_slice(D::NULL),
         }
     }
-    if optional.formula {
-        D::begin_field(out, FORMULA, false);
-        match formula {
-            Some(formula) => D::text(out, &formula),
+    let mut text_field = |name, text: Option<&String>| {
+        D::begin_field(out, name, false);
+        match text {
+            Some(text) => D::text(out, text),
             None => out.extend_from_slice(D::NULL),
         }
+    };
+    if optional.waits {
+        text_field(WAITED_BEHIND, waits.as_ref().map(|[behind, _]| behind));
+        text_field(WAIT_HISTOGRAM, waits.as_ref().map(|[_, histogram]| histogram));
+    }
+    if optional.formula {
+        text_field(FORMULA, formula.as_ref());
     }
     out.extend_from_slice(D::END);
 }
@@ -198,6 +207,7 @@ pub fn write<D: Dialect>(
         D::header(lines.buffer, &further);
     }
     let mut formulas = formulas(report);
+    let mut wait_cells = WaitCells::of(report);
     let time = timestamp(report, 9);
     let events = report.events().events();
     let at_rest = events.iter().zip(report.counts_at_rest()).map(|(event, count)| {
@@ -239,18 +249,18 @@ pub fn write<D: Dialect>(
             .integer(row.cpu().map(|cpu| cpu.0.into()));
 
         let is_host = row.is_host();
-        for ((event, count), at_rest) in events.iter().zip(row.counts()).zip(&at_rest) {
+        for (index, (event, count)) in events.iter().zip(row.counts()).enumerate() {
             if event.is_package_wide() != is_host {
                 continue;
             }
             lines.buffer.extend_from_slice(&cgroup_half);
             if row.is_at_rest() {
-                lines.buffer.extend_from_slice(at_rest);
+                lines.buffer.extend_from_slice(&at_rest[index]);
             } else {
                 event_half::<D>(lines.buffer, event, count);
             }
             lines.buffer.extend_from_slice(&labels);
-            end_row::<D>(lines.buffer, optional, error(count), None);
+            end_row::<D>(lines.buffer, optional, error(count), wait_cells.take(row, index), None);
         }
         for (metric, formula) in report.events().metrics().iter().zip(&mut formulas) {
             if !row.has_metric(metric) {
@@ -266,7 +276,7 @@ pub fn write<D: Dialect>(
                 .text(metric.unit);
             fields.integer(None).integer(None).integer(None).text(metric_status(row, metric));
             lines.buffer.extend_from_slice(&labels);
-            end_row::<D>(lines.buffer, optional, None, formula.take());
+            end_row::<D>(lines.buffer, optional, None, None, formula.take());
         }
         lines.flush_if_full()?;
     }

@@ -26,7 +26,7 @@ impl Span {
     }
 
     /// The wall clock is read a little after an interval ends, and may be slewed.
-    fn adjoins(self, next: Self) -> bool {
+    pub fn adjoins(self, next: Self) -> bool {
         const TOLERANCE_NS: i64 = 100_000_000;
         (next.start - self.end).abs() <= TOLERANCE_NS.min(self.length.min(next.length) / 2)
     }

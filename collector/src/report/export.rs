@@ -40,6 +40,9 @@ fn reports(summaries: &[Summary]) -> Vec<(Report, &str)> {
         let events = &mut reports[0].0.events;
         *events = Arc::new((**events).clone().with_errors(true));
     }
+    if reports.iter().any(|(report, _)| report.has_waits()) {
+        reports[0].0.waits.get_or_insert_default();
+    }
     reports
 }
 

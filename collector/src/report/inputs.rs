@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -17,7 +17,9 @@ use crate::{
     labels::ancestors,
     model::{Report, Row},
     output::Origin,
+    runtime::destination::refuse_to_overwrite,
     stored::{self, CoveredTime, Period, Reader, is_store_file},
+    text::escape_os,
 };
 
 /// Other programs keep times to the microsecond or the millisecond.
@@ -125,6 +127,22 @@ pub fn find_files(paths: &[PathBuf], console: &mut Console) -> Result<Vec<PathBu
         files.extend(stored::expand(path, |warning| console.warn(warning))?);
     }
     Ok(files)
+}
+
+/// Refuses an output that is one of the files, and a pipe that would have to be read twice.
+pub fn check_files(files: &[PathBuf], output: Option<&Path>, is_read_twice: bool) -> Result<()> {
+    for file in files {
+        refuse_to_overwrite(output, file)?;
+        ensure!(
+            !is_read_twice || file.is_file() || !file.exists(),
+            Failure::usage(format!(
+                "{} is not a regular file, and would have to be read twice",
+                escape_os(file)
+            ))
+            .with_hint("save it as a file first")
+        );
+    }
+    Ok(())
 }
 
 /// What is known about the files once they have all been read.

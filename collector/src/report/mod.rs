@@ -12,7 +12,7 @@ mod export;
 pub mod fixture;
 mod formulas;
 mod groups;
-mod inputs;
+pub mod inputs;
 mod options;
 mod page;
 #[cfg(feature = "parquet")]
@@ -23,7 +23,9 @@ mod sheet;
 mod tests;
 mod totals;
 
+pub use console::Console;
+pub use coverage::{Coverage, Span};
 pub use options::{Input, Options, OutputFormat};
 #[cfg(feature = "parquet")]
 pub use recover::recover;
-pub use run::run;
+pub use run::{no_interval, run};

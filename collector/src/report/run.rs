@@ -11,16 +11,13 @@ use super::{
     export,
     groups::{CPU_MODEL, Grouping},
     inputs,
-    options::{Input, Options, OutputFormat},
+    options::{Options, OutputFormat},
     page,
     sheet::{NameColumns, Sheet},
     totals::{Summary, Totals},
 };
 use crate::{
-    error::Failure,
-    output::Format,
-    runtime::destination::{Destination, refuse_to_overwrite},
-    stored::Period,
+    error::Failure, output::Format, runtime::destination::Destination, stored::Period,
     text::escape_os,
 };
 
@@ -31,7 +28,9 @@ pub fn run(options: &Options) -> Result<()> {
     for input in &options.inputs {
         files.push(inputs::find_files(&input.paths, &mut console)?);
     }
-    check_files(options, &files)?;
+    let is_read_twice = options.format == OutputFormat::Page
+        || matches!(&options.inputs[..], [a, b] if a.paths == b.paths);
+    inputs::check_files(&files.concat(), options.output.as_deref(), is_read_twice)?;
     let destination = Destination::chosen(options.output.as_deref())?;
 
     let summaries = summarize(options, &files, &mut grouping, &mut console)?;
@@ -60,23 +59,6 @@ pub fn run(options: &Options) -> Result<()> {
     destination.answer(|out| Ok(out.write_all(&bytes)?))
 }
 
-fn check_files(options: &Options, files: &[Vec<PathBuf>]) -> Result<()> {
-    let is_read_twice = options.format == OutputFormat::Page
-        || matches!(&options.inputs[..], [a, b] if a.paths == b.paths);
-    for file in files.iter().flatten() {
-        refuse_to_overwrite(options.output.as_deref(), file)?;
-        ensure!(
-            !is_read_twice || file.is_file() || !file.exists(),
-            Failure::usage(format!(
-                "{} is not a regular file, and would have to be read twice",
-                escape_os(file)
-            ))
-            .with_hint("save it as a file first")
-        );
-    }
-    Ok(())
-}
-
 /// One summary for each input. `files` has each input's files.
 fn summarize(
     options: &Options,
@@ -92,7 +74,7 @@ fn summarize(
             cpu_models.extend(origin.cpu_model.clone());
             totals.add(grouping, report, host, origin)
         })?;
-        ensure!(!totals.is_empty(), no_interval(input));
+        ensure!(!totals.is_empty(), no_interval(&input.paths, input.period));
         console.warn_all(findings.covered.gap_warnings());
         if options.wants_all_events() {
             for name in findings.custom_metrics {
@@ -128,13 +110,14 @@ fn summarize(
     Ok(summaries)
 }
 
-fn no_interval(input: &Input) -> Failure {
-    let names = Vec::from_iter(input.paths.iter().map(escape_os)).join(", ");
-    if input.period == Period::ALL {
+pub fn no_interval(paths: &[PathBuf], period: Period) -> Failure {
+    let names = Vec::from_iter(paths.iter().map(escape_os)).join(", ");
+    if period == Period::ALL {
         return Failure::new(format!("there is no interval in {names}"));
     }
-    Failure::new(format!("there is no interval in {names} that ends in this time range"))
-        .with_hint("without a range, the report's first line shows which times are stored")
+    Failure::new(format!("there is no interval in {names} that ends in this time range")).with_hint(
+        "without a range, the first line of `collector report` shows which times are stored",
+    )
 }
 
 fn sheet(summaries: &[Summary], grouping: &Grouping) -> Sheet {

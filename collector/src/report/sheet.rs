@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     labels::Labels,
-    model::{Row, Status},
+    model::{Blocker, Row, Status},
     output::{
         layout::{ColumnLayout, TableLayout},
+        numbers,
         table::{Column, ESTIMATE, INTERVAL},
     },
 };
@@ -127,18 +128,38 @@ pub fn ranked(summary: &Summary) -> (Vec<&Total>, usize) {
     (totals, first)
 }
 
+/// The cgroup that a row has waited longest behind, and for how long.
+fn largest_blocker(row: Row<'_>) -> (String, Option<f64>) {
+    match row.waits().and_then(|waits| waits.ranked().into_iter().next()) {
+        Some((path, Blocker { waited_ns, labels, .. })) => {
+            let time = numbers::shown(numbers::time, *waited_ns);
+            (format!("{} {time}", labels.name_or_path(path)), Some(*waited_ns as f64))
+        }
+        None => ("-".into(), None),
+    }
+}
+
 impl Sheet {
     pub fn of_totals(summary: &Summary, name_columns: &NameColumns) -> Self {
         let metrics = summary.events.all_metrics();
         let columns = Vec::from_iter(Column::of_numbers(summary.events.events(), &metrics));
+        let has_waits = summary.totals.iter().any(|total| total.report.has_waits());
         let line = |total: &Total| {
             let cell = |column: &Column<'_>| {
                 let mut text = String::new();
                 column.cell(total.row(), &mut text);
                 (text, number(column, total.row()))
             };
-            Line { numbers: columns.iter().map(cell).collect(), names: name_columns.of(total) }
+            let mut numbers = Vec::from_iter(columns.iter().map(cell));
+            if has_waits {
+                numbers.push(largest_blocker(total.row()));
+            }
+            Line { numbers, names: name_columns.of(total) }
         };
+        let mut headings = Vec::from_iter(columns.iter().map(Column::heading));
+        if has_waits {
+            headings.push("most behind".into());
+        }
         let is_scaled = summary
             .totals
             .iter()
@@ -150,7 +171,7 @@ impl Sheet {
         }
         Self {
             title: title(summary),
-            numbers: columns.iter().map(Column::heading).collect(),
+            numbers: headings,
             names: name_columns.0.clone(),
             lines: ranked(summary).0.into_iter().map(line).collect(),
             notes,

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use collector_common::Shape;
 
 use super::{
     coverage::{Coverage, Span},
@@ -18,7 +19,7 @@ use crate::{
     error::Failure,
     events::{Event, EventSet},
     labels::{self, Labels},
-    model::{Count, Interval, Report, Row, RowKey, Status, Sum},
+    model::{Count, Interval, LossEvents, Report, Row, RowKey, Status, Sum, Waits},
     output::Origin,
     stored::{check_events, check_labels},
 };
@@ -46,12 +47,15 @@ struct Sums {
     events: Vec<EventSum>,
     labels: Option<Arc<Labels>>,
     formulas: Used,
+    waits: Waits,
 }
 
 #[derive(Default)]
 pub struct Totals {
     events: Vec<Event>,
     has_errors: bool,
+    /// Some report that was added lacks what its cgroups waited behind, or the groups are not cgroups.
+    lacks_waits: bool,
     formulas: Formulas,
     labels: Vec<String>,
     sums: HashMap<(Group, Arc<str>), Sums>,
@@ -108,6 +112,8 @@ impl Totals {
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let formulas = self.formulas.add(&report.events);
         self.has_errors |= report.events.has_errors();
+        self.lacks_waits |= !report.has_waits() || !grouping.has(CGROUP) || grouping.has(CPU);
+        let mut last_cgroup = None;
         for name in report.label_names() {
             push_unique(&mut self.labels, name);
         }
@@ -120,6 +126,12 @@ impl Totals {
             sums.events.resize(self.events.len(), EventSum::default());
             sums.labels = row.shared().1.cloned();
             sums.formulas.extend(&formulas);
+            // A cgroup's rows for each CPU share its waits.
+            if let Some(waits) = row.waits().filter(|_| !self.lacks_waits)
+                && last_cgroup.replace(row.shared().0.clone()).as_deref() != Some(row.cgroup())
+            {
+                sums.waits.add(waits);
+            }
             let is_busy = counts.iter().any(|count| !count.is_blank());
             sums.busy_rows += u64::from(is_busy);
             for (&column, &count) in columns.iter().zip(counts) {
@@ -179,6 +191,8 @@ impl Totals {
         let events = Arc::new(events.with_errors(self.has_errors));
         let fields = self.label_fields(options, grouping);
 
+        let has_waits = !self.lacks_waits && LossEvents::of(&events).index(Shape::WAITED).is_some();
+
         let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
         for ((group, host), sums) in self.sums {
             groups.entry(group).or_default().insert(host, sums);
@@ -215,6 +229,10 @@ impl Totals {
                 labels: Some(labels.into()),
             };
             let used = by_host.values().flat_map(|sums| &sums.formulas).copied().collect();
+            let mut waits = Waits::default();
+            for sums in by_host.values() {
+                waits.add(&sums.waits);
+            }
             let hosts: Vec<_> = by_host.into_keys().collect();
             let span = *spans
                 .entry(hosts.clone())
@@ -222,16 +240,11 @@ impl Totals {
             let end = SystemTime::UNIX_EPOCH + Duration::from_nanos(span.end.cast_unsigned());
             let interval =
                 Interval { end, duration: span.duration(), skew: Duration::ZERO, cpus: Vec::new() };
-            totals.push(Total {
-                group,
-                hosts,
-                report: Report::of_rows(
-                    interval,
-                    self.formulas.for_group(&events, used),
-                    fields.clone(),
-                    vec![(row_key, counts)],
-                ),
-            });
+            let events = self.formulas.for_group(&events, used);
+            let mut report =
+                Report::of_rows(interval, events, fields.clone(), vec![(row_key, counts)]);
+            report.waits = has_waits.then(|| [(group.cgroup.clone(), waits)].into());
+            totals.push(Total { group, hosts, report });
         }
 
         let mut warnings = Vec::from_iter(self.formulas.warnings());

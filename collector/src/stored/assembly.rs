@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use collector_common::Shape;
 
 use super::{
     record::{Field, Record},
@@ -19,7 +20,7 @@ use crate::{
     events::{Event, EventSet, StoredMetric},
     host::cpus::Cpu,
     labels::{Labels, is_label},
-    model::{Count, Interval, Report, RowKey},
+    model::{Count, Interval, Report, RowKey, WaitsByCgroup},
     output::FIELDS,
     text::{respell, respell_cell},
 };
@@ -42,6 +43,7 @@ struct StoredEvent {
     cell: String,
     event: Event,
     is_scale_known: bool,
+    is_runqueue_wait: bool,
     /// A metric's unit, and its formula in this report.
     metric: StoredMetric,
 }
@@ -53,6 +55,7 @@ pub struct Assembly {
     events: Vec<usize>,
     metrics: Vec<usize>,
     has_errors: bool,
+    waits: Option<WaitsByCgroup>,
     rows: Vec<(RowKey, Vec<Option<Count>>)>,
     row_indices: HashMap<Key, usize>,
     /// The last row's cell for its cgroup, and its place.
@@ -107,6 +110,7 @@ impl Assembly {
                 let metric = StoredMetric { name: event.name.clone(), unit, formula: None };
                 self.known.push(StoredEvent {
                     cell: name.into(),
+                    is_runqueue_wait: event.lost_time_index() == Some(Shape::WAITED),
                     event,
                     is_scale_known: false,
                     metric,
@@ -164,6 +168,11 @@ impl Assembly {
             }
             self.last = (cgroup.into(), index);
             self.durations.insert(cpu, Duration::from_nanos(duration));
+        }
+        if self.known[known].is_runqueue_wait && record.has_waits() {
+            let path = &self.rows[self.last.1].0.cgroup;
+            let all = self.waits.get_or_insert_default();
+            all.extend(record.waits()?.map(|waits| (path.clone(), waits)));
         }
         let column = index_of(known, &mut self.events);
         let counts = &mut self.rows[self.last.1].1;
@@ -288,7 +297,16 @@ impl Assembly {
         self.row_indices.clear();
         self.names.swap(0, 1);
         self.names[0].clear();
-        Report::of_rows(interval, self.set.clone(), self.fields.clone(), rows)
+        let report = Report::of_rows(interval, self.set.clone(), self.fields.clone(), rows);
+        let mut waits = self.waits.take();
+        for one in waits.iter_mut().flat_map(|all| all.values_mut()) {
+            for (path, blocker) in &mut one.blockers {
+                if let Some(labels) = report.find(path).and_then(|row| row.shared().1) {
+                    blocker.labels.clone_from(labels);
+                }
+            }
+        }
+        Report { waits, ..report }
     }
 }
 

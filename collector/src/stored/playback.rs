@@ -110,6 +110,18 @@ impl Playback {
         SystemTime::UNIX_EPOCH + Duration::from_nanos(self.entries[index].time.cast_unsigned())
     }
 
+    /// The number of the first report that ends after `time`, in nanoseconds since 1970.
+    pub fn first_after(&self, time: i64) -> Result<usize> {
+        let index = self.entries.partition_point(|entry| entry.time <= time);
+        let end = jiff::Timestamp::try_from(self.time(self.len() - 1))?;
+        ensure!(
+            index < self.len(),
+            Failure::new(format!("the stored run ends at {end:.0}, which is before --from"))
+                .with_hint("give an earlier time")
+        );
+        Ok(index)
+    }
+
     /// The gaps between the previous report and this one. `index` is below [`Self::len`].
     pub fn gaps_before(&self, index: usize) -> &[Gap] {
         let count_before =

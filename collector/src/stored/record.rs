@@ -6,9 +6,9 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use super::table::{Cell, Table};
 use crate::{
     error::Failure,
-    model::{Count, Status},
-    output::{DERIVED, ERROR, FIELDS, FORMULA},
-    text::escape,
+    model::{Count, Status, Waits},
+    output::{DERIVED, ERROR, FIELDS, FORMULA, WAIT_HISTOGRAM, WAITED_BEHIND, parse_wait_cells},
+    text::{escape, escape_prose},
 };
 
 /// In the order of `FIELDS`.
@@ -184,6 +184,28 @@ impl<'a> Record<'a> {
     /// Empty in all but the first row of a metric in its report.
     pub fn formula(self) -> Result<std::borrow::Cow<'a, str>> {
         self.optional(FORMULA).map_or(Ok("".into()), |index| self.text_at(index))
+    }
+
+    /// Whether the run has recorded what its cgroups waited behind.
+    pub fn has_waits(self) -> bool {
+        self.optional(WAITED_BEHIND).is_some()
+    }
+
+    /// `None` in all but the first row of `runqueue-wait` of a cgroup that ran.
+    pub fn waits(self) -> Result<Option<Waits>> {
+        let text = |field| self.optional(field).map_or(Ok("".into()), |index| self.text_at(index));
+        let behind = text(WAITED_BEHIND)?;
+        if behind.trim().is_empty() {
+            return Ok(None);
+        }
+        parse_wait_cells(&behind, &text(WAIT_HISTOGRAM)?).map(Some).map_err(|error| {
+            Failure::new(format!(
+                "{WAITED_BEHIND} or {WAIT_HISTOGRAM} is not as collector writes it"
+            ))
+            .with_cause(escape_prose(error.to_string()))
+            .with_hint(AS_TEXT)
+            .into()
+        })
     }
 
     /// `None` unless the run had an overhead cap.

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use collector_common::Shape;
+
 use super::bar::mark_of;
 use crate::{
     events::{Event, Metric, portable::TOPDOWN},
-    model::{Count, Report, Status, Sum},
+    model::{Count, LossEvents, Report, Status, Sum, Waits},
     output::numbers::{self, shown},
 };
 
 /// Short headings, so that a name still fits on 80 columns.
-const SHORT_HEADINGS: [(&str, &str); 14] = [
+const SHORT_HEADINGS: [(&str, &str); 20] = [
     ("context-switches", "cs/s"),
     ("page-faults", "faults/s"),
     ("minor-faults", "minflt/s"),
@@ -25,6 +27,12 @@ const SHORT_HEADINGS: [(&str, &str); 14] = [
     ("runqueue-wait", "waiting"),
     ("throttled-time", "throttl"),
     ("preempted-by-others", "preempt/s"),
+    ("io-wait", "iowait"),
+    ("memory-stall", "memstall"),
+    ("io-bytes", "ioB/s"),
+    ("paging-wait", "paging"),
+    ("memory-limit-hits", "memlimit/s"),
+    ("steal-time", "steal"),
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -54,6 +62,8 @@ impl Cell {
 enum Source {
     Metric(Box<Metric>),
     Rate(usize),
+    /// The 99th percentile of the run-queue waits, in milliseconds.
+    WaitP99,
 }
 
 pub struct Column {
@@ -63,8 +73,32 @@ pub struct Column {
     source: Source,
 }
 
+impl Column {
+    /// Below this, a change in it means nothing.
+    pub fn noise(&self) -> f32 {
+        const EVENTS_A_SECOND: f32 = 50.0;
+        const BYTES_A_SECOND: f32 = 1e6;
+        const MILLISECONDS: f32 = 2.0;
+        const TASKS: f32 = 0.02;
+        match self.source {
+            Source::WaitP99 => MILLISECONDS,
+            _ if self.name == "io-bytes/s" => BYTES_A_SECOND,
+            _ if self.name.ends_with("/s") => EVENTS_A_SECOND,
+            _ => TASKS,
+        }
+    }
+
+    /// Whether it is time on a CPU, or time lost.
+    pub fn is_time(&self) -> bool {
+        self.heading == "CPUs"
+            || (matches!(self.source, Source::Rate(_)) && !self.name.ends_with("/s"))
+    }
+}
+
 pub struct Columns {
     pub all: Vec<Column>,
+    pub loss_events: LossEvents,
+    has_waits: bool,
     events: Vec<Event>,
 }
 
@@ -92,9 +126,18 @@ impl Columns {
             .filter(|&index| !events[index].is_operand)
             .filter(|&index| is_counted(index) && !(has_cpus && is_the_clock(&events[index])))
             .collect();
-        // Scheduler latency comes first, because it shows why a host is slow. Events that a metric
-        // already covers come last.
-        rates.sort_by_key(|index| (in_a_ratio(index), !events[*index].is_scheduler_latency()));
+        // Waits for a CPU come first, because they show why a host is slow. Events that a metric or
+        // another event already covers come last.
+        let rank = |index: &usize| match events[*index].lost_time_index() {
+            Some(Shape::WAITED | Shape::THROTTLED) => 0,
+            Some(Shape::IO_WAIT | Shape::MEMORY_STALL | Shape::PREEMPTED) => 1,
+            Some(Shape::PAGING_WAIT | Shape::LIMIT_HITS) => 4,
+            _ if in_a_ratio(index) => 5,
+            None => 2,
+            Some(_) => 3,
+        };
+        rates.sort_by_key(|index| (rank(index), !events[*index].is_time()));
+        let waits_end = metrics.len() + rates.partition_point(|index| rank(index) == 0);
 
         let rate = |index: usize| {
             let event = &events[index];
@@ -114,8 +157,18 @@ impl Columns {
             name: metric.name.clone(),
             source: Source::Metric(metric.clone().into()),
         };
+        let mut all = Vec::from_iter(metrics.iter().map(metric).chain(rates.into_iter().map(rate)));
+        if report.has_waits() {
+            let name = "runqueue-wait p99 ms".into();
+            all.insert(
+                waits_end,
+                Column { heading: "p99 ms".into(), name, source: Source::WaitP99 },
+            );
+        }
         Self {
-            all: metrics.iter().map(metric).chain(rates.into_iter().map(rate)).collect(),
+            all,
+            loss_events: LossEvents::of(report.events()),
+            has_waits: report.has_waits(),
             events: events.into(),
         }
     }
@@ -123,16 +176,25 @@ impl Columns {
     pub fn topdown_column(&self, name: &str) -> Option<usize> {
         self.all.iter().position(|column| match &column.source {
             Source::Metric(metric) => metric.group() == Some(TOPDOWN) && metric.name == name,
-            Source::Rate(_) => false,
+            Source::Rate(_) | Source::WaitP99 => false,
         })
     }
 
     pub fn are_for(&self, report: &Report) -> bool {
-        self.events == report.events().events()
+        self.events == report.events().events() && self.has_waits == report.has_waits()
+    }
+
+    pub fn has_causes(&self) -> bool {
+        self.loss_events.index(Shape::WAITED).or(self.loss_events.index(Shape::IO_WAIT)).is_some()
     }
 
     /// One cell for each column, from the rows of one cgroup on some CPUs.
-    pub fn cells(&self, rows: &[&[Count]], duration: Duration) -> impl Iterator<Item = Cell> {
+    pub fn cells(
+        &self,
+        rows: &[&[Count]],
+        waits: Option<&Waits>,
+        duration: Duration,
+    ) -> impl Iterator<Item = Cell> {
         let sum = move |event: usize| Sum::from_iter(rows.iter().map(|counts| counts[event]));
         let total = move |event: usize| {
             Some(sum(event).known_value()? as f64 * self.events[event].scale.unwrap_or(1.0))
@@ -143,6 +205,10 @@ impl Columns {
                 metric.expression.evaluate(duration.as_nanos() as u64, total),
                 metric.expression.events().any(is_scaled),
             ),
+            Source::WaitP99 => {
+                let p99_ns = waits.and_then(|waits| waits.histogram.p99_ns());
+                Cell::new(p99_ns.map(|ns| ns as f64 / 1e6), false)
+            }
             &Source::Rate(event) => {
                 // Time divided by time is a number of tasks, as CPU time gives a number of CPUs.
                 let unit = if self.events[event].is_time() { 1e9 } else { 1.0 };

@@ -18,7 +18,7 @@ use super::{
     style::{Palette, fit},
     view::View,
 };
-use crate::{host::cpus::Cpu, labels::Kind};
+use crate::{host::cpus::Cpu, output::numbers};
 
 const NAME_WIDTH: usize = 21;
 const SIDE_WIDTH: u16 = 30;
@@ -112,23 +112,15 @@ fn blockers(frames: &[Rc<Frame>], cgroup: &Rc<Node>, width: usize) -> Vec<Line<'
         .rev()
         .take(RECENT_FRAMES)
         .filter_map(|frame| Some((frame.duration, frame.contention.as_ref()?)));
-    let is_inside = |node: &Rc<Node>| node.lineage().any(|above| Rc::ptr_eq(above, cgroup));
     let mut seconds = 0.0;
     let mut sums = FxHashMap::default();
     for (duration, contention) in recent {
         seconds += duration.as_secs_f32();
         for Wait { waiter, blocker, waited_ns } in contention {
-            if !is_inside(waiter) || is_inside(blocker) {
-                continue;
+            if Rc::ptr_eq(waiter, cgroup) {
+                let (_, total_ns) = sums.entry(Rc::as_ptr(blocker)).or_insert((blocker, 0u64));
+                *total_ns = total_ns.saturating_add(*waited_ns);
             }
-            // People know a container or a service, not the cgroups that it makes for itself.
-            let mut apart = blocker
-                .lineage()
-                .take_while(|node| !cgroup.lineage().any(|own| Rc::ptr_eq(own, node)));
-            let known =
-                apart.find(|node| node.labels.borrow().kind() != Kind::Other).unwrap_or(blocker);
-            let (_, total_ns) = sums.entry(Rc::as_ptr(known)).or_insert((known, 0u64));
-            *total_ns = total_ns.saturating_add(*waited_ns);
         }
     }
     let mut sums: Vec<_> = sums.into_values().collect();
@@ -140,6 +132,9 @@ fn blockers(frames: &[Rc<Frame>], cgroup: &Rc<Node>, width: usize) -> Vec<Line<'
         let rate = Cell { value: waited as f32 / 1e9 / seconds, is_scaled: false };
         Line::from(format!("{} {:>6}", fit(&name, width.saturating_sub(7)), rate.text()))
     };
-    let heading = (!sums.is_empty()).then(|| "waiting behind".bold().into());
+    let heading = (!sums.is_empty()).then(|| {
+        let window = numbers::shown(numbers::time, (f64::from(seconds) * 1e9) as u64);
+        format!("waiting behind, last {window}").bold().into()
+    });
     heading.into_iter().chain(sums.iter().map(line)).collect()
 }

@@ -12,7 +12,7 @@ use super::columns::{Cell, Columns};
 use crate::{
     host::cpus::Cpu,
     labels::{Labels, lineage},
-    model::{ContentionPair, Report, Row},
+    model::{Blocker, OTHERS, Report, Row, SELF, Verdict},
 };
 
 /// A cgroup. There is one for each path, so that frames compare addresses and not text.
@@ -58,11 +58,14 @@ struct Line {
     /// `None` for the sum.
     cpu: Option<Cpu>,
     first_cell: u32,
+    /// `None` unless the cgroup has lost much time.
+    verdict: Option<Verdict>,
 }
 
-/// For how long one cgroup waited for a CPU that another was using.
+/// For how long a cgroup and its descendants waited for a CPU that another was using.
 pub struct Wait {
     pub waiter: Rc<Node>,
+    /// It may be `(self)` or `(others)`.
     pub blocker: Rc<Node>,
     pub waited_ns: u64,
 }
@@ -81,8 +84,9 @@ pub struct Frame {
 
 impl Frame {
     pub fn of(report: &Report, columns: Rc<Columns>, nodes: &mut Nodes) -> Self {
-        let mut cells: Vec<_> = columns.cells(&[], report.duration()).collect();
+        let mut cells: Vec<_> = columns.cells(&[], None, report.duration()).collect();
         let mut lines = Vec::new();
+        let mut waits = Vec::new();
         let all = Vec::from_iter(report.rows());
         for rows in all.chunk_by(|a, b| a.cgroup() == b.cgroup() && a.pid() == b.pid()) {
             let process = rows[0].pid().map(|pid| format!("(process {pid})"));
@@ -91,28 +95,45 @@ impl Frame {
                 node.labels.borrow_mut().clone_from(labels);
             }
             let busy: Vec<_> = rows.iter().copied().filter(|row| !row.is_at_rest()).collect();
-            let mut add = |rows: &[Row<'_>], cpu, duration| {
-                let first_cell = if rows.is_empty() { 0 } else { cells.len() as u32 };
-                lines.push(Line { node: node.clone(), cpu, first_cell });
-                let counts: Vec<_> = rows.iter().map(|row| row.counts()).collect();
-                if !rows.is_empty() {
-                    cells.extend(columns.cells(&counts, duration));
+            let mut add = |rows: &[Row<'_>], cpu: Option<Cpu>, duration| {
+                let mut line = Line { node: node.clone(), cpu, first_cell: 0, verdict: None };
+                if let Some(first) = rows.first() {
+                    line.first_cell = cells.len() as u32;
+                    let counts: Vec<_> = rows.iter().map(|row| row.counts()).collect();
+                    let waits = first.waits().filter(|_| cpu.is_none());
+                    cells.extend(columns.cells(&counts, waits, duration));
+                    if cpu.is_none() {
+                        let losses = columns.loss_events.losses(rows);
+                        line.verdict = losses.is_much(duration).then(|| losses.largest());
+                    }
                 }
+                lines.push(line);
             };
             add(&busy, None, report.duration());
             for &row in busy.iter().filter(|row| row.cpu().is_some()) {
                 add(&[row], row.cpu(), row.duration());
             }
+            if let Some(own) = rows[0].waits() {
+                let mut push = |blocker, waited_ns| {
+                    waits.push(Wait { waiter: node.clone(), blocker, waited_ns });
+                };
+                for (path, Blocker { waited_ns, labels, .. }) in &own.blockers {
+                    let blocker = nodes.get(path);
+                    blocker.labels.borrow_mut().clone_from(labels);
+                    push(blocker, *waited_ns);
+                }
+                for (name, waited_ns) in [(SELF, own.self_ns), (OTHERS, own.others_ns)] {
+                    if waited_ns > 0 {
+                        push(nodes.get(name), waited_ns);
+                    }
+                }
+            }
         }
         lines.sort_unstable_by_key(|line| (Rc::as_ptr(&line.node), line.cpu));
         lines.shrink_to_fit();
         cells.shrink_to_fit();
-        let wait = |ContentionPair { loser, taker, sums }: &ContentionPair| Wait {
-            waiter: nodes.get(loser),
-            blocker: nodes.get(taker),
-            waited_ns: sums.waited_ns,
-        };
-        let contention = report.contention().map(|all| all.iter().map(wait).collect());
+        waits.shrink_to_fit();
+        let contention = report.has_waits().then_some(waits);
         Self { time: report.time(), duration: report.duration(), columns, contention, lines, cells }
     }
 
@@ -125,10 +146,14 @@ impl Frame {
         self.lines.iter().filter(|line| line.cpu.is_none()).map(|line| &line.node)
     }
 
-    fn lines_of(&self, id: Id) -> impl Iterator<Item = (Option<Cpu>, &[Cell])> {
+    fn lines_of(&self, id: Id) -> impl Iterator<Item = &Line> {
         let first = self.lines.partition_point(|line| Rc::as_ptr(&line.node) < id);
-        let own = self.lines[first..].iter().take_while(move |line| Rc::as_ptr(&line.node) == id);
-        own.map(|line| (line.cpu, self.cells_from(line.first_cell)))
+        self.lines[first..].iter().take_while(move |line| Rc::as_ptr(&line.node) == id)
+    }
+
+    /// `None` unless the cgroup has lost much time.
+    pub fn verdict(&self, id: Id) -> Option<Verdict> {
+        self.lines_of(id).next()?.verdict
     }
 
     fn cells_from(&self, first: u32) -> &[Cell] {
@@ -137,10 +162,10 @@ impl Frame {
 
     /// A cgroup that has no row did not run.
     pub fn cells(&self, id: Id) -> &[Cell] {
-        self.lines_of(id).next().map_or(self.cells_from(0), |(_, cells)| cells)
+        self.cells_from(self.lines_of(id).next().map_or(0, |line| line.first_cell))
     }
 
     pub fn by_cpu(&self, id: Id) -> impl Iterator<Item = (Cpu, &[Cell])> {
-        self.lines_of(id).filter_map(|(cpu, cells)| Some((cpu?, cells)))
+        self.lines_of(id).filter_map(|line| Some((line.cpu?, self.cells_from(line.first_cell))))
     }
 }

@@ -7,16 +7,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::frame::{Frame, Id, Node};
 use crate::labels::Kind;
 
-/// A value is compared with its median over the frames that lie this far back. A cgroup that ran in
-/// one of them keeps its line, so that lines do not flicker.
+/// A cgroup that ran in one of the frames that lie this far back keeps its line, so that lines do
+/// not flicker.
 const EARLIER: [usize; 8] = [1, 2, 5, 10, 15, 20, 25, 29];
+/// A value is compared with its medians over runs of this many frames, so that one odd frame is
+/// not taken for how things were.
+const RUN: usize = 3;
+/// At most this many runs are looked at, spread evenly over the history.
+const RUNS: usize = 10;
 /// A smaller change is not shown.
 const MIN_FACTOR: f32 = 1.5;
 /// A larger change is shown as this.
 pub const MAX_FACTOR: f32 = 99.0;
-/// Below these a metric is noise: a number of CPUs or tasks, and events a second.
-const NOISE_CPUS: f32 = 0.02;
-const NOISE_EVENTS: f32 = 50.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -75,6 +77,11 @@ impl Entry {
             labels.get("container").filter(|_| is_in_its_pod && labels.kind() == Kind::Container);
         let rest = above.and_then(|above| self.node.path.strip_prefix(&*above.path));
         let path = rest.map_or(&*self.node.path, |rest| rest.trim_start_matches('/'));
+        // systemd repeats a slice's name in those of its children.
+        let slice = above.and_then(|above| above.path.rsplit('/').next()?.strip_suffix(".slice"));
+        let short = slice.and_then(|slice| path.strip_prefix(slice)?.strip_prefix('-'));
+        let path =
+            short.filter(|_| slice.is_some_and(|slice| slice.starts_with("kube"))).unwrap_or(path);
         own.map(String::from).or_else(|| labels.title()).unwrap_or_else(|| path.into())
     }
 }
@@ -83,23 +90,37 @@ fn earlier(frames: &[Rc<Frame>]) -> impl Iterator<Item = &Rc<Frame>> + Clone {
     EARLIER.into_iter().filter_map(|back| frames.get(frames.len().checked_sub(back + 1)?))
 }
 
-/// The metric of the last frame that is farthest from what it has been.
+/// The value of the last frame that is farthest from what it has been at some time in the history.
+/// A change in CPU time or in lost time comes before any other.
 pub fn change(frames: &[Rc<Frame>], id: Id) -> Option<Change> {
-    let last = frames.last()?;
+    let (last, before) = frames.split_last()?;
     let now = last.cells(id);
-    let before = Vec::from_iter(earlier(frames).map(|frame| frame.cells(id)));
-    let of = |column: usize| {
-        let mut known: Vec<_> = before.iter().filter_map(|cells| cells[column].known()).collect();
-        known.sort_unstable_by(f32::total_cmp);
-        let now = now[column].known()?;
-        let usual = *known.get(known.len() / 2)?;
-        let noise =
-            if last.columns.all[column].name.ends_with("/s") { NOISE_EVENTS } else { NOISE_CPUS };
-        let factor = (now.max(usual) / now.min(usual).max(noise)).min(MAX_FACTOR);
-        (factor >= MIN_FACTOR).then_some(Change { column, factor, is_rise: now > usual })
-    };
+    let runs = before.chunks_exact(RUN.min(before.len()).max(1));
+    let step = runs.len().div_ceil(RUNS).max(1);
+    let runs = runs.step_by(step).map(|run| Vec::from_iter(run.iter().map(|own| own.cells(id))));
+    let runs = Vec::from_iter(runs);
+    let columns = &last.columns.all;
+    let mut changes = Vec::new();
+    for (column, cell) in now.iter().enumerate() {
+        for run in &runs {
+            let mut known: Vec<_> = run.iter().filter_map(|cells| cells[column].known()).collect();
+            known.sort_unstable_by(f32::total_cmp);
+            let Some((now, &usual)) = cell.known().zip(known.get(known.len() / 2)) else {
+                continue;
+            };
+            let lower = now.min(usual).max(columns[column].noise());
+            let factor = (now.max(usual) / lower).min(MAX_FACTOR);
+            if factor >= MIN_FACTOR {
+                changes.push(Change { column, factor, is_rise: now > usual });
+            }
+        }
+    }
     // Of equals, the first column.
-    (0..now.len()).rev().filter_map(of).max_by(|a, b| a.factor.total_cmp(&b.factor))
+    let is_time = |change: &Change| columns[change.column].is_time();
+    changes
+        .into_iter()
+        .rev()
+        .max_by(|a, b| is_time(a).cmp(&is_time(b)).then(a.factor.total_cmp(&b.factor)))
 }
 
 impl Outline {

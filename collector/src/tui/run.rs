@@ -38,7 +38,12 @@ pub struct LiveSource {
 
 pub enum Source {
     Live(Box<LiveSource>),
-    Stored { path: PathBuf, cgroups: CgroupRequest },
+    Stored {
+        path: PathBuf,
+        cgroups: CgroupRequest,
+        /// Where to start, in nanoseconds since 1970.
+        from: Option<i64>,
+    },
 }
 
 pub struct Options {
@@ -53,11 +58,13 @@ pub struct Options {
 pub fn run(options: Options) -> Result<()> {
     let Options { source, labels, interval, duration, ready } = options;
     let (mut session, signals) = match source {
-        Source::Stored { path, cgroups } => {
+        Source::Stored { path, cgroups, from } => {
             // Scanning a store can be slow, so Ctrl-C must still end the process meanwhile.
             let stored_run = StoredRun::open(&path, &cgroups, &labels)?;
             let warnings = stored_run.run.warnings.clone();
-            let view = View::new(stored_run.run.host().into(), Timeline::of(stored_run));
+            let position = from.map(|time| stored_run.run.first_after(time)).transpose()?;
+            let mut view = View::new(stored_run.run.host().into(), Timeline::of(stored_run));
+            view.position = position.unwrap_or(0);
             (Session { collector: None, view, warnings }, Signals::take_over()?)
         }
         Source::Live(live) => {

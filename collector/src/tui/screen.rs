@@ -17,13 +17,17 @@ use super::{
     style::{Palette, fit},
     view::{Prompt, View},
 };
-use crate::labels::Kind;
+use crate::{labels::Kind, model::Verdict};
 
 /// Wide enough for `~1.23k`, and a space before it.
 const MIN_CELL_WIDTH: usize = 7;
 const MAX_HEADING_WIDTH: usize = 16;
 const CHANGE_WIDTH: usize = 8;
 const MIN_NAME_WIDTH: usize = 22;
+/// A longer name is cut, so that the others are not far from their numbers.
+const WIDE_NAME_WIDTH: usize = 48;
+/// For `cpu-neighbour`, and a space before it.
+const CAUSE_WIDTH: usize = 14;
 const DETAIL_HEIGHT: u16 = 9;
 
 const KEYS: &str = "? help  q quit  / filter  < > sort  f flat  d detail  space pause  t T step";
@@ -139,18 +143,22 @@ fn fitting(frame: &Frame, order: Order, first: &mut usize, available: usize) -> 
 
 fn table(view: &mut View, frame: &Frame, palette: Palette, area: Rect) -> Vec<Line<'static>> {
     let bar = Bar::of(|name| frame.columns.topdown_column(name), area.width.into());
-    let width = usize::from(area.width) - bar.as_ref().map_or(0, |bar| bar.width);
-    let order = view.outline.order;
-    let widths = fitting(
-        frame,
-        order,
-        &mut view.first_column,
-        width.saturating_sub(MIN_NAME_WIDTH + CHANGE_WIDTH),
-    );
-    let name_width = width.saturating_sub(widths.iter().sum::<usize>() + CHANGE_WIDTH);
+    let cause_width = if frame.columns.has_causes() { CAUSE_WIDTH } else { 0 };
+    let fixed_width = bar.as_ref().map_or(0, |bar| bar.width) + cause_width + CHANGE_WIDTH;
+    let width = usize::from(area.width).saturating_sub(fixed_width);
     view.page = usize::from(area.height).saturating_sub(1).max(1);
     let lowest = view.first_line.min(view.cursor).min(view.entries.len().saturating_sub(view.page));
     view.first_line = lowest.max((view.cursor + 1).saturating_sub(view.page));
+    for entry in view.entries.iter().skip(view.first_line).take(view.page) {
+        view.widest_name =
+            view.widest_name.max(2 * entry.branches.len() + entry.name().width() + 1);
+    }
+
+    let wanted = view.widest_name.clamp(MIN_NAME_WIDTH, WIDE_NAME_WIDTH);
+    let reserved = wanted.min(MIN_NAME_WIDTH.max(width / 3));
+    let order = view.outline.order;
+    let widths = fitting(frame, order, &mut view.first_column, width.saturating_sub(reserved));
+    let name_width = width.saturating_sub(widths.iter().sum()).min(wanted);
     let view = &*view;
     let first = view.first_column;
     let columns = || widths.iter().copied().zip(first..);
@@ -182,6 +190,7 @@ fn table(view: &mut View, frame: &Frame, palette: Palette, area: Rect) -> Vec<Li
     }
     headings.push(more(first + widths.len() < frame.columns.all.len(), ">").into());
     headings.push(heading(right("change", CHANGE_WIDTH - 1), Order::Change));
+    headings.push(fit(" cause", cause_width).bold());
 
     let line = |(index, entry): (usize, &Entry)| {
         let cells = frame.cells(entry.id());
@@ -216,6 +225,11 @@ fn table(view: &mut View, frame: &Frame, palette: Palette, area: Rect) -> Vec<Li
             )
         });
         spans.push(Span::styled(right(&factor.unwrap_or_default(), CHANGE_WIDTH), changed));
+        let cause = frame.verdict(entry.id()).map_or("", Verdict::as_str);
+        spans.push(Span::styled(
+            fit(&format!(" {cause}"), cause_width),
+            palette.color(Color::Yellow),
+        ));
         Line::from(spans).style(if index == view.cursor {
             Style::new().reversed()
         } else {
@@ -229,16 +243,24 @@ fn table(view: &mut View, frame: &Frame, palette: Palette, area: Rect) -> Vec<Li
 }
 
 fn name(view: &View, entry: &Entry, palette: Palette, width: usize) -> Vec<Span<'static>> {
-    // A deep cgroup loses its outer branches before its name.
-    let shown = &entry.branches[entry.branches.len().saturating_sub(width / 5)..];
-    let mut stem: String =
-        shown.iter().map(|&has_sibling| if has_sibling { "│ " } else { "  " }).collect();
-    if let Some(&has_sibling) = shown.last() {
-        stem.truncate(stem.len() - if has_sibling { "│ ".len() } else { 2 });
-        stem.push(if has_sibling { '├' } else { '└' });
+    // Every line has the same indent, or a child would not stand under its parent.
+    let gap = if width < WIDE_NAME_WIDTH && view.widest_name > width { "" } else { " " };
+    let mut stem = String::new();
+    if let Some((&has_sibling, outer)) = entry.branches.split_last() {
+        // A very deep cgroup loses its inner branches before its name.
+        let levels = width / 2 / (1 + gap.len());
+        for &has_sibling in outer.iter().take(levels) {
+            stem.push(if has_sibling { '│' } else { ' ' });
+            stem.push_str(gap);
+        }
+        stem.push(match has_sibling {
+            _ if outer.len() > levels => '…',
+            true => '├',
+            false => '└',
+        });
     }
     let is_folded = entry.has_children && view.outline.folded.contains(&entry.node.path);
-    stem.extend(if is_folded { Some('+') } else { shown.last().map(|_| '─') });
+    stem.extend(if is_folded { Some('+') } else { entry.branches.last().map(|_| '─') });
     let style = match entry.node.labels.borrow().kind() {
         Kind::Other => Style::new(),
         Kind::Pod => palette.color(Color::Magenta),

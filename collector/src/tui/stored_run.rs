@@ -33,7 +33,8 @@ impl StoredRun {
 
     pub fn report(&mut self, index: usize) -> Result<Report> {
         let mut report = self.run.report(index)?;
-        report.filter_rows(|path, labels| self.filter.shows(path, labels));
+        report.select_rows(|path, labels| self.filter.shows(path, labels));
+        report.drop_hidden_rows();
         Ok(report)
     }
 }

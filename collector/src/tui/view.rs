@@ -40,6 +40,8 @@ pub struct View {
     /// The first line and the first column that are on the screen.
     pub first_line: usize,
     pub first_column: usize,
+    /// The widest name that has been on the screen, so that the columns do not jump about.
+    pub widest_name: usize,
     /// How many lines fit on the screen.
     pub page: usize,
     /// The cursor stays with a cgroup while the order changes.
@@ -214,7 +216,8 @@ impl View {
     fn jump(&mut self, is_back: bool, text: &str) {
         let Some(now) = self.frames.last().map(|frame| frame.time) else { return };
         let by = values::time(text).ok().map(|time| if is_back { now - time } else { now + time });
-        match by.or_else(|| parse_instant(text.trim(), now)) {
+        // `08:44:00` would also read as a length of time.
+        match parse_instant(text.trim(), now).or(by) {
             Some(time) => self.seek(self.timeline.at(time)),
             None => {
                 self.message = Some(format!(

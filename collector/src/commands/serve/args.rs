@@ -86,9 +86,14 @@ pub struct Args {
     /// Keep exporting a removed cgroup's last values for this long
     #[arg(long, value_name = "TIME", value_parser = values::time, default_value = "5m", help_heading = "Export")]
     pub keep_dead: Duration,
-    /// Measure run-queue wait, and export which cgroups caused it
+    /// Measure the time lost to other cgroups, quotas, I/O and memory, and export which cgroups
+    /// caused the waits for a CPU. With --store, this is what `collector explain` needs
     #[arg(long, alias = "neighbors", help_heading = "Export")]
     pub neighbours: bool,
+    /// Also export a Prometheus histogram of each cgroup's run-queue waits. It takes 20 series for
+    /// each cgroup, and needs --neighbours
+    #[arg(long, help_heading = "Export")]
+    pub wait_histogram: bool,
     /// Also export the counts under cAdvisor's two perf metric names
     #[arg(long, help_heading = "Export")]
     pub cadvisor_metrics: bool,
@@ -117,8 +122,8 @@ pub struct Args {
     #[command(flatten)]
     pub run_dir: RunDir,
 
-    /// Store the exported cgroups' counts for each interval in DIR, for `collector top` and
-    /// `collector report`
+    /// Store the exported cgroups' counts for each interval in DIR, for `collector explain`,
+    /// `top` and `report`
     #[arg(long, value_name = "DIR", help_heading = "History")]
     pub store: Option<PathBuf>,
     /// Remove the store's oldest files when it grows beyond SIZE, such as 500MB or 2GiB

@@ -15,7 +15,7 @@ use crate::{
     counter::CounterOptions,
     daemon::{self, Access, Config, SeriesLimits, Settings, StateOptions, StoreOptions, Style},
     error::Failure,
-    events::{Catalog, Coverage, EventRequest, EventSpec, WAITS},
+    events::{Coverage, EventRequest},
     kernel::bpf::Pins,
     labels::{Filter, LabelCache},
     runtime::{destination::print, logging, supervision::Ready},
@@ -54,6 +54,10 @@ fn settings(options: &Options, has_run_before: bool) -> Result<(Hierarchy, Setti
         return Err(Failure::usage("serve cannot read --cgroups-from from standard input, because a reload reads the list again")
             .with_hint("give --cgroups-from a file"));
     }
+    if args.wait_histogram && !args.neighbours {
+        return Err(Failure::usage("--wait-histogram needs the waits to be measured")
+            .with_hint("add --neighbours"));
+    }
     if let Some(path) = &args.lifetimes {
         daemon::check_lifetimes_path(path)?;
     }
@@ -71,6 +75,7 @@ fn settings(options: &Options, has_run_before: bool) -> Result<(Hierarchy, Setti
         style: Style {
             names: labels.as_fields,
             cadvisor: args.cadvisor_metrics,
+            wait_histogram: args.wait_histogram,
             pod_labels: labels.sources.pod_labels,
         },
         lifetimes: args.lifetimes.clone(),
@@ -89,7 +94,7 @@ fn config(options: Options, words: Vec<OsString>, hierarchy: Hierarchy) -> Resul
     let mut events =
         event_request.resolve(Coverage::of(args.cgroups.is_empty())).map_err(locate)?;
     if args.neighbours {
-        add_latency_events(&mut events)?;
+        events = events.with_lost_time()?;
     }
     let counter_options = CounterOptions {
         tracks_contention: args.neighbours,
@@ -113,14 +118,6 @@ fn config(options: Options, words: Vec<OsString>, hierarchy: Hierarchy) -> Resul
         writable_paths: writable_paths(args),
         reload: Arc::new(move || Ok(reload(&words, &options, &event_request, &hierarchy)?)),
     })
-}
-
-fn add_latency_events(events: &mut EventSpec) -> Result<(), Failure> {
-    events.added_to_defaults = &WAITS;
-    if let Some(set) = &mut events.explicit {
-        set.parse_events(&Catalog::of_this_machine(), &WAITS.join(","))?;
-    }
-    Ok(())
 }
 
 fn writable_paths(args: &Args) -> Vec<PathBuf> {

@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::{Settings, encode::Encoder, wire};
 use crate::{
-    daemon::{failures::Part, handle::EngineHandle, snapshot::Snapshot},
+    daemon::{failures::Part, handle::EngineHandle, scrapers::Scraper, snapshot::Snapshot},
     text::escape_os,
 };
 
@@ -131,7 +131,7 @@ impl Pusher {
             loop {
                 timer.tick().await;
                 // A drain that fails has been logged, and the next push has its counts.
-                if let Ok(snapshot) = engine.snapshot().await {
+                if let Ok(snapshot) = engine.snapshot(Scraper::Otlp).await {
                     outbox.put(snapshot, false);
                 }
             }

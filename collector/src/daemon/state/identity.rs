@@ -6,7 +6,7 @@ use crate::{
     cgroups::{CgroupId, Hierarchy},
     counter::CounterOptions,
     error::Result,
-    events::EventSpec,
+    events::{EventSpec, LOST_TIME},
     host::{cpus::CpuSet, read_line},
     kernel::{counting::programs_checksum, perf::Attr},
 };
@@ -66,7 +66,7 @@ impl Identity {
     pub fn mismatch(&self, now: &Self) -> Option<&'static str> {
         if self.boot_id != now.boot_id {
             Some("the machine has been rebooted")
-        } else if self.events != now.events || self.tracks_contention != now.tracks_contention {
+        } else if !self.has_events_of(now) || self.tracks_contention != now.tracks_contention {
             Some("it is for other events")
         } else if self.hierarchy != now.hierarchy || self.mount_root != now.mount_root {
             Some("it is for another cgroup hierarchy")
@@ -78,6 +78,17 @@ impl Identity {
         } else {
             None
         }
+    }
+
+    /// In version 0.1.0, `--neighbours` added only the first three lost time events.
+    fn has_events_of(&self, now: &Self) -> bool {
+        let (Some(before), Some(after)) = (&self.events, &now.events) else {
+            return self.events == now.events;
+        };
+        let is_implied = |event: &EventIdentity| {
+            now.tracks_contention && LOST_TIME.contains(&event.name.as_str())
+        };
+        after.strip_prefix(&before[..]).is_some_and(|added| added.iter().all(is_implied))
     }
 
     pub fn has_same_programs(&self, other: &Self) -> bool {

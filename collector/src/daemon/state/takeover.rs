@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     cgroups::{CgroupSpec, Selection},
-    counter::{Earlier, Engine, Persistence, Resume, missing_default_events},
+    counter::{Earlier, Engine, Persistence, Resume, missing_events},
     daemon::{config::Config, history::Unstored, lifetimes::PendingRows, totals::Totals},
     error::{Failure, FailureKind, Result},
     kernel::counting::{Plan, SaveMarks},
@@ -51,10 +51,7 @@ pub fn open_engine(config: &Config, directory: Option<&StateDirectory>) -> Resul
         Some(Err(reason)) => return Ok(fresh(takeover.replace(reason)?, Some(identity))),
         None => return Ok(fresh(takeover.with_new_pins(None)?, Some(identity))),
     };
-    let added = match config.events.explicit {
-        None => missing_default_events(&saved.header.event_names, &config.options)?,
-        Some(_) => Vec::new(),
-    };
+    let added = missing_events(&saved.header.event_names, &config.events, &config.options)?;
     let (engine, totals) = match takeover.continue_counts(&mut saved, &identity, added) {
         Ok(engine) => (engine, Totals::restore(saved.totals)),
         Err(failure) if failure.kind == FailureKind::StateMismatch => {
@@ -84,8 +81,8 @@ struct Takeover<'a> {
 }
 
 impl Takeover<'_> {
-    /// Fails with a state mismatch if the saved counts cannot be continued. `added` are default
-    /// events that the earlier daemon could not count, and this one can.
+    /// Fails with a state mismatch if the saved counts cannot be continued. `added` are events
+    /// that the earlier daemon could not count, and this one can.
     fn continue_counts(
         &self,
         saved: &mut Saved,

@@ -9,4 +9,4 @@ mod series;
 mod tests;
 
 pub use saved::{Key, SavedSeries, SavedTotals, SeriesState, Summary, TotalsChanges};
-pub use series::{Limits, Series, Totals};
+pub use series::{Limits, Series, SeriesCounts, Totals};

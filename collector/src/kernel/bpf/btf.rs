@@ -145,9 +145,12 @@ impl Btf {
 
     /// The byte offset of a member, which may lie within anonymous structs and unions.
     pub fn offset(&self, name: &str, member: &str) -> Option<u64> {
-        self.named(STRUCT, name)
-            .find_map(|(id, _)| self.bit_offset(id, member, 0))
-            .map(|bits| bits / 8)
+        self.offset_in_bits(name, member).map(|bits| bits / 8)
+    }
+
+    /// The same, for a bit field.
+    pub fn offset_in_bits(&self, name: &str, member: &str) -> Option<u64> {
+        self.named(STRUCT, name).find_map(|(id, _)| self.bit_offset(id, member, 0))
     }
 
     /// The offset of a task's state. It was a `long` before Linux 5.14, whose low half comes first

@@ -1,8 +1,13 @@
 //! The offsets, in the running kernel, of the struct members that the BPF programs read.
 
-use collector_common::{RecordOffsets, WaitOffsets, waits::DelayOffsets};
+use std::ffi::CStr;
 
-use super::btf::{Btf, VMLINUX};
+use collector_common::{RecordOffsets, StallOffsets, WaitOffsets, waits::DelayOffsets};
+
+use super::{
+    btf::{Btf, VMLINUX},
+    stall_offsets::{reclaim_tracepoints, stall_offsets},
+};
 use crate::{
     cgroups::Hierarchy,
     error::{Failure, Result},
@@ -12,14 +17,18 @@ use crate::{
 
 /// How the BPF programs find a task's cgroup, and detect new cgroups.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "there is one in a run")]
 pub enum Offsets {
     WithBtf {
         offsets: collector_common::Offsets,
         switch_type: u32,
         /// The kernel has a tracepoint at the end of a switch.
         has_arrivals: bool,
-        /// Set if scheduler latency events were asked for, and we know this scheduler's structs.
+        /// Set if lost time events were asked for, and we know this scheduler's structs.
         waits: Option<WaitOffsets>,
+        stalls: StallOffsets,
+        /// Where each kind of reclaim begins and ends, if memory stalls are counted.
+        reclaim_tracepoints: Vec<[&'static CStr; 2]>,
         /// The type of the tracepoint at which a task changes CPU.
         migrate_type: Option<u32>,
     },
@@ -33,9 +42,10 @@ pub enum Offsets {
 }
 
 impl Offsets {
-    pub fn find(hierarchy: &Hierarchy, with_waits: bool) -> Result<Self> {
+    /// `lost_time` has the lost time events that are to be counted, by their places in a row.
+    pub fn find(hierarchy: &Hierarchy, lost_time: &[u64]) -> Result<Self> {
         let btf = Btf::of_this_kernel().map_err(|error| format!("cannot read {VMLINUX}: {error}"));
-        match btf.and_then(|btf| Self::typed(&btf, hierarchy, with_waits)) {
+        match btf.and_then(|btf| Self::typed(&btf, hierarchy, lost_time)) {
             Ok(typed) => Ok(typed),
             Err(reason) if hierarchy.is_v2() => {
                 Ok(Self::WithoutBtf { reason, events: Self::trace_events() })
@@ -49,8 +59,9 @@ impl Offsets {
     pub(in crate::kernel) fn typed(
         btf: &Btf,
         hierarchy: &Hierarchy,
-        with_waits: bool,
+        lost_time: &[u64],
     ) -> Result<Self, String> {
+        let with_waits = !lost_time.is_empty();
         let lacks = |what: &dyn std::fmt::Display| format!("{VMLINUX} does not describe {what}");
         let offset = |name, member| {
             btf.offset(name, member).ok_or_else(|| lacks(&format_args!("{name}.{member}")))
@@ -79,9 +90,12 @@ impl Offsets {
             node_id: offset("kernfs_node", "id")?,
             node_name: offset("kernfs_node", "name")?,
         };
+        let stalls = stall_offsets(btf, lost_time);
         Ok(Self::WithBtf {
             offsets,
             waits: with_waits.then(|| wait_offsets(btf)).flatten(),
+            stalls,
+            reclaim_tracepoints: reclaim_tracepoints(btf, &stalls),
             migrate_type: with_waits.then(|| btf.tracepoint("sched_migrate_task")).flatten(),
             has_arrivals: btf.tracepoint("sched_exit_tp").is_some(),
             switch_type: btf.tracepoint("sched_switch").ok_or_else(|| lacks(&"sched_switch"))?,

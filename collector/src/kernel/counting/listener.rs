@@ -24,7 +24,7 @@ pub struct CgroupListener {
 impl CgroupListener {
     pub fn open(hierarchy: &Hierarchy) -> Result<Self> {
         raise_limits();
-        let found = Offsets::find(hierarchy, false)?;
+        let found = Offsets::find(hierarchy, &[])?;
         let offsets = match &found {
             Offsets::WithBtf { offsets, .. } => *offsets,
             Offsets::WithoutBtf { reason, .. } => {

@@ -19,6 +19,7 @@ mod scope;
 mod seam;
 mod sizes;
 mod source;
+mod stalls;
 mod tables;
 
 pub use estimates::Z_SQUARED;

@@ -1,8 +1,8 @@
 //! Which counters to open, in which groups, and which words of a row then hold each event.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
-use collector_common::Shape;
+use collector_common::{Shape, StallOffsets, waits::BUCKETS};
 use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
 use serde::{Deserialize, Serialize};
 
@@ -10,16 +10,19 @@ use crate::{
     error::Result,
     events::{Computed, EventSet, pmu::Pmu},
     host::cpus::CpuSet,
-    kernel::perf::{
-        Attr, Counter, Delta,
-        grouping::pack_by_pmu,
-        trial::{Countable, try_event},
+    kernel::{
+        bpf::why_not_counted,
+        perf::{
+            Attr, Counter, Delta,
+            grouping::pack_by_pmu,
+            trial::{Countable, try_event},
+        },
     },
     warning::Warning,
 };
 
 /// The features of the running kernel that the BPF programs can use.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct KernelFeatures {
     /// `bpf_perf_event_read_value`, which gives a counter's times.
     pub reads_times: bool,
@@ -27,6 +30,7 @@ pub struct KernelFeatures {
     pub sees_next_task: bool,
     /// The same, and a scheduler whose structs we know.
     pub sees_waits: bool,
+    pub stalls: StallOffsets,
 }
 
 impl KernelFeatures {
@@ -105,10 +109,22 @@ pub struct Plan {
     pub(super) trials: Arc<[Counter]>,
 }
 
+/// What a row has words for, besides its events.
+#[derive(Clone, Copy, Default)]
+struct Extras {
+    samples: bool,
+    has_histogram: bool,
+}
+
 impl Plan {
     /// Tries the events on `cpus`, which must be online. It provides for sampled time slices if
     /// `set` has errors.
-    pub fn new(set: &EventSet, cpus: &CpuSet, abilities: KernelFeatures) -> Result<Self> {
+    pub fn new(
+        set: &EventSet,
+        cpus: &CpuSet,
+        abilities: KernelFeatures,
+        has_histogram: bool,
+    ) -> Result<Self> {
         let events = set.events();
         let mut countable = Vec::new();
         let mut trials = Vec::new();
@@ -123,6 +139,11 @@ impl Plan {
                     Err("it needs a kernel with BTF, and scheduler structs that this version of \
                          collector knows"
                         .into())
+                }
+                Some(Computed::Wait(which))
+                    if let Some(reason) = why_not_counted(&abilities.stalls, which) =>
+                {
+                    Err(reason.into())
                 }
                 Some(kind) => {
                     computed.push((index, kind));
@@ -149,7 +170,7 @@ impl Plan {
                 &groups,
                 &computed,
                 abilities,
-                set.has_errors(),
+                Extras { samples: set.has_errors(), has_histogram },
             )
         })
     }
@@ -196,7 +217,7 @@ impl Plan {
         hardware: &[Vec<Countable<'_>>],
         computed: &[(usize, Computed)],
         abilities: KernelFeatures,
-        samples: bool,
+        Extras { samples, has_histogram }: Extras,
     ) -> Self {
         let has = |kind| u64::from(computed.iter().any(|&(_, own)| own == kind));
         let members = |group: &[Countable<'_>]| group.len() as u64;
@@ -207,14 +228,22 @@ impl Plan {
         let plain = |group: &Vec<Countable<'_>>| {
             if abilities.reads_times { members(group) - 1 } else { members(group) + clocks(group) }
         };
+        let has_one_of = |mut all: Range<u64>| all.any(|which| has(Computed::Wait(which)) != 0);
+        let waits = if has_one_of(Shape::WAITS..Shape::WAITS_AND_STALLS) {
+            Shape::WAITS_AND_STALLS
+        } else if has_one_of(0..Shape::WAITS) {
+            Shape::WAITS
+        } else {
+            0
+        };
         let shape = Shape {
             plain: members(software) + hardware.iter().map(plain).sum::<u64>(),
             timed: if abilities.reads_times { hardware.len() as u64 } else { 0 },
             clock_is_counter: (abilities.reads_times && !software.is_empty() && !samples).into(),
             switches: has(Computed::Switches),
             crossings: has(Computed::CgroupSwitches),
-            waits: Shape::WAITS
-                * (0..Shape::WAITS).map(|which| has(Computed::Wait(which))).max().unwrap_or(0),
+            waits,
+            buckets: if has_histogram && waits != 0 { BUCKETS } else { 0 },
             samples: samples.into(),
         };
 
@@ -307,9 +336,9 @@ mod tests {
         pub fn of_one_sampled_event() -> Self {
             let encoding = &Encoding::default();
             let event = Countable { event: 0, encoding, attr: Attr::default(), trial_cpu: None };
-            let abilities =
-                KernelFeatures { reads_times: true, sees_next_task: true, sees_waits: true };
-            Self::lay_out(1, &[event], &[], &[], abilities, true)
+            let abilities = KernelFeatures { reads_times: true, ..KernelFeatures::default() };
+            let extras = Extras { samples: true, ..Extras::default() };
+            Self::lay_out(1, &[event], &[], &[], abilities, extras)
         }
     }
 
@@ -325,8 +354,8 @@ mod tests {
             &[countable(2, &anywhere)],
             &hardware,
             &[(3, Computed::Time)],
-            KernelFeatures { reads_times, sees_next_task: true, sees_waits: true },
-            false,
+            KernelFeatures { reads_times, ..KernelFeatures::default() },
+            Extras::default(),
         )
     }
 

@@ -35,8 +35,9 @@ pub(super) fn link(
     pinning: Option<&Pinning>,
 ) -> Result<Linked> {
     match *offsets {
-        Offsets::WithBtf { offsets, waits, .. } => {
+        Offsets::WithBtf { offsets, waits, stalls, .. } => {
             settings.has_offsets = 1;
+            settings.stalls = stalls;
             settings.offsets = offsets;
             settings.waits = waits.unwrap_or_default();
         }
@@ -90,7 +91,10 @@ impl Programs {
         };
         let switch;
         match *offsets {
-            Offsets::WithBtf { switch_type, waits, migrate_type, .. } => {
+            Offsets::WithBtf {
+                switch_type, waits, migrate_type, ref reclaim_tracepoints, ..
+            } => {
+                let waits = waits.filter(|_| settings.shape.waits != 0);
                 let is_plain = waits.is_none() && settings.shape.samples == 0;
                 let name = if is_plain { "switch" } else { "switch_full" };
                 switch = hook(name, ProgramKind::TypedTracepoint(switch_type), None)?;
@@ -104,6 +108,13 @@ impl Programs {
                         hook("migrated", ProgramKind::TypedTracepoint(id), None)?;
                     }
                     _ => {}
+                }
+                if waits.is_some() {
+                    // The ends first, so that no reclaim seems to go on for ever.
+                    for &[begin, end] in reclaim_tracepoints {
+                        hook("reclaim_ended", ProgramKind::RawTracepoint, Some(end))?;
+                        hook("reclaim_begun", ProgramKind::RawTracepoint, Some(begin))?;
+                    }
                 }
                 hook("moved", ProgramKind::RawTracepoint, Some(c"cgroup_attach_task"))?;
                 // Removals first, so that every cgroup whose creation is seen has its removal seen.

@@ -25,6 +25,8 @@ const SPILL_CPUS: u64 = 8;
 /// For each of `--max-cgroups`, the tasks that may wait for a CPU at one moment, on a kernel where
 /// a shared map follows them.
 const WAITS: u64 = 2;
+/// As many tasks as `--max-cgroups` may be blocked on I/O or memory at one moment, or this many.
+const MIN_STALLED: u64 = 4096;
 /// The pairs of cgroups that one CPU keeps between two drains, as far as `TABLE_BUDGET` allows.
 const MIN_PAIRS: u64 = 256;
 const MAX_PAIRS: u64 = 8192;
@@ -39,6 +41,7 @@ pub struct Sizes {
     pub ignore_buckets: u64,
     pub queue_bytes: u64,
     waiting_tasks: u64,
+    stalled_tasks: u64,
     /// 0 unless contention is tracked.
     pub pair_slots: u64,
 }
@@ -53,6 +56,7 @@ impl Sizes {
         let max_cgroups = u64::from(scope.max_cgroups);
         let ignores = scope.ignores && matches!(offsets, Offsets::WithBtf { .. });
         let hooks_wakeups = matches!(offsets, Offsets::WithBtf { waits: Some(waits), .. } if waits.hooks_wakeups != 0);
+        let has_stalls = shape.waits == Shape::WAITS_AND_STALLS;
         let affordable = TABLE_BUDGET / (2 * cpus * row_bytes(shape));
         let pairs = TABLE_BUDGET / (2 * cpus * size_of::<PairRow>() as u64);
         let pairs = pairs.min(max_cgroups).clamp(MIN_PAIRS, MAX_PAIRS);
@@ -65,6 +69,7 @@ impl Sizes {
                 * if scope.per_cpu { cpus.min(SPILL_CPUS) } else { 1 },
             ignore_buckets: if ignores { max_cgroups.div_ceil(2).next_power_of_two() } else { 0 },
             waiting_tasks: if hooks_wakeups { WAITS * max_cgroups } else { 1 },
+            stalled_tasks: if has_stalls { max_cgroups.max(MIN_STALLED) } else { 1 },
             pair_slots: if scope.tracks_contention { 1 << pairs.ilog2() } else { 0 },
             queue_bytes: (max_cgroups * EVENT_BYTES).next_power_of_two().max(MIN_QUEUE).max(page()),
         }
@@ -84,6 +89,8 @@ impl Sizes {
             "IGNORED" => (self.ignore_buckets.max(1), BUCKET_IDS as u64 * 8),
             "COUNTERS" => (self.cpus * self.shape.counters(), 4),
             "WAITING" => (self.waiting_tasks, declared),
+            "STALLED" => (self.stalled_tasks, declared),
+            "MARKS" if self.shape.waits == Shape::WAITS_AND_STALLS => (self.cpus, declared),
             "HISTORIES" if self.shape.waits != 0 => (self.cpus, declared),
             "PAIRS" => ((self.cpus * 2 * self.pair_slots).max(1), declared),
             "BUDGETS" if self.shape.samples != 0 => {

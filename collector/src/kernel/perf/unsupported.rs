@@ -63,7 +63,7 @@ pub fn with_fallbacks(
 
 pub fn why_unsupported(event: &Event, encoding: &Encoding, error: &io::Error) -> Failure {
     let pmu = &encoding.pmu;
-    if event.is_scheduler_latency() {
+    if event.is_lost_time() {
         return Failure::unsupported("it is measured only for cgroups")
             .with_hint("count a cgroup instead, such as the process's own with --cgroup-of");
     }

@@ -88,7 +88,7 @@ impl Recorder {
         };
         let btf = Btf::of_this_kernel().map_err(|_| needs_btf())?;
         let Ok(Offsets::WithBtf { offsets, switch_type, .. }) =
-            Offsets::typed(&btf, hierarchy, false)
+            Offsets::typed(&btf, hierarchy, &[])
         else {
             return Err(needs_btf());
         };

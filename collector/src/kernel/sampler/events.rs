@@ -53,7 +53,7 @@ impl Sampled {
         let limit = read_line(MAX_RATE).and_then(|limit| limit.parse().ok()).unwrap_or(u64::MAX);
         let max_hz = limit.min(1_000_000_000 / MIN_PERIOD_NS);
         let rate = match wanted {
-            _ if event.is_scheduler_latency() => {
+            _ if event.is_lost_time() => {
                 return Err(Failure::event(format!(
                     "{name} is computed by collector itself, and cannot be sampled"
                 ))

@@ -14,6 +14,7 @@ use crate::profile::{
     model::{Event, Profile},
     modules::KERNEL,
 };
+use crate::text::escape_xml;
 
 const ROW_HEIGHT: usize = 17;
 /// The part of an event's weight below which a box is left out: a tenth of a pixel or so.
@@ -128,10 +129,4 @@ impl BoxWriter<'_> {
         }
         Ok(())
     }
-}
-
-/// Control characters are escaped already. XML forbids two characters more.
-fn escape_xml(name: &str) -> String {
-    let name = name.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    name.replace('\u{fffe}', "%EF%BF%BE").replace('\u{ffff}', "%EF%BF%BF")
 }

@@ -66,8 +66,12 @@ impl Drop for Unit {
     }
 }
 
+/// Under emulation, the sample's overhead cap would make estimates of the counts that a test knows.
+/// So only a test that adds no settings keeps it.
 fn configure(settings: &str) {
-    fs::write(CONFIGURATION, format!("{SAMPLE}{settings}\n")).unwrap();
+    let cap = if settings.is_empty() { "max-overhead" } else { "#max-overhead" };
+    let sample = SAMPLE.replace("\nmax-overhead", &format!("\n{cap}"));
+    fs::write(CONFIGURATION, format!("{sample}{settings}\n")).unwrap();
 }
 
 fn counting_calls() -> String {
@@ -103,8 +107,7 @@ fn the_sample_counts_once_started_and_a_stop_releases_all() {
     assert_touches(scrape(ADDRESS).count(&sandbox.path, "page-faults").unwrap(), 5000);
     assert!(pins() > 0);
     assert_eq!(sh("systemd-analyze verify --man=no collector.service 2>&1"), "");
-    // Under emulation, the hook's fixed cost can exceed the sample's limit.
-    let log = "journalctl --output cat --unit collector | grep -v 'fixed cost'";
+    let log = "journalctl --output cat --unit collector";
     assert_eq!(sh(format!("{log} | grep -E 'warn|error' || true")), "");
 
     sh("systemctl stop collector");
@@ -196,6 +199,7 @@ fn the_deb_serves_through_an_upgrade_and_its_removal_releases_all() {
     sh("rm -rf /etc/collector /etc/systemd/system/collector*; mv /usr/local/bin/collector /root");
     sh(&install);
     assert_eq!(property("ActiveState"), "inactive");
+    sh(format!("sed -i /^max-overhead/d {CONFIGURATION}"));
     sh("systemctl enable --now collector");
     let (first, faults) = (pid(), || scrape(ADDRESS).count(&sandbox.path, "page-faults").unwrap());
     assert_eq!(

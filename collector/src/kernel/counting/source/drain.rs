@@ -44,7 +44,11 @@ impl Source for BpfSource {
     fn begin(&mut self) -> Result<()> {
         self.is_counting = true;
         self.each_cpu(|source, cpu| source.begin_on(cpu))?;
-        self.open_new_cpus()
+        self.open_new_cpus()?;
+        if let Some(stalls) = &self.stalls {
+            stalls.skip_to(self.last_flush_time());
+        }
+        Ok(())
     }
 
     fn is_counting(&self) -> bool {
@@ -52,6 +56,7 @@ impl Source for BpfSource {
     }
 
     fn drain(&mut self, sample: &mut Sample, and_stop: bool) -> Result<()> {
+        let was_counting = self.is_counting;
         let mut outcome = Ok(());
         if self.is_drain_unfinished {
             outcome = self.drain_one_epoch(sample, false);
@@ -75,7 +80,13 @@ impl Source for BpfSource {
             rebase_times(sample, &self.plan);
         }
         self.check_health(sample);
-        outcome
+        outcome?;
+        match self.stalls.as_ref().filter(|_| was_counting) {
+            Some(stalls) => {
+                stalls.count_until(self.last_flush_time(), sample).during("read the stalled tasks")
+            }
+            None => Ok(()),
+        }
     }
 
     fn add_new_cpus(&mut self) -> Result<()> {
@@ -109,6 +120,10 @@ impl Source for BpfSource {
 }
 
 impl BpfSource {
+    fn last_flush_time(&self) -> u64 {
+        self.flush_times().into_iter().map(|(_, time)| time).max().unwrap_or(0)
+    }
+
     fn drain_one_epoch(&mut self, sample: &mut Sample, and_stop: bool) -> Result<()> {
         self.clear_unsaved()?;
         if !self.is_drain_unfinished {

@@ -19,6 +19,7 @@ use crate::{
             ignored::Ignored,
             journal::Journal,
             programs::{Programs, link},
+            stalls::OngoingStalls,
             tables::Tables,
         },
     },
@@ -81,6 +82,7 @@ impl BpfSource {
             budgets: scope.max_overhead.map(budgets).transpose()?,
             estimator: Estimator::new(scope.per_cpu),
             tables: Tables::take(&mut object, &sizes, plan.shape)?,
+            stalls: OngoingStalls::take(&mut object, plan.shape)?,
             events: EventQueue::take(&mut object, journal)?,
             ignored: Ignored {
                 buckets: object.take_shared("IGNORED")?,

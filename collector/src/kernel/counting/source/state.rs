@@ -11,7 +11,8 @@ use crate::{
         bpf::{Map, Pinning},
         counting::{
             Plan, Scope, budgets::Budgets, counters::Counters, estimates::Estimator,
-            event_queue::EventQueue, ignored::Ignored, programs::Programs, tables::Tables,
+            event_queue::EventQueue, ignored::Ignored, programs::Programs, stalls::OngoingStalls,
+            tables::Tables,
         },
     },
     warning::Warnings,
@@ -28,6 +29,7 @@ pub struct BpfSource {
     /// The CPUs that are no longer counted, each with the last epoch in which it may have rows.
     pub(super) dropped_cpus: Vec<(Cpu, u32)>,
     pub(super) tables: Tables,
+    pub(super) stalls: Option<OngoingStalls>,
     /// Under the overhead cap.
     pub(super) budgets: Option<Budgets>,
     pub(super) estimator: Estimator,
