@@ -71,6 +71,12 @@ impl Cgroup {
         text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap()
     }
 
+    /// The nanoseconds in which, by the kernel's PSI, some task was stalled on `io` or `memory`.
+    pub fn pressure(&self, resource: &str) -> u64 {
+        let text = fs::read_to_string(self.directory.join(format!("{resource}.pressure"))).unwrap();
+        1000 * text.lines().next().unwrap().rsplit_once('=').unwrap().1.parse::<u64>().unwrap()
+    }
+
     /// Removes it, as soon as the kernel has seen its last task out.
     pub fn remove(&self) {
         wait_until("the cgroup is empty", || fs::remove_dir(&self.directory).is_ok());

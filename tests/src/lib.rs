@@ -17,6 +17,7 @@ pub mod prometheus;
 pub mod rows;
 pub mod run;
 pub mod sched;
+pub mod stage;
 pub mod stand_in;
 pub mod statistics;
 pub mod tmux;

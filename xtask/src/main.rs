@@ -52,6 +52,14 @@ enum Task {
         #[arg(long, default_value_t = 10)]
         seconds: u64,
     },
+    /// Plant causes of slowness in real programs, and score `collector explain` on them. It needs
+    /// Debian's postgresql, redis-server and stress-ng
+    Scenes {
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[arg(long, default_value_t = 52)]
+        count: u64,
+    },
     /// Measure the overhead and compare it with perf's; `cargo xtask bench --help` has the options
     #[command(disable_help_flag = true)]
     Bench {
@@ -84,6 +92,7 @@ fn main() -> ExitCode {
         Task::Vm(args) => vm::run(&args),
         Task::Storm { seed, steps } => suites::storm(seed, steps),
         Task::Sampling { runs, seconds } => suites::sampling(runs, seconds),
+        Task::Scenes { seed, count } => suites::scenes(seed, count),
         Task::Bench { arguments } => suites::run_in_release("bench", &arguments),
         Task::CheckEvents => suites::check_events(),
         Task::Fuzz { target, seconds } => fuzz::run(&target, seconds),

@@ -96,6 +96,15 @@ pub fn sampling(runs: u64, seconds: u64) -> Result<()> {
     as_root("env")?.args(settings).arg(build()?.join("blackbox")).arg(test).run()
 }
 
+pub fn scenes(seed: u64, count: u64) -> Result<()> {
+    let settings = [
+        format!("COLLECTOR_SCENES={count}"),
+        format!("COLLECTOR_SCENES_SEED={seed}"),
+        "COLLECTOR_REQUIRE=TwoCpus,Disk,Psi,MemoryLimits,Quota,Redis".into(),
+    ];
+    as_root("env")?.args(settings).arg(build()?.join("blackbox")).arg("many_scenes").run()
+}
+
 /// Becomes the program, so that Ctrl-C and the exit code are its own.
 pub fn run_in_release(program: &str, arguments: &[OsString]) -> Result<()> {
     let packages = if program == "collector" { &PACKAGES[..2] } else { &PACKAGES };

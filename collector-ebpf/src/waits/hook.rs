@@ -1,7 +1,12 @@
 //! What the switch hook does for the scheduler latency events.
 
+use core::hint::black_box;
+
 use aya_ebpf::programs::BtfTracePointContext;
-use collector_common::{Owner, Shape, waits::bucket_of};
+use collector_common::{
+    Owner, Shape,
+    waits::{BUCKETS, bucket_of},
+};
 use collector_ebpf::monotonic_ns;
 
 use super::{
@@ -98,7 +103,11 @@ impl Waits {
         if setting!(shape.buckets) != 0
             && let Some(row) = table::row(cpu.state, cpu.number)
         {
-            row.from(shape().bucket_word(0)).add(bucket_of(self.waited), 1);
+            // The verifier must see the bound checked, which the compiler knows to be needless.
+            let bucket = black_box(bucket_of(self.waited));
+            if bucket < BUCKETS {
+                row.from(shape().bucket_word(0)).add(bucket, 1);
+            }
         }
     }
 }

@@ -109,6 +109,9 @@ impl Wording {
             },
             Cause::OwnThreads => format!("{lost} waiting for a CPU behind its own threads."),
             Cause::Quota => format!("{lost} throttled by a CPU quota."),
+            Cause::Io if first.is_none() && stretch.has_hit_its_limit => {
+                format!("{lost} waiting for block I/O, while it was at its own memory limit.")
+            }
             Cause::Io => format!("{lost} waiting for block I/O{suspect}."),
             Cause::Memory if stretch.has_hit_its_limit => {
                 format!("{lost} at its own memory limit.")

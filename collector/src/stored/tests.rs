@@ -379,6 +379,29 @@ fn the_errors_of_a_run_under_the_overhead_cap_are_still_read() {
 }
 
 #[test]
+fn blame_is_still_read_and_is_the_same_in_every_format() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/run-1.neighbours.csv");
+    let mut report = read(&path).unwrap().0.remove(0);
+    report.fields = labels::FIELDS.map(String::from).into();
+    let waits = report.rows().next().unwrap().waits().unwrap();
+    let named =
+        waits.ranked().into_iter().map(|(by, own)| (own.labels.name_or_path(by), own.waited_ns));
+    assert_eq!(
+        Vec::from_iter(named),
+        [("batch.service".into(), 500_000_000), ("cron".into(), 60_000_000)]
+    );
+    assert_eq!([waits.others_ns, waits.self_ns, waits.idle_ns], [1_000_000, 30_000_000, 9_000_000]);
+    assert_eq!(waits.histogram.counts(), [40, 0, 0, 0, 0, 0, 0, 0, 150]);
+    let directory = tempfile::tempdir().unwrap();
+    for path in in_every_format(directory.path(), std::slice::from_ref(&report)) {
+        assert_eq!(read(&path).unwrap().0[0].waits, report.waits);
+    }
+
+    let damaged = fs::read_to_string(&path).unwrap().replace("[40,", "[-40,");
+    assert!(format!("{:#}", read_bytes(damaged).unwrap_err()).contains("line 2: waited_behind or"));
+}
+
+#[test]
 fn a_later_version_is_refused() {
     let (mut bytes, labels) = (Vec::new(), Vec::new());
     let version = parquet::file::metadata::KeyValue::new(

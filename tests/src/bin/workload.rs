@@ -6,6 +6,7 @@
 //! | step | what it does |
 //! |---|---|
 //! | `touch N` | causes N page faults |
+//! | `thrash FILE` | reads pages of a file at random, for ever |
 //! | `call N` | calls `getppid` N times |
 //! | `emit TYPE CONFIG CONFIG1 N` | causes that event of the stand-in PMU N times |
 //! | `loop N` | runs N instructions in user mode |
@@ -82,6 +83,7 @@ fn simple(step: &str, words: &[&str]) -> u64 {
     let number = |index: usize| words[index].parse::<u64>().unwrap();
     match step {
         "touch" => touch(number(0)),
+        "thrash" => thrash(words[0]),
         "call" => call(number(0)),
         "emit" => emit(number(0) as u32, [number(1), number(2)], number(3)),
         "loop" => instructions(number(0)),
@@ -144,6 +146,21 @@ fn touch(pages: u64) {
         let _ = memory.advise(memmap2::Advice::NoHugePage);
         memory.iter_mut().step_by(page).for_each(|byte| *byte = 1);
         std::hint::black_box(&memory);
+    }
+}
+
+fn thrash(file: &str) {
+    let file = File::open(file).unwrap();
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random).unwrap();
+    let length = file.metadata().unwrap().len();
+    let mut random = fastrand::Rng::with_seed(1);
+    loop {
+        let page = random.u64(..length);
+        // The kernel counts a page that comes back as a refault only if it was in use, which takes two
+        // reads that do not follow each other.
+        for offset in [page, 0, page, 0] {
+            rustix::io::pread(&file, &mut [0], offset).unwrap();
+        }
     }
 }
 

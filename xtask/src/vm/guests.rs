@@ -52,7 +52,7 @@ const X86: Guest = Guest {
     cpus: 2,
     layout: Layout::V2,
     boot_options: "",
-    promises: "V2,Cpuset,TwoCpus,UnprivilegedPerf",
+    promises: "V2,Cpuset,TwoCpus,UnprivilegedPerf,Disk,Psi,MemoryLimits,IoLimits",
     tests: "",
     quick_tests: None,
 };
@@ -73,10 +73,11 @@ pub const GUESTS: &[Guest] = &[
         is_quick: true,
         kernel: OLDEST,
         layout: Layout::Hybrid,
-        promises: "V2,V1,PerfEventV1,Cpuset,TwoCpus,UnprivilegedPerf",
+        promises: "V2,V1,PerfEventV1,Cpuset,TwoCpus,UnprivilegedPerf,Disk,Psi",
         quick_tests: Some(
             "--skip names:: --skip http:: --skip otlp:: --skip serve:: --skip sched::replay \
              --skip supervision:: --skip selection:: --skip does_not_fit --skip sampling:: \
+             --skip explain:: \
              | it_works_without_btf | true_cost | died_before | another_cpuset",
         ),
         ..X86
@@ -86,7 +87,7 @@ pub const GUESTS: &[Guest] = &[
         about: "Debian's newest kernel, pure cgroup v2",
         is_quick: true,
         quick_tests: Some(
-            "counts:: | changes:: | machines:: | waits:: | confirm_the_budget | what_runs_while | a_quota_slows",
+            "counts:: | changes:: | machines:: | waits:: | stalls:: | scenes:: | confirm_the_budget | what_runs_while | a_quota_slows",
         ),
         ..X86
     },

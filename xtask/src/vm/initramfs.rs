@@ -99,14 +99,22 @@ fn init(guest: &Guest, tests: &str) -> String {
         Layout::V1 => V1.to_owned(),
         Layout::Hybrid => format!("{V1}; mkdir unified; mount -t cgroup2 none unified"),
     };
+    let disk = match guest.arch {
+        Arch::X86 => {
+            "for try in $(seq 50); do [ -e /dev/nvme0n1 ] || sleep 0.1; done
+            mount -t ext4 /dev/nvme0n1 /var/tmp"
+        }
+        Arch::Arm => "",
+    };
     let tests = test_script(guest, tests);
     format!(
         "#!/bin/busybox sh
         export PATH=/bin
         /bin/busybox --install -s /bin
-        mkdir -p /proc /sys /dev /tmp
+        mkdir -p /proc /sys /dev /tmp /var/tmp
         mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev
         cd /sys/fs/cgroup; {cgroups}; cd /
+        {disk}
         ip link set lo up
         {tests}"
     )

@@ -7,14 +7,19 @@ mod node;
 pub mod packages;
 
 use std::{
+    fs::File,
     io::{BufRead as _, BufReader},
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::{Context as _, Result, bail, ensure};
 use guests::{GUESTS, Guest, Layout};
 
-use crate::{arch::Arch, shell::is_installed};
+use crate::{
+    arch::Arch,
+    shell::{Run as _, is_installed, tools},
+};
 
 /// Only to end a guest that hangs.
 const TIME_LIMIT: &str = "30m";
@@ -71,6 +76,22 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// The file is never written. A cloud kernel has NVMe and ext4 built in.
+fn disk_options(file: &Path, more: &str) -> Vec<String> {
+    let file = file.display().to_string().replace(',', ",,");
+    let drive = format!("file={file},format=raw,if=none,id=disk,snapshot=on{more}");
+    ["-drive", &drive, "-device", "nvme,drive=disk,serial=1"].map(str::to_owned).into()
+}
+
+/// An empty file system, which the guest mounts at `/var/tmp`.
+fn scratch_disk() -> Result<PathBuf> {
+    let disk = tools().join("scratch.img");
+    File::create(&disk)?.set_len(512 << 20)?;
+    let options = ["-q", "-t", "ext4", "-b", "4096", "-E", "lazy_itable_init=0"];
+    Command::new("/sbin/mke2fs").args(options).arg(&disk).run()?;
+    Ok(disk)
+}
+
 /// Returns whether the tests passed.
 fn boot(guest: &Guest, tests: &[String], is_quick: bool) -> Result<bool> {
     let (qemu, package, console, machine) = match guest.arch {
@@ -89,7 +110,12 @@ fn boot(guest: &Guest, tests: &[String], is_quick: bool) -> Result<bool> {
     let tests = if tests.is_empty() { own.to_owned() } else { tests.join(" ") };
     let initramfs = initramfs::build(guest, &tests, is_quick)?;
 
-    let disk = if guest.layout == Layout::Systemd { node::disk_options()? } else { Vec::new() };
+    let disk = match (guest.layout, guest.arch) {
+        (Layout::Systemd, _) => disk_options(&node::disk()?, ""),
+        // Slow enough that a task spends its time waiting for it, and not in the emulated driver.
+        (_, Arch::X86) => disk_options(&scratch_disk()?, ",throttling.iops-total=1000"),
+        (_, Arch::Arm) => Vec::new(),
+    };
 
     // Many CPUs on a few host threads starve each other, and a kernel takes that for a lock-up.
     let threads = if guest.cpus > 4 || guest.arch == Arch::Arm { "single" } else { "multi" };

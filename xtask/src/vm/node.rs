@@ -90,15 +90,8 @@ pub fn add_files(top: &Path, programs: &Path, script: &str) -> Result<String> {
     Ok(INIT.to_owned())
 }
 
-/// QEMU's options for the disk. A cloud kernel has NVMe and ext4 built in.
-pub fn disk_options() -> Result<Vec<String>> {
-    let file = disk()?.display().to_string().replace(',', ",,");
-    let drive = format!("file={file},format=raw,if=none,id=disk,snapshot=on");
-    Ok(["-drive", &drive, "-device", "nvme,drive=disk,serial=1"].map(str::to_owned).into())
-}
-
 /// Removing it from the tools directory makes a newer one.
-fn disk() -> Result<PathBuf> {
+pub fn disk() -> Result<PathBuf> {
     let kubelet = peers::kubelet()?;
     let mut hasher = DefaultHasher::new();
     (PACKAGES, &kubelet).hash(&mut hasher);

@@ -18,6 +18,7 @@ mod cluster;
 mod counts;
 mod docker;
 mod events;
+mod explain;
 mod faults;
 mod hardware;
 mod hook;
@@ -45,6 +46,7 @@ mod scale;
 mod sched;
 mod selection;
 mod serve;
+mod stalls;
 mod stat;
 mod stopping;
 mod stored;
@@ -79,6 +81,10 @@ const MODULES: &[&[Test]] = &[
     machines::TESTS,
     hook::TESTS,
     waits::TESTS,
+    stalls::TESTS,
+    explain::TESTS,
+    explain::scenes::TESTS,
+    explain::prometheus::TESTS,
     top::TESTS,
     sched::record::TESTS,
     sched::replay::TESTS,

@@ -38,6 +38,11 @@ pub enum Need {
     PerfEventV1,
     Quota,
     Cpuset,
+    MemoryLimits,
+    IoLimits,
+    Psi,
+    Disk,
+    Scenes,
     TwoCpus,
     ManyCpus,
     X86,
@@ -61,6 +66,12 @@ fn booted_with(word: &str) -> bool {
 
 fn have(programs: &[&str]) -> bool {
     programs.iter().all(|name| Command::new(name).arg("--version").output().is_ok())
+}
+
+fn has_on_v2(controller: &str) -> bool {
+    cgroup::mount(None)
+        .and_then(|v2| fs::read_to_string(v2.join("cgroup.controllers")).ok())
+        .is_some_and(|names| names.split_whitespace().any(|name| name == controller))
 }
 
 impl Need {
@@ -108,9 +119,12 @@ impl Need {
                     .and_then(|v2| fs::read_to_string(v2.join("cgroup.subtree_control")).ok())
                     .is_some_and(|names| names.split_whitespace().any(|name| name == "cpu")),
             },
-            Self::Cpuset => cgroup::mount(None)
-                .and_then(|v2| fs::read_to_string(v2.join("cgroup.controllers")).ok())
-                .is_some_and(|names| names.split_whitespace().any(|name| name == "cpuset")),
+            Self::Cpuset => has_on_v2("cpuset"),
+            Self::MemoryLimits => cgroup::mount(Some("memory")).is_some() || has_on_v2("memory"),
+            Self::IoLimits => cgroup::mount(Some("blkio")).is_some() || has_on_v2("io"),
+            Self::Psi => fs::read("/proc/pressure/memory").is_ok() && Self::V2.is_met(),
+            Self::Disk => collector_tests::stage::disk().is_some(),
+            Self::Scenes => env::var_os("COLLECTOR_SCENES").is_some(),
             Self::TwoCpus => online_cpus().len() >= 2,
             Self::ManyCpus => online_cpus().len() >= 16,
             Self::X86 => cfg!(target_arch = "x86_64"),
@@ -215,6 +229,11 @@ impl Need {
             Self::PerfEventV1 => "the perf_event controller on cgroup v1",
             Self::Quota => "the cpu controller",
             Self::Cpuset => "the cpuset controller on cgroup v2",
+            Self::MemoryLimits => "the memory controller",
+            Self::IoLimits => "the I/O controller",
+            Self::Psi => "cgroup v2, and a kernel with PSI turned on",
+            Self::Disk => "/var/tmp on a block device",
+            Self::Scenes => "minutes, PostgreSQL and stress-ng (cargo xtask scenes)",
             Self::TwoCpus => "two CPUs",
             Self::ManyCpus => "16 CPUs",
             Self::X86 => "x86-64",

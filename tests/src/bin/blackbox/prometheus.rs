@@ -34,6 +34,15 @@ fn promtool(words: &str) -> Call {
     call
 }
 
+#[track_caller]
+pub fn promtool_passes(daemon: &Daemon) {
+    let text = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&text, daemon.get("/metrics", &[]).body).unwrap();
+    let mut check = promtool("check metrics").0;
+    let output = check.stdin(text.reopen().unwrap()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
 fn three_daemons_give_an_exact_count_across_a_kill() {
     let (sandbox, state) = (Sandbox::new(), StateDir::new());
     let nodes = sandbox.make_many(3);
@@ -74,11 +83,7 @@ fn promtool_passes_a_scrape_with_hostile_names() {
         Daemon::start(format!("-e {CALLS},cpu-clock --depth 1 --cgroups {}", sandbox.path));
     cgroups.iter().for_each(|cgroup| _ = Worker::inside(cgroup).ask("call 11"));
 
-    let text = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&text, daemon.get("/metrics", &[]).body).unwrap();
-    let mut check = promtool("check metrics").0;
-    let output = check.stdin(text.reopen().unwrap()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    promtool_passes(&daemon);
 
     // Prometheus itself asks for OpenMetrics, which has another parser.
     let prometheus = scraping(&[&daemon]);

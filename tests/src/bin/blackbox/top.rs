@@ -71,8 +71,11 @@ fn the_tree_has_names_and_follows_the_keys_and_the_window() {
     for (width, height) in [(10, 3), (200, 50)] {
         terminal.resize(width, height);
     }
-    terminal
-        .await_screen(|screen| line_with(screen, "change").is_some_and(|line| line.len() == 200));
+    // The longest name is cut, so that the others stay near their numbers.
+    terminal.await_screen(|screen| {
+        let heading = line_with(screen, "change").filter(|line| line.contains("faults/s"));
+        heading.and_then(|line| line.find("CPUs")).is_some_and(|place| place < 55)
+    });
 }
 
 fn the_detail_pane_names_the_cpu_and_who_took_it() {
@@ -110,6 +113,7 @@ fn a_stored_run_plays_back_and_seeks() {
         ("", "14:00:00", "100"),
         ("j 1 0 m Enter", "14:10:00", "600 ↑6.0x"),
         ("}", "14:19:00", "~100"),
+        ("j 1 4 : 0 8 : 0 0 Enter", "14:08:00", "100"),
         ("J 1 4 : 0 5 Enter T", "14:04:00", "100"),
     ] {
         terminal.press(keys);
