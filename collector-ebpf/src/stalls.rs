@@ -2,7 +2,8 @@
 //!
 //! The kernel marks a task that waits for I/O or memory, and the mark is still there when the task
 //! comes back. So the usual switch only tests bits, and only a marked task is looked up in a map.
-//! Reclaim also burns time on the CPU, which hooks at its tracepoints measure.
+//! Reclaim also burns time on the CPU, and so does asking a disk for a page. Hooks at their
+//! tracepoints measure that.
 
 use core::hint::cold_path;
 
@@ -26,6 +27,10 @@ use crate::{
 /// A charge fails a little below the limit: the largest is a huge page, of this many pages.
 const LARGEST_CHARGE: u64 = 512;
 
+/// No tracepoint says when a request for a page has been made. If its task has not blocked after
+/// this long, it has gone on without waiting.
+const LONGEST_REQUEST_NS: u64 = 1_000_000;
+
 /// By the address of the task.
 #[map]
 static STALLED: HashMap<u64, Stall> = HashMap::with_max_entries(1, 0);
@@ -46,6 +51,8 @@ pub struct Marks {
     stolen: u64,
     /// Since when that task has been reclaiming memory, or 0.
     reclaiming_since: u64,
+    /// When a task last began to ask a disk for a page that it lacks.
+    requested_at: u64,
 }
 
 #[inline(always)]
@@ -91,8 +98,8 @@ impl Marks {
         if setting!(shape.waits) != Shape::WAITS_AND_STALLS {
             return None;
         }
-        // SAFETY: only this CPU uses its element. The hooks on reclaim can be interrupted, and touch
-        // only one word of it.
+        // SAFETY: only this CPU uses its element. The hooks outside the switch can be interrupted,
+        // and each writes only one word of it.
         MARKS.get_ptr_mut(cpu.number as u32).map(|marks| unsafe { &mut *marks })
     }
 
@@ -147,6 +154,10 @@ impl Marks {
                     .into(),
                 is_reclaiming: (self.reclaiming_since != 0).into(),
             };
+            let requesting = stall.since.wrapping_sub(core::mem::take(&mut self.requested_at));
+            if stall.is_memory != 0 && stall.is_reclaiming == 0 && requesting < LONGEST_REQUEST_NS {
+                add_interruptibly(cpu, Shape::MEMORY_STALL, requesting);
+            }
             self.end_reclaim(cpu, stall.since);
             if cpu.state.counting != 0 && STALLED.insert(task as u64, stall, 0).is_err() {
                 count_lost_wait();
@@ -216,6 +227,19 @@ fn reclaim_ended(_: RawTracePointContext) -> u32 {
         && let Some(marks) = Marks::of(&cpu)
     {
         marks.end_reclaim(&cpu, monotonic_ns());
+    }
+    0
+}
+
+/// In a virtual machine, handing a request to the disk can take as long as the disk does.
+#[raw_tracepoint(tracepoint = "block_bio_queue")]
+fn io_requested(_: RawTracePointContext) -> u32 {
+    if has_bit::<Probed>(current_task(), setting!(stalls.in_memstall))
+        && let Some(cpu) = Cpu::this()
+        && let Some(marks) = Marks::of(&cpu)
+        && marks.reclaiming_since == 0
+    {
+        marks.requested_at = monotonic_ns();
     }
     0
 }

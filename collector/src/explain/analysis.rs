@@ -120,16 +120,20 @@ impl Subject {
         whole.span = Coverage::union([coverage]);
         whole.confirm_slowdown(self.has_speed_history);
         let (mut trouble, episodes) = self.episodes.finish().unzip();
-        // Trouble that comes and goes all the time is explained as a whole.
+        let is_chronic = self.usual_losses.is_much(self.usual_time);
+        let is_within_it = |acute: &Stretch| {
+            let (Span { start, end, .. }, own) = (acute.span, trouble.as_ref());
+            own.is_some_and(|own| own.span.start < start && end <= own.span.end)
+        };
+        let acute = self.acute_episodes.finish().map(|(worst, _)| worst);
         let is_minor = |worst: &Stretch| worst.losses.lost_ns() < whole.losses.lost_ns() / 2;
-        if whole.losses.is_much(whole.span.duration()) && trouble.as_ref().is_none_or(is_minor) {
-            trouble = Some(whole.clone());
-        }
-        if let Some((chronic, (acute, _))) = trouble.as_mut().zip(self.acute_episodes.finish())
-            && self.usual_losses.is_much(self.usual_time)
-            && chronic.span.start < acute.span.start
+        if let Some(acute) = acute.filter(|acute| is_chronic && is_within_it(acute)) {
+            trouble = Some(acute);
+        } else if whole.losses.is_much(whole.span.duration())
+            && trouble.as_ref().is_none_or(is_minor)
         {
-            *chronic = acute;
+            // Trouble that comes and goes all the time is explained as a whole.
+            trouble = Some(whole.clone());
         }
         if let Some(trouble) = &mut trouble {
             trouble.confirm_slowdown(self.has_speed_history);

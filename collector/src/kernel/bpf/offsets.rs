@@ -6,7 +6,7 @@ use collector_common::{RecordOffsets, StallOffsets, WaitOffsets, waits::DelayOff
 
 use super::{
     btf::{Btf, VMLINUX},
-    stall_offsets::{reclaim_tracepoints, stall_offsets},
+    stall_offsets::{memory_hooks, stall_offsets},
 };
 use crate::{
     cgroups::Hierarchy,
@@ -27,8 +27,8 @@ pub enum Offsets {
         /// Set if lost time events were asked for, and we know this scheduler's structs.
         waits: Option<WaitOffsets>,
         stalls: StallOffsets,
-        /// Where each kind of reclaim begins and ends, if memory stalls are counted.
-        reclaim_tracepoints: Vec<[&'static CStr; 2]>,
+        /// The programs that memory stalls need, and their tracepoints.
+        memory_hooks: Vec<(&'static str, &'static CStr)>,
         /// The type of the tracepoint at which a task changes CPU.
         migrate_type: Option<u32>,
     },
@@ -95,7 +95,7 @@ impl Offsets {
             offsets,
             waits: with_waits.then(|| wait_offsets(btf)).flatten(),
             stalls,
-            reclaim_tracepoints: reclaim_tracepoints(btf, &stalls),
+            memory_hooks: memory_hooks(btf, &stalls),
             migrate_type: with_waits.then(|| btf.tracepoint("sched_migrate_task")).flatten(),
             has_arrivals: btf.tracepoint("sched_exit_tp").is_some(),
             switch_type: btf.tracepoint("sched_switch").ok_or_else(|| lacks(&"sched_switch"))?,

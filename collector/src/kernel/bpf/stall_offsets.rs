@@ -60,16 +60,25 @@ fn with_memory_limits(btf: &Btf, offsets: StallOffsets) -> Option<StallOffsets> 
     })
 }
 
-/// Which of them exist depends on the kernel's configuration.
-pub(super) fn reclaim_tracepoints(btf: &Btf, offsets: &StallOffsets) -> Vec<[&'static CStr; 2]> {
+/// The programs that measure memory stalls on the CPU, each with a tracepoint that this kernel has.
+pub(super) fn memory_hooks(
+    btf: &Btf,
+    offsets: &StallOffsets,
+) -> Vec<(&'static str, &'static CStr)> {
+    // The ends first, so that no reclaim seems to go on for ever.
     let all = [
-        [c"mm_vmscan_direct_reclaim_begin", c"mm_vmscan_direct_reclaim_end"],
-        [c"mm_vmscan_memcg_reclaim_begin", c"mm_vmscan_memcg_reclaim_end"],
-        [c"mm_vmscan_node_reclaim_begin", c"mm_vmscan_node_reclaim_end"],
-        [c"mm_compaction_begin", c"mm_compaction_end"],
+        ("reclaim_ended", c"mm_vmscan_direct_reclaim_end"),
+        ("reclaim_ended", c"mm_vmscan_memcg_reclaim_end"),
+        ("reclaim_ended", c"mm_vmscan_node_reclaim_end"),
+        ("reclaim_ended", c"mm_compaction_end"),
+        ("reclaim_begun", c"mm_vmscan_direct_reclaim_begin"),
+        ("reclaim_begun", c"mm_vmscan_memcg_reclaim_begin"),
+        ("reclaim_begun", c"mm_vmscan_node_reclaim_begin"),
+        ("reclaim_begun", c"mm_compaction_begin"),
+        ("io_requested", c"block_bio_queue"),
     ];
-    let exists = |[begin, _]: &[&CStr; 2]| btf.tracepoint(&begin.to_string_lossy()).is_some();
-    all.into_iter().filter(|pair| offsets.in_memstall != 0 && exists(pair)).collect()
+    let exists = |tracepoint: &CStr| btf.tracepoint(&tracepoint.to_string_lossy()).is_some();
+    all.into_iter().filter(|(_, own)| offsets.in_memstall != 0 && exists(own)).collect()
 }
 
 /// Why a lost time event cannot be counted with these offsets.

@@ -91,9 +91,7 @@ impl Programs {
         };
         let switch;
         match *offsets {
-            Offsets::WithBtf {
-                switch_type, waits, migrate_type, ref reclaim_tracepoints, ..
-            } => {
+            Offsets::WithBtf { switch_type, waits, migrate_type, ref memory_hooks, .. } => {
                 let waits = waits.filter(|_| settings.shape.waits != 0);
                 let is_plain = waits.is_none() && settings.shape.samples == 0;
                 let name = if is_plain { "switch" } else { "switch_full" };
@@ -109,12 +107,8 @@ impl Programs {
                     }
                     _ => {}
                 }
-                if waits.is_some() {
-                    // The ends first, so that no reclaim seems to go on for ever.
-                    for &[begin, end] in reclaim_tracepoints {
-                        hook("reclaim_ended", ProgramKind::RawTracepoint, Some(end))?;
-                        hook("reclaim_begun", ProgramKind::RawTracepoint, Some(begin))?;
-                    }
+                for &(name, tracepoint) in memory_hooks.iter().filter(|_| waits.is_some()) {
+                    hook(name, ProgramKind::RawTracepoint, Some(tracepoint))?;
                 }
                 hook("moved", ProgramKind::RawTracepoint, Some(c"cgroup_attach_task"))?;
                 // Removals first, so that every cgroup whose creation is seen has its removal seen.

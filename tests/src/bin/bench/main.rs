@@ -36,6 +36,8 @@ enum Part {
     Reports,
     /// `report` on ten times the rows
     Report,
+    /// `explain` beside `report`, and the daemon with --neighbours
+    Explain,
     /// Redis and its benchmark client
     Redis,
     /// The start of a run, with the default events and with vendors' names
@@ -123,6 +125,10 @@ fn main() -> Result<()> {
     }
     if is_wanted(Part::Report) {
         stored::measure(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Explain) {
+        stored::explain(&bench, &mut sheet);
+        serve::with_neighbours(&bench, &mut sheet);
     }
     if is_wanted(Part::Redis) {
         redis::measure(&bench, &mut sheet)?;

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    path::Path,
     process::Command,
     thread::sleep,
     time::{Duration, Instant},
@@ -27,11 +28,7 @@ const WINDOW: Duration = Duration::from_secs(30);
 
 /// A pod and its container, as systemd's driver and the kubelet name them. The container comes
 /// first.
-fn make_pod(
-    sandbox: &Cgroup,
-    logs: Option<&std::path::Path>,
-    random: &mut fastrand::Rng,
-) -> [Cgroup; 2] {
+fn make_pod(sandbox: &Cgroup, logs: Option<&Path>, random: &mut fastrand::Rng) -> [Cgroup; 2] {
     let (uid, id) = (
         format!("{:032x}", random.u128(..)),
         format!("{:032x}{:032x}", random.u128(..), random.u128(..)),
@@ -63,17 +60,66 @@ fn cpu_during(daemons: &[Daemon], work: impl FnOnce()) -> Vec<f64> {
     times().zip(before).map(|(after, before)| (after - before).as_secs_f64()).collect()
 }
 
+/// The percentage of a CPU that each daemon takes, in each of a few windows.
+fn shares(bench: &Bench, daemons: &[Daemon]) -> Vec<Vec<f64>> {
+    let window = |_| {
+        let began = Instant::now();
+        let seconds = cpu_during(daemons, || {
+            for turn in 1..=(WINDOW.as_secs() / SCRAPE_EVERY.as_secs()) as u32 {
+                sleep((began + turn * SCRAPE_EVERY).saturating_duration_since(Instant::now()));
+                daemons.iter().for_each(scrape);
+            }
+        });
+        Vec::from_iter(
+            seconds.iter().map(|seconds| 100.0 * seconds / began.elapsed().as_secs_f64()),
+        )
+    };
+    (0..bench.rounds.min(3)).map(window).collect()
+}
+
+/// Pods whose containers run now and then, and the options that name them.
+pub fn busy_pods(sandbox: &Cgroup, logs: &Path, pods: usize, busy: usize) -> (Vec<Worker>, String) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let pods = Vec::from_iter((0..pods).map(|_| make_pod(sandbox, Some(logs), &mut random)));
+    let mut workers: Vec<_> =
+        pods[..busy].iter().map(|[container, _]| Worker::inside(container)).collect();
+    workers.iter_mut().for_each(|worker| worker.tell("repeat 1000000000 touch 1; nap 1 50000"));
+    (workers, format!("--kubelet-logs {}", logs.display()))
+}
+
+pub fn with_neighbours(bench: &Bench, sheet: &mut Sheet) {
+    let (sandbox, logs, state) = (Sandbox::new(), tempfile::tempdir().unwrap(), StateDir::new());
+    let (_workers, names) = busy_pods(&sandbox, logs.path(), 500, BUSY);
+    let store = state.directory().with_file_name("store");
+    let variants = [
+        ("--neighbours", String::new()),
+        (
+            "and the cap, state and store",
+            format!("--max-overhead 1% --store {} {}", store.display(), state.options()),
+        ),
+        ("--neighbours --wait-histogram", "--wait-histogram".into()),
+    ];
+    let start = |(_, more): &(_, String)| {
+        Daemon::start(format!("-e {} --neighbours {names} {more}", bench.events))
+    };
+    let daemons = variants.each_ref().map(start);
+    let shares = shares(bench, &daemons);
+    sheet.section(
+        "serve --neighbours: 500 pods and their 500 containers, 200 busy, gzip every 15 s",
+    );
+    for (index, (name, _)) in variants.iter().enumerate() {
+        let share = Series(shares.iter().map(|all| all[index]).collect());
+        sheet.target(format!("{name}: share of one CPU"), &share, "%", 0.2);
+        let memory = Series(vec![megabytes(&daemons[index], "VmHWM")]);
+        sheet.target(format!("{name}: peak resident plus map memory"), &memory, "MB", 40.0);
+    }
+}
+
 pub fn cost(bench: &Bench, sheet: &mut Sheet) {
     let sandbox = Sandbox::new();
     let logs = tempfile::tempdir().unwrap();
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut make = |count| {
-        Vec::from_iter((0..count).map(|_| make_pod(&sandbox, Some(logs.path()), &mut random)))
-    };
-    let mut workers: Vec<_> =
-        make(500)[..BUSY].iter().map(|[container, _]| Worker::inside(container)).collect();
-    workers.iter_mut().for_each(|worker| worker.tell("repeat 1000000000 touch 1; nap 1 50000"));
-    let options = format!("-e {} --kubelet-logs {}", bench.events, logs.path().display());
+    let (_workers, names) = busy_pods(&sandbox, logs.path(), 500, BUSY);
+    let options = format!("-e {} {names}", bench.events);
 
     sheet.section("serve: 500 pods and their 500 containers, 200 busy, gzip every 15 s");
     let tools: Vec<_> =
@@ -89,19 +135,7 @@ pub fn cost(bench: &Bench, sheet: &mut Sheet) {
     for (tool, state) in tools.iter().zip(&states) {
         daemons.extend([start(tool, ""), start(tool, &state.options())]);
     }
-    let window = |_| {
-        let began = Instant::now();
-        let seconds = cpu_during(&daemons, || {
-            for turn in 1..=(WINDOW.as_secs() / SCRAPE_EVERY.as_secs()) as u32 {
-                sleep((began + turn * SCRAPE_EVERY).saturating_duration_since(Instant::now()));
-                daemons.iter().for_each(scrape);
-            }
-        });
-        Vec::from_iter(
-            seconds.iter().map(|seconds| 100.0 * seconds / began.elapsed().as_secs_f64()),
-        )
-    };
-    let shares: Vec<_> = (0..bench.rounds.min(3)).map(window).collect();
+    let shares = shares(bench, &daemons);
     for (index, which) in ["", ", with --state"].into_iter().enumerate() {
         let share = |index: usize| Series(shares.iter().map(|all| all[index]).collect());
         let memory = |index: usize| Series(vec![megabytes(&daemons[index], "VmHWM")]);
@@ -133,7 +167,7 @@ pub fn cost(bench: &Bench, sheet: &mut Sheet) {
         Series((0..bench.rounds).map(one).collect())
     };
     let few = scrapes();
-    make(4500);
+    busy_pods(&sandbox, logs.path(), 5000, 0);
     let many = scrapes();
     sheet.result("CPU per scrape: 1,000", &few, "ms");
     sheet.result("CPU per scrape: 10,000", &many, "ms");

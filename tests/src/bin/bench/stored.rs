@@ -1,13 +1,15 @@
-//! How the time and the memory of `report` grow with the rows that it reads.
+//! How the time and the memory of `report` grow with the rows that it reads, and `explain` beside it.
 
 use collector_tests::{
+    cgroup::Sandbox,
+    daemon::Daemon,
     fleet,
     inspect::time_and_memory,
     peers::{Peers, duckdb},
     run::collector,
 };
 
-use crate::{sheet::Sheet, tools::Bench};
+use crate::{serve::busy_pods, sheet::Sheet, tools::Bench};
 
 const PODS: u64 = 250;
 const INTERVALS: [u64; 2] = [100, 1000];
@@ -45,4 +47,28 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) {
         sheet.target("time, for ten times the rows", &time[1].over(&time[0]), "", 11.0);
         sheet.target("memory, for ten times the rows", &memory[1].over(&memory[0]), "", 1.5);
     }
+}
+
+/// A real store with as many intervals as an hour has at the default of ten seconds.
+pub fn explain(bench: &Bench, sheet: &mut Sheet) {
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let store = directory.path().join("store");
+    let (workers, names) = busy_pods(&sandbox, directory.path(), 300, 300);
+    let daemon =
+        Daemon::start(format!("--neighbours -I 200ms {names} --store {}", store.display()));
+    std::thread::sleep(360 * collector_tests::ms(200));
+    daemon.run.interrupt();
+    drop(workers);
+
+    sheet.section("explain: 360 intervals of 300 pods and their containers");
+    let page = format!("explain -o {}", directory.path().join("page.html").display());
+    let [time, memory] = bench.turns(["report", "explain", &page], |words| {
+        Some(time_and_memory(collector(words).arg(&store)))
+    });
+    for (index, name) in ["report", "explain", "explain's page"].into_iter().enumerate() {
+        sheet.result(name, &time[index], "ms");
+        sheet.result(format!("{name}, memory"), &memory[index], "MB");
+    }
+    sheet.target("explain / report", &time[1].over(&time[0]), "", 2.0);
+    sheet.result("explain's page / report", &time[2].over(&time[0]), "");
 }

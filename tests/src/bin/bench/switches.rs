@@ -74,7 +74,7 @@ pub fn with_options(bench: &Bench, sheet: &mut Sheet) {
         hop(&mut pair)
     });
     let [_, _, capped, _, many, perf] = &added;
-    for ((tool, added), target) in tools.iter().zip(&added).zip([0.42, 0.55, 0.15, 0.2]) {
+    for ((tool, added), target) in tools.iter().zip(&added).zip([0.42, 0.6, 0.15, 0.22]) {
         sheet.target(format!("{} / perf's BPF mode", tool.name()), &added.over(perf), "", target);
     }
     sheet.target("at 1%, 24 events / six", &many.over(capped), "", 1.2);

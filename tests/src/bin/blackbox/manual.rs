@@ -151,6 +151,8 @@ fn run_page(page: &str, timeout: &str) -> Option<Ended> {
 
 fn the_tutorial_finds_the_culprit_its_code_and_a_quota_that_helps() {
     let said = run_page("tutorial.md", "50").unwrap().stdout;
+    let verdict = said.lines().next().unwrap();
+    assert!(verdict.starts_with("/shop/redis lost") && verdict.ends_with("/shop/batch."), "{said}");
     let pane = said.split_once("waiting behind").expect(&said).1;
     let first = ["batch", "web", "mail"]
         .into_iter()

@@ -1,6 +1,6 @@
 //! Scenes with a planted cause, or with none. `cargo xtask scenes` plays many, and scores them.
 //!
-//! The victim and the culprit share a CPU. Another CPU has the victim's client, and an innocent
+//! The victim shares a CPU only with those that are to take it. Another CPU has the victim's client, and an innocent
 //! cgroup that is busier than the culprit: it takes all of that CPU, and reads and writes memory.
 
 use std::{env, fs, os::unix::fs::PermissionsExt as _, thread::sleep};
@@ -137,22 +137,15 @@ impl Scene {
                 self.hog_the_disk();
             }
             Plot::DiskAlone => self.commit(),
-            Plot::OwnMemoryLimit if self.program == Program::Postgres => {
-                self.stage.limit_memory(VICTIM, self.random.u64(44..=52));
-                let table = "CREATE TABLE rows AS SELECT n, repeat('x', 900) FROM generate_series(1, 60000) n; \
-                             CREATE INDEX ON rows (n)";
-                self.query(1, table, "\\set n random(1, 60000)\nSELECT * FROM rows WHERE n = :n");
-                self.await_refaults();
-            }
             Plot::OwnMemoryLimit => {
-                self.stage.limit_memory(VICTIM, self.random.u64(7..=9));
-                self.thrash(VICTIM, 12);
+                self.stage.limit_memory(VICTIM, self.random.u64(8..=9));
+                self.thrash(VICTIM, self.cpu, 9);
                 self.await_refaults();
             }
             Plot::SharedMemoryLimit => {
-                self.stage.limit_memory("pool", self.random.u64(32..=40));
-                self.thrash(VICTIM, 24);
-                self.thrash(CULPRIT, 64);
+                self.stage.limit_memory("pool", self.random.u64(13..=15));
+                self.thrash(VICTIM, self.cpu, 8);
+                self.thrash(CULPRIT, self.other_cpu, 8);
                 self.await_refaults();
             }
             Plot::QuotaOverNeighbour => {
@@ -237,12 +230,12 @@ impl Scene {
         self.stage.start(CULPRIT, self.other_cpu, &script);
     }
 
-    fn thrash(&mut self, name: &str, megabytes: u64) {
-        let file = self.stage.file(&format!("{megabytes}"), megabytes);
-        self.start(name, &format!("exec $WORKLOAD 'thrash {}'", file.display()));
+    /// The kernel takes a page's return for a memory stall only if the pages nearly fit.
+    fn thrash(&mut self, name: &str, cpu: u32, megabytes: u64) {
+        let file = self.stage.file(&format!("cached{cpu}"), megabytes);
+        self.stage.start(name, cpu, &format!("exec $WORKLOAD 'thrash {}'", file.display()));
     }
 
-    /// The kernel takes a page's return for a refault only if the page was in use before.
     fn await_refaults(&self) {
         let victim = self.stage.sandbox.at(VICTIM);
         wait_until("it is short of memory", || victim.pressure("memory") > 300_000_000);
@@ -265,7 +258,7 @@ impl Scene {
                    exec setpriv --reuid postgres --regid postgres --clear-groups";
         self.stage.run("setup", self.cpu, &format!("{run} initdb --no-sync db"));
         rustix::fs::sync();
-        self.start(VICTIM, &format!("{run} postgres -D db -k $PWD -c listen_addresses= -B 512"));
+        self.start(VICTIM, &format!("{run} postgres -D db -k $PWD -c listen_addresses="));
         let create = format!("{run} psql -h $PWD -f setup.sql -c CHECKPOINT");
         wait_until("PostgreSQL listens", || {
             self.stage.command("setup", self.cpu, &create).status().unwrap().success()
