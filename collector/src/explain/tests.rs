@@ -160,6 +160,16 @@ fn paging_is_memory_and_a_neighbour_is_suspected_only_of_a_shared_shortage() {
 }
 
 #[test]
+fn a_cgroup_that_thrashes_at_its_limit_loses_all_its_io_wait_to_memory() {
+    let losses = |row| victim(&run(&[(1, row)]), 0).whole.losses;
+    let parts =
+        |row| [Cause::Io, Cause::Memory].map(|cause| losses(row).measured(cause) / 1_000_000);
+    assert_eq!(parts("io-wait=600 paging-wait=100 memory-stall=130 memory-limit-hits=1"), [0, 630]);
+    assert_eq!(parts("io-wait=600 paging-wait=100 memory-stall=130"), [500, 130]);
+    assert_eq!(parts("io-wait=600 paging-wait=50 memory-stall=80 memory-limit-hits=1"), [550, 80]);
+}
+
+#[test]
 fn a_fall_in_ipc_needs_a_history_and_three_intervals() {
     let fast = "cpu-clock=1000 cycles=3000 instructions=6000; /steady cache-misses=90";
     let slow = "cpu-clock=1000 cycles=3000 instructions=2000; /steady cache-misses=90; /scan cache-misses=30";

@@ -12,6 +12,9 @@ use crate::events::{Computed, EventSet};
 const LEAST_SHARE_OF_WALL_TIME: f64 = 0.05;
 /// All causes together must take this share of the time that was run or lost.
 const LEAST_SHARE_OF_OWN_TIME: f64 = 0.1;
+/// A cgroup at its own memory limit is thrashing unless its other I/O wait is this many times its
+/// wait for paging.
+const IO_PER_PAGING_WHEN_THRASHING: u64 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -170,8 +173,14 @@ impl LossEvents {
 
         let memory = value(Shape::MEMORY_STALL);
         let paging = memory.and(value(Shape::PAGING_WAIT).or(memory)).unwrap_or(0);
-        losses.set(Cause::Io, value(Shape::IO_WAIT).map(|all| all.saturating_sub(paging)));
-        losses.set(Cause::Memory, memory);
+        let io = value(Shape::IO_WAIT).map(|all| all.saturating_sub(paging));
+        // The kernel takes only some of a thrashing cgroup's reads for refaults.
+        let is_thrashing = |io: &u64| {
+            value(Shape::LIMIT_HITS) > Some(0) && paging > io / IO_PER_PAGING_WHEN_THRASHING
+        };
+        let other_paging = io.filter(is_thrashing).unwrap_or(0);
+        losses.set(Cause::Io, io.map(|io| io - other_paging));
+        losses.set(Cause::Memory, memory.map(|stall| stall.saturating_add(other_paging)));
         losses.set(Cause::Steal, value(Shape::STOLEN));
         losses.set(Cause::SlowerCpu, None);
         losses

@@ -26,8 +26,9 @@ fn io_wait_agrees_with_psi_and_direct_io_is_exact() {
     let cgroup = stage.sandbox.make("dd");
     let events = "io-wait,io-bytes,memory-stall";
     let run = collector(format!("-e {events} -I 20ms --cgroups {}", cgroup.path)).start();
-    let read = "dd if=data of=/dev/null bs=256k iflag=direct";
-    let write = "dd if=/dev/zero of=data bs=256k count=128 oflag=direct conv=notrunc";
+    // Large blocks, because an emulated switch is slow enough to distort a short wait.
+    let read = "dd if=data of=/dev/null bs=4M iflag=direct";
+    let write = "dd if=/dev/zero of=data bs=4M count=8 oflag=direct conv=notrunc";
     stage.run("dd", cpu(), &format!("for turn in 1 2 3 4; do {read}; {write}; done"));
     let rows = run.stop();
     let [wait, bytes, memory] =
