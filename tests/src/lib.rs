@@ -2,6 +2,7 @@
 //! workloads with known counts, and runs of `collector` and of perf.
 
 pub mod cgroup;
+pub mod chain;
 pub mod code;
 pub mod daemon;
 pub mod disk;

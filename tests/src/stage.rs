@@ -26,6 +26,10 @@ pub fn disk() -> Option<String> {
     Some(fs::read_to_string(directory.join(file)).ok()?.trim().into())
 }
 
+/// The start of a shell command that becomes one of Debian's PostgreSQL programs.
+pub const AS_POSTGRES: &str = "PATH=$(echo /usr/lib/postgresql/*/bin | cut -d ' ' -f 1):$PATH \
+                               exec setpriv --reuid postgres --regid postgres --clear-groups";
+
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "blkio"];
 
 /// Dropping it kills its programs.

@@ -1,13 +1,10 @@
 //! The entry points. A program cannot ask which event it runs for before Linux 5.15, so each
 //! event has its own.
 
-use core::ffi::c_void;
-
+use collector_common::profile::RegisterLayout;
 use collector_ebpf::setting;
 
-use crate::sample::sample;
-
-pub type Context = *mut c_void;
+use crate::sample::{Context, Sample};
 
 macro_rules! entries {
     ($($event:literal $overflow:ident $hit:ident,)+) => {$(
@@ -15,9 +12,10 @@ macro_rules! entries {
         #[unsafe(no_mangle)]
         #[unsafe(link_section = "perf_event")]
         fn $overflow(context: Context) -> u32 {
-            let [period, address] = period_and_address(context);
+            let [instruction, period, address] = fields(context);
             let address = if setting!(with_address) & (1 << $event) == 0 { 0 } else { address };
-            sample(context, $event, period, address, 1);
+            let precise_address = if setting!(precise) & (1 << $event) == 0 { 0 } else { instruction };
+            Sample { context, event: $event, period, address, precise_address }.take(1);
             0
         }
 
@@ -26,7 +24,7 @@ macro_rules! entries {
         #[unsafe(link_section = "tracepoint")]
         fn $hit(context: Context) -> u32 {
             let period = setting!(trace_period);
-            sample(context, $event, period, 0, period);
+            Sample { context, event: $event, period, address: 0, precise_address: 0 }.take(period);
             1
         }
     )+
@@ -45,21 +43,29 @@ entries! {
     7 overflow_7 hit_7,
 }
 
-/// The two words that follow the registers in `struct bpf_perf_event_data`.
+/// From `struct bpf_perf_event_data`: the instruction pointer, and the period and the data address,
+/// which follow the registers.
 #[inline(always)]
-fn period_and_address(context: Context) -> [u64; 2] {
-    const X86_64_REGISTERS: usize = 21 * 8;
-    const ARM64_REGISTERS: usize = 34 * 8;
+fn fields(context: Context) -> [u64; 3] {
+    macro_rules! read {
+        ($layout:expr) => {
+            [
+                word::<{ $layout.instruction * 8 }>(context),
+                word::<{ $layout.words * 8 }>(context),
+                word::<{ $layout.words * 8 + 8 }>(context),
+            ]
+        };
+    }
     if setting!(is_arm64) == 0 {
-        [word::<X86_64_REGISTERS>(context), word::<{ X86_64_REGISTERS + 8 }>(context)]
+        read!(RegisterLayout::X86_64)
     } else {
-        [word::<ARM64_REGISTERS>(context), word::<{ ARM64_REGISTERS + 8 }>(context)]
+        read!(RegisterLayout::ARM64)
     }
 }
 
 /// The verifier wants the offset in the instruction, where the compiler might compute it.
 #[inline(always)]
-fn word<const OFFSET: usize>(context: Context) -> u64 {
+fn word<const OFFSET: u64>(context: Context) -> u64 {
     #[cfg(target_arch = "bpf")]
     // SAFETY: the verifier checks the offset against the context.
     unsafe {

@@ -7,7 +7,9 @@
 #[path = "../cgroup.rs"]
 #[expect(dead_code, reason = "a sample needs only the cgroup's id")]
 mod cgroup;
+mod copy;
 mod entries;
+mod off_cpu;
 mod sample;
 mod table;
 mod task;

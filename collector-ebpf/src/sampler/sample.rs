@@ -1,8 +1,10 @@
 //! One sample: write its stack at the table's end, keep it if it is new, and add to its sum.
 
+use core::ffi::c_void;
+
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_F_USER_STACK, BPF_RB_FORCE_WAKEUP},
-    helpers::{bpf_get_smp_processor_id, bpf_get_stack, bpf_ktime_get_ns},
+    helpers::{bpf_get_smp_processor_id, bpf_get_stack},
     macros::map,
     maps::{Array, RingBuf},
 };
@@ -10,9 +12,11 @@ use collector_common::{
     Owner,
     profile::{Cpu, EVENTS, FRAMES, KNOWN, Stack, Sum, UNCHOSEN},
 };
-use collector_ebpf::{Probed, Read as _, setting};
+use collector_ebpf::{Probed, Read as _, monotonic_ns, setting};
 
-use crate::{cgroup::Cgroup, entries::Context, table::Table, task::Task};
+use crate::{cgroup::Cgroup, copy, table::Table, task::Task};
+
+pub type Context = *mut c_void;
 
 #[map]
 static CPUS: Array<Cpu> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -25,39 +29,61 @@ static IGNORED: Array<Owner> = Array::with_max_entries(UNCHOSEN as u32, BPF_F_MM
 #[map]
 static DOORBELL: RingBuf = RingBuf::with_byte_size(1, 0);
 
-/// Takes one in `every` of the calls for this event.
-#[inline(never)]
-pub fn sample(context: Context, event: u64, period: u64, address: u64, every: u64) {
-    // SAFETY: the helper has no arguments.
-    let number = unsafe { bpf_get_smp_processor_id() };
-    let Some(cpu) = CPUS.get_ptr_mut(number) else { return };
-    let event = event as usize % EVENTS;
-    // SAFETY: this CPU's own map value. What user space uses too is volatile.
-    unsafe {
-        let state = &raw mut (*cpu).state;
-        if (&raw const (*state).sampling).read_volatile() == 0 {
-            return;
-        }
-        (*state).seen[event] += 1;
-        if (*state).seen[event].checked_rem(every) != Some(0) {
-            return;
-        }
-        let cgroup = chosen_cgroup();
-        if cgroup == 0 {
-            return;
-        }
-        let busy = &raw mut (*state).busy;
-        let mut was_taken = false;
-        if busy.read_volatile() == 0 {
-            busy.write_volatile(1);
-            if let Some(table) = Table::of(number, (&raw const (*state).half).read_volatile()) {
-                let taken = Sample { context, event: event as u32, cgroup, period, address };
-                was_taken = taken.add_to(table, &mut (*cpu).known).is_some();
-            }
-            busy.write_volatile(0);
-        }
-        (*state).lost[event] += u64::from(!was_taken);
+/// The state of this CPU, while samples are wanted.
+pub struct Writer {
+    number: u32,
+    cpu: *mut Cpu,
+}
+
+impl Writer {
+    #[inline(always)]
+    pub fn here() -> Option<Self> {
+        // SAFETY: the helper has no arguments.
+        let number = unsafe { bpf_get_smp_processor_id() };
+        let cpu = CPUS.get_ptr_mut(number)?;
+        // SAFETY: this CPU's own map value, here and below. What user space uses too is volatile.
+        let sampling = unsafe { (&raw const (*cpu).state.sampling).read_volatile() };
+        (sampling != 0).then_some(Self { number, cpu })
     }
+
+    /// Lets `add` write to the CPU's table. It returns 0 if it found no room, and so does this.
+    #[inline(always)]
+    pub fn write(&self, event: usize, add: impl FnOnce(Table) -> u64) -> u64 {
+        let mut result = 0;
+        // SAFETY: see `here`.
+        unsafe {
+            let state = &raw mut (*self.cpu).state;
+            let busy = &raw mut (*state).busy;
+            if busy.read_volatile() == 0 {
+                busy.write_volatile(1);
+                let half = (&raw const (*state).half).read_volatile();
+                if let Some(table) = Table::of(self.number, half) {
+                    let before = table.used();
+                    result = add(table);
+                    // A table must be emptied before it is full.
+                    let mark = setting!(capacity) / 4;
+                    if before <= mark && table.used() > mark {
+                        ask_for_a_drain();
+                    }
+                }
+                busy.write_volatile(0);
+            }
+            (*state).lost[event] += u64::from(result == 0);
+        }
+        result
+    }
+
+    #[inline(always)]
+    pub fn count_unfollowed_wait(&self) {
+        // SAFETY: see `here`.
+        unsafe { (*self.cpu).state.unfollowed_waits += 1 };
+    }
+}
+
+#[inline(always)]
+fn ask_for_a_drain() {
+    // If the queue is full, user space has been woken already.
+    let _ = DOORBELL.output::<u64>(&0, BPF_RB_FORCE_WAKEUP.into());
 }
 
 /// The current task's cgroup, or 0 if nobody wants its samples.
@@ -77,65 +103,87 @@ fn chosen_cgroup() -> u64 {
     if IGNORED.get((cgroup.scatter() % UNCHOSEN) as u32) == Some(&cgroup) { 0 } else { cgroup.0 }
 }
 
-struct Sample {
-    context: Context,
-    event: u32,
-    cgroup: u64,
-    period: u64,
-    address: u64,
+pub struct Sample {
+    pub context: Context,
+    pub event: u64,
+    pub period: u64,
+    pub address: u64,
+    pub precise_address: u64,
 }
 
 impl Sample {
+    /// Takes one in `every` of the calls for this event. Returns the hash of the stack, or 0 if no
+    /// sample was taken.
+    #[inline(never)]
+    pub fn take(&self, every: u64) -> u64 {
+        let Some(writer) = Writer::here() else { return 0 };
+        let event = self.event as usize % EVENTS;
+        // SAFETY: see `Writer::here`.
+        let (seen, known) =
+            unsafe { (&mut (*writer.cpu).state.seen[event], &mut (*writer.cpu).known) };
+        *seen += 1;
+        if seen.checked_rem(every) != Some(0) {
+            return 0;
+        }
+        match chosen_cgroup() {
+            0 => 0,
+            cgroup => writer.write(event, |table| self.add_to(table, cgroup, known)),
+        }
+    }
+
     #[inline(always)]
-    fn add_to(&self, table: Table, known: &mut [u64; KNOWN]) -> Option<()> {
-        let (task, before) = (Task::current(), table.used());
+    fn add_to(&self, table: Table, cgroup: u64, known: &mut [u64; KNOWN]) -> u64 {
+        let (task, now) = (Task::current(), monotonic_ns());
         let image = mix(mix(task.leader().0 as u64, task.leader().started()), task.execs());
-        let candidate = table.at::<Stack>(before);
-        let words = self.write_stack(candidate, image);
+        let candidate = table.at::<Stack>(table.used());
+        let mut words = self.write_stack(candidate, cgroup, image);
         // SAFETY: the verifier checks that the slack holds a record at any place.
-        let hash = unsafe { (*candidate).hash };
-        let stack = table.find(hash).or_else(|| table.keep(hash, words))?;
+        let stack = unsafe { &mut *candidate };
+        if stack.user_frames != 0 && copy::is_wanted(image) {
+            let copy_words = copy::write(table, table.used() + words);
+            stack.copy_words = copy_words as u32;
+            stack.had_no_room = (copy_words == 0).into();
+            // No two copies are alike.
+            stack.hash = mix(stack.hash, if copy_words == 0 { 0 } else { now });
+            words += copy_words;
+        }
+        stack.hash = stack.hash & !1 | 2;
+        let stack_hash = stack.hash;
+        let Some(stack) = table.find(stack_hash).or_else(|| table.keep(stack_hash, words)) else {
+            return 0;
+        };
 
         let page = match self.address & setting!(page_mask) {
             0 => 0,
             _ if task.has_in_its_heap(self.address) => Sum::HEAP,
             page => page,
         };
-        // SAFETY: the helper has no arguments.
-        let (hash, now) = (mix(hash, page) | 1, unsafe { bpf_ktime_get_ns() });
-        if let Some(place) = table.find(hash) {
-            // SAFETY: as above.
-            let sum = unsafe { &mut *table.at::<Sum>(place) };
-            (sum.samples, sum.weight, sum.last) = (sum.samples + 1, sum.weight + self.period, now);
-            return Some(());
-        }
+        let hash = mix(stack_hash, page) | 1;
         let sum = Sum { hash, stack, page, samples: 1, weight: self.period, first: now, last: now };
-        // SAFETY: as above.
-        unsafe { table.at::<Sum>(table.used()).write(sum) };
-        table.keep(hash, Sum::WORDS)?;
-
-        // A new process must be looked at while it lives, and a table emptied before it is full.
-        let is_new = core::mem::replace(&mut known[(image >> 32) as usize % KNOWN], image) != image;
-        let mark = setting!(capacity) / 4;
-        if is_new || (before <= mark && table.used() > mark) {
-            // If the queue is full, user space has been woken already.
-            let _ = DOORBELL.output::<u64>(&image, BPF_RB_FORCE_WAKEUP.into());
+        if !table.add(&sum) {
+            return 0;
         }
-        Some(())
+        // A new process must be looked at while it lives.
+        if core::mem::replace(&mut known[(image >> 32) as usize % KNOWN], image) != image {
+            ask_for_a_drain();
+        }
+        stack_hash
     }
 
-    /// Returns the record's length.
+    /// Returns the record's length, without a copy.
     #[inline(always)]
-    fn write_stack(&self, candidate: *mut Stack, image: u64) -> u64 {
+    fn write_stack(&self, candidate: *mut Stack, cgroup: u64, image: u64) -> u64 {
         let task = Task::current();
         let frames = candidate.wrapping_add(1).cast::<u64>();
         // SAFETY: the verifier checks that the slack holds the longest record.
         let stack = unsafe { &mut *candidate };
-        (stack.cgroup, stack.event) = (self.cgroup, self.event);
+        (stack.cgroup, stack.event, stack.image) = (cgroup, self.event as u32, image);
+        (stack.precise_address, stack.copy_words, stack.had_no_room) = (self.precise_address, 0, 0);
         stack.process = task.leader().number() as u32;
         stack.thread = task.number() as u32;
         stack.parent = task.leader().parent().number() as u32;
-        stack.hash = mix(mix(mix(image, self.cgroup), self.event.into()), stack.thread.into());
+        stack.hash = mix(mix(mix(image, cgroup), self.event), task.0 as u64);
+        stack.hash = mix(mix(stack.hash, stack.thread.into()), self.precise_address);
         for (name, task) in
             [(&mut stack.process_name, task.leader()), (&mut stack.thread_name, task)]
         {
@@ -149,7 +197,6 @@ impl Sample {
         let after = frames.wrapping_add(kernel as usize);
         let user = walk(self.context, after, BPF_F_USER_STACK.into(), &mut stack.hash);
         (stack.kernel_frames, stack.user_frames) = (kernel as u32, user as u32);
-        stack.hash &= !1;
         Stack::WORDS + kernel + user
     }
 }
@@ -172,7 +219,7 @@ fn walk(context: Context, frames: *mut u64, flags: u64, hash: &mut u64) -> u64 {
 }
 
 #[inline(always)]
-fn mix(hash: u64, word: u64) -> u64 {
+pub fn mix(hash: u64, word: u64) -> u64 {
     let mixed = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93)
 }

@@ -1,7 +1,7 @@
 //! The table that this CPU writes. Nothing else touches it meanwhile.
 
 use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
-use collector_common::profile::{self, INDEX};
+use collector_common::profile::{self, INDEX, Sum};
 use collector_ebpf::setting;
 
 /// By CPU and half: a `profile::Table`, its records, and the slack.
@@ -60,5 +60,21 @@ impl Table {
             (&raw mut (*self.0).used).write_volatile(place + words);
         }
         Some(place)
+    }
+
+    /// Adds to the sum with the same hash, or starts one. Returns false if the table is full.
+    #[inline(never)]
+    pub fn add(self, new: &Sum) -> bool {
+        if let Some(place) = self.find(new.hash) {
+            // SAFETY: the verifier checks that the slack holds a record at any place.
+            let sum = unsafe { &mut *self.at::<Sum>(place) };
+            sum.samples += new.samples;
+            sum.weight += new.weight;
+            sum.last = new.last;
+            return true;
+        }
+        // SAFETY: as above.
+        unsafe { self.at::<Sum>(self.used()).write(*new) };
+        self.keep(new.hash, Sum::WORDS).is_some()
     }
 }

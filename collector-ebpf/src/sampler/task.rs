@@ -22,15 +22,17 @@ static KIN: Array<[u8; PIDS_IN_A_ROW]> = Array::with_max_entries(1, BPF_F_MMAPAB
 #[unsafe(link_section = ".data.home")]
 static mut HOME: [u64; 2] = [0; 2];
 
-/// User space runs this once, before anything is attached.
-#[raw_tracepoint]
-fn introduce(_: RawTracePointContext) -> u32 {
+/// User space runs this once, before anything is attached. Returns 1 if stacks can be copied.
+/// aya's macro would discard that result.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+fn introduce(_: *mut core::ffi::c_void) -> u32 {
     let pid = Probed::pointer(Task::current().0, setting!(task.pid));
     let level = u64::from(Probed::field::<u32>(pid, setting!(task.pid_level)));
     let namespace = Probed::field(pid, setting!(task.pid_numbers) + level * NUMBER_BYTES + 8);
     // SAFETY: nothing else runs yet.
     unsafe { (&raw mut HOME).write_volatile([level, namespace]) };
-    0
+    crate::copy::find_registers().into()
 }
 
 /// Decides at birth, so that an orphan stays followed and a number that is used again does not.

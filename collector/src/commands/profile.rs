@@ -14,7 +14,7 @@ use crate::{
     events::{Coverage, EventRequest},
     host::processes::Targets,
     kernel::sampler::Rate,
-    profile::{self, Format, Options, Request},
+    profile::{self, Format, Options, Request, Unwind, View},
     runtime::{
         destination::{Destination, WAITING},
         supervision::CommandSpec,
@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-const TABLE_BYTES: u64 = 512 << 10;
+const TABLE_BYTES: u64 = 1 << 20;
 const TABLE_BYTES_WITH_DATA: u64 = 2 << 20;
 
 #[derive(clap::Args)]
@@ -51,10 +51,27 @@ pub struct Args {
     /// events
     #[arg(long, help_heading = "Events")]
     data: bool,
+    /// Instead of sampling an event, show where threads block or wait for a CPU, weighted by the
+    /// time that they wait
+    #[arg(long, conflicts_with_all = ["events", "frequency", "period", "data", "cpus"], help_heading = "Events")]
+    off_cpu: bool,
+    /// How to find the callers in user stacks. dwarf uses each file's unwind information, fp
+    /// follows frame pointers, and auto uses dwarf except in processes for which fp is enough
+    #[arg(
+        long,
+        value_name = "METHOD",
+        default_value = "auto",
+        ignore_case = true,
+        help_heading = "Events"
+    )]
+    unwind: Unwind,
+    /// Accepted as in perf record. Stacks are always recorded
+    #[arg(short = 'g', help_heading = "Events")]
+    call_graph: bool,
     /// Sample only on these CPUs, such as 0-3,8
     #[arg(short = 'C', long, value_name = "LIST", help_heading = "Events")]
     cpus: Option<CpuSet>,
-    /// The size of each sample table in the kernel. Every CPU has two [default: 512KiB, or 2MiB
+    /// The size of each sample table in the kernel. Every CPU has two [default: 1MiB, or 2MiB
     /// with --data]
     #[arg(long, value_name = "SIZE", value_parser = table_size, help_heading = "Events")]
     table_size: Option<u64>,
@@ -77,6 +94,9 @@ pub struct Args {
     /// How many functions the table shows for each cgroup
     #[arg(long, value_name = "N", default_value_t = 15, help_heading = "Output")]
     top: usize,
+    /// Split functions by source line, where a file has debug information
+    #[arg(long, help_heading = "Output")]
+    lines: bool,
 
     #[command(flatten)]
     supervisor: options::Supervisor,
@@ -149,7 +169,9 @@ pub fn run(mut args: Args) -> Result<u8> {
         rate: args.frequency.map(Rate::Frequency).or(args.period.map(Rate::Period)),
         with_data: args.data,
         followed: (follows_workload || !args.pid.is_empty()).then_some(&args.pid),
-        format,
+        is_off_cpu: args.off_cpu,
+        unwind: args.unwind,
+        view: View { format, top: args.top, with_lines: args.lines },
         table_bytes: args.table_size.unwrap_or(if args.data {
             TABLE_BYTES_WITH_DATA
         } else {
@@ -162,7 +184,6 @@ pub fn run(mut args: Args) -> Result<u8> {
         targets,
         duration: args.duration,
         disabled: args.disabled,
-        top: args.top,
     };
     profile::run(&request, options, destination, supervision)
 }

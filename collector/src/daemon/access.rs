@@ -4,13 +4,12 @@ use std::{path::Path, sync::Arc};
 
 use rustls::{
     ServerConfig,
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject as _},
 };
 use subtle::ConstantTimeEq as _;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{error::Failure, host::text_file, text::escape_os};
+use crate::{error::Failure, host::text_file, runtime::tls::provider, text::escape_os};
 
 const MAX_MIB: u64 = 4;
 /// It must fit in a request's head, beside the other headers.
@@ -86,14 +85,6 @@ pub fn private_key(file: &Path) -> Result<PrivateKeyDer<'static>, Failure> {
                 .with_hint("give a PEM file with no passphrase")
         })
     })
-}
-
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
-)]
-pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
 }
 
 fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor, Failure> {

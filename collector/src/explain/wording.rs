@@ -233,7 +233,7 @@ impl Wording {
                     }
                     None => "No neighbour did much I/O, so check its disk and its own I/O limit".into(),
                 },
-                count("io-bytes,io-wait"),
+                format!("{} --off-cpu", profile(&own)),
             ),
             (Verdict::Lost(Cause::Memory), _) if stretch.has_hit_its_limit => (
                 "Raise its memory limit, or have it use less memory".into(),

@@ -1,30 +1,25 @@
 //! Gives a number to each module (a file of code) that was sampled, and to each frame in it.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::File,
-    os::unix::fs::{FileExt as _, MetadataExt as _},
+    os::unix::fs::MetadataExt as _,
+    path::Path,
     rc::Rc,
 };
 
-use rustc_hash::FxHashMap;
-
 use super::{
     address_space::Mapping,
-    files::{ProcessHandles, path_of},
-    model::{Frame, Module},
-    symbols::{Job, SymbolReader, demangle, jit, kernel},
+    elf::{self, Binary, is_elf},
+    files::{ProcessHandles, RootDirectory, path_of},
+    model::{COMPILED, FIXED_MODULES, KERNEL, Module, TRUNCATED, UNKNOWN},
+    symbols::{Job, SymbolReader, jit},
+    unwind::{Code, CodeKind, Rule, UnwindTable},
 };
 use crate::{
     error::Result,
-    text::{escape, escape_os, hex},
+    text::{escape_os, hex},
 };
-
-/// The modules that are always there. A frame in the last two has no offset.
-pub const KERNEL: u32 = 0;
-pub const UNKNOWN: u32 = 1;
-/// The address was mapped to something else while its samples were being summed.
-pub const REMAPPED: u32 = 2;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
@@ -35,42 +30,89 @@ enum Identity {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Location {
-    module: u32,
-    offset: u64,
+pub struct Location {
+    pub module: u32,
+    pub offset: u64,
+}
+
+pub struct CodeFile {
+    pub module: Module,
+    pub table: UnwindTable,
+    kind: CodeKind,
 }
 
 pub struct Modules {
-    paths: Vec<String>,
+    files: Vec<CodeFile>,
     /// With the standard hasher, because unprivileged users choose the keys.
     numbers: HashMap<Identity, u32>,
     frames: HashMap<Location, u32>,
+    /// By frame.
+    rules: Vec<Option<Rc<Rule>>>,
+    /// Most instructions share their rule with many others.
+    distinct_rules: HashSet<Rc<Rule>>,
+    with_rules: bool,
     perf_maps: Vec<(u32, jit::PerfMap)>,
     reader: SymbolReader,
     has_kernel: bool,
+    vdso: Option<u32>,
 }
 
-pub struct Symbolized {
-    pub modules: Vec<Module>,
-    pub frames: Vec<Frame>,
-    pub kernel_is_hidden: bool,
+/// All that is needed to name the frames.
+pub struct SampledCode {
+    /// By module.
+    pub files: Vec<CodeFile>,
+    /// By frame.
+    pub locations: Vec<Location>,
+    pub perf_maps: Vec<(u32, jit::PerfMap)>,
+    pub reader: SymbolReader,
 }
 
 impl Modules {
-    pub fn new() -> Result<Self> {
-        Ok(Self {
-            paths: ["[kernel]", "[unknown]", "[remapped]"].map(String::from).into(),
+    /// Without `with_rules`, no [`Code`] has a rule.
+    pub fn new(with_rules: bool) -> Result<Self> {
+        let mut modules = Self {
+            files: Vec::new(),
             numbers: HashMap::new(),
             frames: HashMap::new(),
+            rules: Vec::new(),
+            distinct_rules: HashSet::new(),
+            with_rules,
             perf_maps: Vec::new(),
             reader: SymbolReader::start()?,
             has_kernel: false,
-        })
+            vdso: None,
+        };
+        for path in FIXED_MODULES {
+            modules.add(path.into());
+        }
+        // It is the first frame, as `TRUNCATED_FRAME` says.
+        modules.frame(TRUNCATED, 0);
+        Ok(modules)
     }
 
     fn add(&mut self, path: String) -> u32 {
-        self.paths.push(path);
-        self.paths.len() as u32 - 1
+        let module = Module { path, build_id: String::new() };
+        let kind = match module.short_name() {
+            COMPILED => CodeKind::Compiled,
+            name if name.trim_start_matches("lib").starts_with("python") => {
+                CodeKind::PythonInterpreter
+            }
+            _ => CodeKind::File,
+        };
+        self.files.push(CodeFile { module, table: UnwindTable::default(), kind });
+        self.files.len() as u32 - 1
+    }
+
+    /// Its unwind information is needed at once. Its symbols can wait.
+    fn add_elf(&mut self, file: File, path: &Path, root: Option<RootDirectory>) -> u32 {
+        let module = self.add(escape_os(path));
+        if let Some(binary) = Binary::open(file, path, root) {
+            let added = &mut self.files[module as usize];
+            added.module.build_id = hex(&binary.build_id);
+            added.table = UnwindTable::read(&binary);
+            self.reader.submit(module, Job::Elf(binary));
+        }
+        module
     }
 
     pub fn frame(&mut self, module: u32, offset: u64) -> u32 {
@@ -78,38 +120,56 @@ impl Modules {
             self.has_kernel = true;
             self.reader.submit(KERNEL, Job::Kernel);
         }
-        let next = self.frames.len() as u32;
-        *self.frames.entry(Location { module, offset }).or_insert(next)
+        *self.frames.entry(Location { module, offset }).or_insert_with(|| {
+            let rule = self.with_rules.then(|| self.files[module as usize].table.rule(offset));
+            self.rules.push(rule.flatten().map(|rule| {
+                let shared = self.distinct_rules.get(&rule).cloned().unwrap_or_else(|| rule.into());
+                self.distinct_rules.insert(Rc::clone(&shared));
+                shared
+            }));
+            self.rules.len() as u32 - 1
+        })
     }
 
-    /// The frame of a user-space address. `jit_module` holds the process's JIT-compiled code.
-    pub fn frame_in(
+    /// The code at a user-space address. `jit_module` holds the process's JIT-compiled code.
+    pub fn code_in(
         &mut self,
         mapping: &Mapping,
         address: u64,
         handles: &ProcessHandles,
         jit_module: &mut Option<u32>,
-    ) -> u32 {
-        match *mapping.module.get_or_init(|| self.module_of(mapping, handles)) {
-            UNKNOWN => {
-                let module = *jit_module.get_or_insert_with(|| {
-                    let module = self.add("[compiled]".into());
-                    self.perf_maps.push((module, jit::PerfMap::of(handles)));
-                    module
-                });
-                self.frame(module, address)
-            }
-            module => {
-                let into = address - mapping.mapped.start;
-                let base = if mapping.mapped.inode == 0 { 0 } else { mapping.mapped.offset };
-                self.frame(module, base.wrapping_add(into))
-            }
-        }
+    ) -> Code {
+        let (module, offset) =
+            match *mapping.module.get_or_init(|| self.module_of(mapping, handles)) {
+                UNKNOWN => {
+                    let module = *jit_module.get_or_insert_with(|| {
+                        let module = self.add(COMPILED.into());
+                        self.perf_maps.push((module, jit::PerfMap::of(handles)));
+                        module
+                    });
+                    (module, address)
+                }
+                module => {
+                    let base = if mapping.mapped.inode == 0 { 0 } else { mapping.mapped.offset };
+                    (module, base.wrapping_add(address - mapping.mapped.start))
+                }
+            };
+        let frame = self.frame(module, offset);
+        let kind = self.files[module as usize].kind;
+        Code { frame, module, kind, rule: self.rules[frame as usize].clone() }
     }
 
     /// [`UNKNOWN`] for code that came from no ELF file.
     fn module_of(&mut self, mapping: &Mapping, handles: &ProcessHandles) -> u32 {
         let mapped = &mapping.mapped;
+        // A 32-bit process has another vDSO.
+        if mapped.name == b"[vdso]" && mapped.start > u32::MAX.into() {
+            self.vdso =
+                self.vdso.or_else(|| Some(self.add_elf(elf::vdso()?, path_of(&mapped.name), None)));
+            if let Some(module) = self.vdso {
+                return module;
+            }
+        }
         let from_record = Identity::FromRecord {
             name: mapped.name.clone(),
             inode: mapped.inode,
@@ -137,9 +197,7 @@ impl Modules {
             Some(&module) => module,
             None if !is_elf(&file) => return UNKNOWN,
             None => {
-                let path = path_of(&mapped.name).to_owned();
-                let module = self.add(escape_os(&path));
-                self.reader.submit(module, Job::Elf { file, path, root: handles.root.clone() });
+                let module = self.add_elf(file, path_of(&mapped.name), handles.root.clone());
                 *self.numbers.entry(opened).or_insert(module)
             }
         };
@@ -150,74 +208,10 @@ impl Modules {
         module
     }
 
-    /// Waits until all symbols have been read, and names every frame.
-    pub fn symbolize(self, progress: impl FnMut(usize, usize)) -> Symbolized {
-        let mut symbols = self.reader.finish(progress);
-        if let Some(kernel_symbols) = symbols.get_mut(&KERNEL) {
-            let in_kernel = self.frames.keys().filter(|location| location.module == KERNEL);
-            kernel::reload_if_needed(kernel_symbols, in_kernel.map(|location| location.offset));
-        }
-        let kernel_is_hidden = self.has_kernel && !symbols.contains_key(&KERNEL);
-        let mut modules = Vec::new();
-        for (module, path) in (0..).zip(self.paths) {
-            let build_id = symbols.get(&module).map(|table| hex(&table.build_id));
-            modules.push(Module { path, build_id: build_id.unwrap_or_default() });
-        }
-
+    pub fn finish(self) -> SampledCode {
         let mut numbered: Vec<_> = self.frames.into_iter().collect();
         numbered.sort_unstable_by_key(|&(_, frame)| frame);
-        let locations: Vec<_> = numbered.into_iter().map(|(location, _)| location).collect();
-        let jit_names = read_jit_names(self.perf_maps, &locations);
-
-        let mut demangled: HashMap<&[u8], Rc<str>> = HashMap::new();
-        let mut frames = Vec::with_capacity(locations.len());
-        for Location { module, offset } in locations {
-            let table = symbols.get(&module);
-            let symbol = (table.and_then(|table| table.at(offset)))
-                .or_else(|| jit_names.get(&module)?.get(&offset)?.as_deref());
-            // An address that the kernel hides from this user stays hidden.
-            let has_no_address =
-                [UNKNOWN, REMAPPED].contains(&module) || (module == KERNEL && kernel_is_hidden);
-            let file = &modules[module as usize];
-            let name = match symbol {
-                Some(symbol) => demangled.entry(symbol).or_insert_with(|| readable(symbol)).clone(),
-                None if has_no_address => file.path.as_str().into(),
-                None if file.build_id.is_empty() => {
-                    format!("{}+{offset:#x}", file.short_name()).into()
-                }
-                None => format!("{}@{}+{offset:#x}", file.short_name(), file.build_id).into(),
-            };
-            let linked = table.and_then(|table| table.address(offset));
-            let address = if has_no_address { 0 } else { linked.unwrap_or(offset) };
-            frames.push(Frame { name, module: module as usize, address });
-        }
-        Symbolized { modules, frames, kernel_is_hidden }
+        let locations = numbered.into_iter().map(|(location, _)| location).collect();
+        SampledCode { files: self.files, locations, perf_maps: self.perf_maps, reader: self.reader }
     }
-}
-
-/// For each module of JIT-compiled code, the names of its sampled addresses.
-fn read_jit_names(
-    perf_maps: Vec<(u32, jit::PerfMap)>,
-    locations: &[Location],
-) -> FxHashMap<u32, jit::Names> {
-    let mut by_module: FxHashMap<_, _> =
-        perf_maps.iter().map(|(module, _)| (*module, jit::Names::new())).collect();
-    for location in locations {
-        if let Some(names) = by_module.get_mut(&location.module) {
-            names.insert(location.offset, None);
-        }
-    }
-    for (module, perf_map) in perf_maps {
-        perf_map.fill_in(by_module.entry(module).or_default());
-    }
-    by_module
-}
-
-fn readable(symbol: &[u8]) -> Rc<str> {
-    escape(demangle(symbol).as_ref().map_or(symbol, String::as_bytes)).into()
-}
-
-fn is_elf(file: &File) -> bool {
-    let mut magic = [0; 4];
-    file.read_exact_at(&mut magic, 0).is_ok() && magic == object::elf::ELFMAG
 }

@@ -14,6 +14,7 @@ use rustix::{
 use super::{
     address_space::{AddressSpace, parse_line},
     files::{ProcessHandles, TaskIds, proc_directory},
+    unwind::FramePointers,
 };
 use crate::{host::monotonic_ns, kernel::sampler::Record};
 
@@ -26,6 +27,7 @@ pub struct Process {
     pub handles: Option<ProcessHandles>,
     /// The module for the code that it has compiled at run time.
     pub jit_module: Option<u32>,
+    pub frame_pointers: FramePointers,
     /// When one of its threads last ended.
     exited: Option<u64>,
 
@@ -159,11 +161,15 @@ impl Processes {
 
     /// Forgets the processes that are gone, and whose last thread ended before `time`.
     pub fn forget_before(&mut self, time: u64) {
-        let is_gone = |pid| Pid::from_raw(pid).map(test_kill_process) == Some(Err(Errno::SRCH));
         self.known.retain(|&pid, process| {
-            !(process.exited.is_some_and(|exited| exited < time) && is_gone(pid as i32))
+            !(process.exited.is_some_and(|exited| exited < time) && is_gone(pid))
         });
     }
+}
+
+/// For a process or a thread.
+pub fn is_gone(id: u32) -> bool {
+    Pid::from_raw(id as i32).map(test_kill_process) == Some(Err(Errno::SRCH))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! A running profile.
 
 use std::{
+    ops::ControlFlow,
     os::fd::{AsFd as _, BorrowedFd},
     time::Instant,
 };
@@ -12,11 +13,14 @@ use collector_common::{
 use rustix::process::Pid;
 
 use super::{
-    aggregator::{Aggregator, Total},
+    aggregator::{self, Aggregator, Unwind},
     files::{self, TaskIds},
-    formats::Format,
+    formats::{Format, View},
     model::{self, Profile, Stack},
+    naming::name_frames,
+    processes::is_gone,
     rows::Rows,
+    symbols::Progress,
     warnings,
 };
 use crate::{
@@ -25,7 +29,7 @@ use crate::{
     error::{Failure, Result},
     events::{Catalog, Event, EventSpec, Limitation},
     host::{cpus::CpuSet, monotonic_ns, privilege::Privilege},
-    kernel::sampler::{Rate, Sampled, Sampler, Setup, default_event},
+    kernel::sampler::{Drained, Rate, Sampled, Sampler, Setup, default_event},
     labels::LabelSpec,
     text::escape_os,
 };
@@ -40,21 +44,26 @@ pub struct Request<'a> {
     pub options: CounterOptions,
     pub rate: Option<Rate>,
     pub with_data: bool,
+    /// In place of events, the time that threads spend off the CPU is measured.
+    pub is_off_cpu: bool,
+    pub unwind: Unwind,
     /// Only these processes and their descendants are sampled, with any that are followed later.
     pub followed: Option<&'a [Pid]>,
     /// What the profile will be written as.
-    pub format: Format,
+    pub view: View,
     pub table_bytes: u64,
 }
 
 pub struct Profiler {
-    pub events: Vec<Sampled>,
+    events: Vec<Sampled>,
     sampler: Sampler,
     rows: Rows,
     aggregator: Aggregator,
     with_labels: bool,
     with_data: bool,
-    format: Format,
+    is_off_cpu: bool,
+    unwind: Unwind,
+    view: View,
     online: CpuSet,
     began: jiff::Timestamp,
     began_instant: Instant,
@@ -98,7 +107,7 @@ impl Profiler {
         let checked = request.options.check()?;
         let cpus = checked.counted.and(&online);
         Privilege::require()?;
-        if events.is_empty() {
+        if events.is_empty() && !request.is_off_cpu {
             events.push(Sampled::new(
                 default_event(&Catalog::of_this_machine(), &cpus)?,
                 request.rate,
@@ -107,17 +116,28 @@ impl Profiler {
 
         let mut rows = Rows::new(request.cgroups.clone(), &request.labels)?;
         rows.warnings.extend(checked.warnings);
-        let Request { with_data, table_bytes, format, .. } = *request;
-        let with_labels = request.labels.as_fields;
+        let Request { with_data, table_bytes, view, is_off_cpu, unwind, .. } = *request;
+        let with_labels = request.labels.as_fields || view.format == Format::Svg;
         let follows = request.followed.is_some();
-        let setup = Setup { events: &events, cpus: &cpus, with_data, follows, table_bytes };
+        let copies = unwind != Unwind::Fp;
+        let setup = Setup {
+            events: &events,
+            is_off_cpu,
+            copies,
+            cpus: &cpus,
+            with_data,
+            follows,
+            table_bytes,
+        };
         let mut sampler =
             Sampler::open(&rows.follower.listener, &setup, request.followed.unwrap_or_default())?;
         for cgroup in rows.newly_ignored.drain(..) {
             sampler.ignore(cgroup);
         }
         // Only pprof's format can hold thread ids.
-        let mut aggregator = Aggregator::new(format == Format::Pprof)?;
+        let by_thread = view.format == Format::Pprof;
+        let mut aggregator =
+            Aggregator::new(aggregator::Settings { unwind, by_thread, is_off_cpu })?;
         for pid in request.followed.unwrap_or_default() {
             let pid = pid.as_raw_pid() as u32;
             let ids = TaskIds { process: pid, thread: pid, parent: pid };
@@ -131,7 +151,9 @@ impl Profiler {
             aggregator,
             with_labels,
             with_data,
-            format,
+            is_off_cpu,
+            unwind,
+            view,
             online,
             began: jiff::Timestamp::now(),
             began_instant: Instant::now(),
@@ -146,8 +168,29 @@ impl Profiler {
         move |pid| followed.set(pid, follow_state::FROM_EXEC)
     }
 
-    pub fn set_enabled(&self, enabled: bool) -> Result<()> {
-        self.sampler.set_enabled(enabled)
+    pub fn events(&self) -> Vec<model::Event> {
+        if self.is_off_cpu {
+            return vec![model::Event {
+                name: "off-cpu".into(),
+                is_time: true,
+                rate: Rate::Period(1),
+            }];
+        }
+        let event = |Sampled { event, rate }: &Sampled| model::Event {
+            name: event.name.clone(),
+            is_time: event.is_time(),
+            rate: *rate,
+        };
+        self.events.iter().map(event).collect()
+    }
+
+    pub fn set_enabled(&mut self, enabled: bool) -> Result<()> {
+        self.sampler.set_enabled(enabled)?;
+        if !enabled {
+            self.drain_until(u64::MAX)?;
+            self.aggregator.totals.end_waits(self.sampler.end_waits()?);
+        }
+        Ok(())
     }
 
     pub fn take_warnings(&mut self) -> Vec<crate::Warning> {
@@ -165,13 +208,14 @@ impl Profiler {
         if now - self.last_cleanup > KEEP_AFTER_EXIT_NS {
             self.last_cleanup = now;
             self.aggregator.processes.forget_before(now - KEEP_AFTER_EXIT_NS);
+            self.aggregator.totals.merge_ended_threads(is_gone);
             self.rows.refresh_labels();
         }
         Ok(())
     }
 
     fn drain_until(&mut self, time: u64) -> Result<()> {
-        let sums = self.sampler.drain()?;
+        let Drained { sums, waits } = self.sampler.drain()?;
         self.rows.follower.catch_up()?;
         for mut sum in sums {
             let task = sum.stack.task;
@@ -187,65 +231,71 @@ impl Profiler {
             self.sampler.ignore(cgroup);
         }
         self.aggregator.resolve_until(time, || self.sampler.records());
+        self.aggregator.totals.end_waits(waits);
+        for (image, is_copied) in std::mem::take(&mut self.aggregator.copying_changes) {
+            self.sampler.set_copying(image, is_copied);
+        }
         Ok(())
     }
 
-    /// Returns the profile and the warnings about it. `progress` is called with the number of files
-    /// whose symbols have been read, and the number of all files.
+    /// Returns the profile and the warnings about it. `progress` is called every second while it
+    /// waits for symbols, and can end that wait.
     pub fn stop(
         mut self,
-        progress: impl FnMut(usize, usize),
+        progress: impl FnMut(Progress) -> ControlFlow<()>,
     ) -> Result<(Profile, Vec<Failure>, KernelResources)> {
-        self.sampler.set_enabled(false)?;
         let duration = self.began_instant.elapsed();
-        self.drain_until(u64::MAX)?;
+        self.set_enabled(false)?;
+        let events = self.events();
         let rows = self.rows.finish(self.with_labels);
         let mut all_warnings: Vec<_> = self.take_warnings().iter().map(Failure::new).collect();
-        let Aggregator { processes, modules, mut totals, .. } = self.aggregator;
-        totals.retain(|key, _| rows.contains_key(&key.cgroup));
-        let record_warnings = warnings::of_records(&processes.losses);
+        for (event, losses) in events.iter().zip(self.sampler.losses()?) {
+            all_warnings.extend(warnings::of_event(&event.name, losses));
+        }
+        let Aggregator { processes, modules, totals, .. } = self.aggregator;
+        all_warnings.extend(warnings::of_records(&processes.losses));
         // Reading symbols may need the file descriptors that these hold.
         drop(processes);
-        let symbolized = modules.symbolize(progress);
+        let named = name_frames(modules.finish(), self.view.shows_sources(), progress);
 
-        for (sampled, losses) in self.events.iter().zip(self.sampler.losses()?) {
-            all_warnings.extend(warnings::of_event(&sampled.event.name, losses));
-        }
-        all_warnings.extend(record_warnings);
-        all_warnings.extend(warnings::of_stacks(&totals));
-        all_warnings.extend(warnings::of_files(files::failed_opens()));
-        all_warnings.extend(warnings::of_kernel(symbolized.kernel_is_hidden));
-        all_warnings.extend(warnings::of_cpus(&self.online));
-
-        let stacks = totals.into_iter().map(|(key, Total { samples, weight })| Stack {
-            event: key.event as usize,
-            row: rows[&key.cgroup].clone(),
-            process: key.process,
-            thread: key.thread,
-            frames: key.stack.frames,
-            data: key.stack.data,
-            samples,
-            weight,
+        let stacks = totals.iter().filter_map(|(key, frames, total)| {
+            Some(Stack {
+                event: key.event as usize,
+                row: rows.get(&key.cgroup)?.clone(),
+                process: key.process.clone(),
+                thread: key.thread.clone(),
+                frames,
+                data: key.data.clone(),
+                state: key.state,
+                end: key.end,
+                samples: total.samples,
+                weight: total.weight,
+            })
         });
-        let event = |Sampled { event, rate }| model::Event {
-            is_time: event.is_time(),
-            name: event.name,
-            rate,
-        };
-        let profile = Profile {
-            events: self.events.into_iter().map(event).collect(),
-            modules: symbolized.modules,
-            frames: symbolized.frames,
+        let mut profile = Profile {
+            is_off_cpu: self.is_off_cpu,
+            events,
+            modules: named.modules,
+            frames: named.frames,
             stacks: stacks.collect(),
             began: self.began,
             duration,
         };
+        if self.is_off_cpu {
+            profile.remove_hook_frames();
+        }
+        all_warnings.extend(warnings::of_stacks(&profile, self.unwind));
+        all_warnings.extend(named.warnings);
+        all_warnings.extend(warnings::of_files(files::failed_opens()));
+        all_warnings.extend(warnings::of_kernel(named.kernel_is_hidden));
+        all_warnings.extend(warnings::of_cpus(&self.online));
+        all_warnings.extend(warnings::of_threads(totals.merged_threads));
         if self.with_data
             && let Some(warning) = warnings::of_data(&profile)
         {
             all_warnings.insert(0, warning);
         }
-        all_warnings.extend(warnings::of_format(self.format, &profile));
+        all_warnings.extend(warnings::of_format(self.view.format, &profile));
         Ok((profile, all_warnings, KernelResources { _sampler: self.sampler, _rows: self.rows }))
     }
 }

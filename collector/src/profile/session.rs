@@ -1,6 +1,7 @@
 //! One run of `collector profile`, from the start of sampling to the written profile.
 
 use std::{
+    ops::ControlFlow,
     os::fd::BorrowedFd,
     time::{Duration, Instant},
 };
@@ -8,7 +9,10 @@ use std::{
 use anyhow::Result;
 use tracing::info;
 
-use super::profiler::{Profiler, Request};
+use super::{
+    profiler::{Profiler, Request},
+    symbols::Progress,
+};
 use crate::{
     host::processes::Targets,
     runtime::{
@@ -30,8 +34,6 @@ pub struct Options {
     pub targets: Targets,
     pub duration: Option<Duration>,
     pub disabled: bool,
-    /// How many functions the table shows for each cgroup.
-    pub top: usize,
 }
 
 /// Returns the exit code.
@@ -41,13 +43,13 @@ pub fn run(
     mut destination: Destination,
     mut supervision: Supervision,
 ) -> Result<u8> {
-    let Options { command_spec, follows_workload, targets, duration, disabled, top } = options;
+    let Options { command_spec, follows_workload, targets, duration, disabled } = options;
     let signals = Signals::take_over()?;
     let mut profiler = Profiler::open(request)?;
 
     warn_all(profiler.take_warnings());
     if command_spec.is_none() && duration.is_none() {
-        let names: Vec<_> = profiler.events.iter().map(|one| one.event.name.as_str()).collect();
+        let names: Vec<_> = profiler.events().into_iter().map(|event| event.name).collect();
         info!("sampling {}; press Ctrl-C to stop and see the profile", names.join(", "));
     }
 
@@ -74,9 +76,20 @@ pub fn run(
         .with_targets(Some(targets));
     let code = drain_until_stopped(&mut profiler, &mut stop)?.exit_code();
 
-    let progress = |done, all| info!("reading symbols: {done} of {all} files");
+    let mut has_told = false;
+    let progress = |Progress { files, downloads }| {
+        // A signal from before the message is an echo of the one that stopped the profile.
+        if signals.take().stop && has_told {
+            return ControlFlow::Break(());
+        }
+        has_told = true;
+        info!(
+            "waiting for the symbols of {files} files and {downloads} downloads; press Ctrl-C to go on without them"
+        );
+        ControlFlow::Continue(())
+    };
     let (profile, warnings, _kernel_objects) = profiler.stop(progress)?;
-    let written = destination.answer(|out| Ok(request.format.write(&profile, top, out)?));
+    let written = destination.answer(|out| Ok(request.view.write(&profile, out)?));
     warn_all(warnings);
     written.map(|()| code)
 }

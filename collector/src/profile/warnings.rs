@@ -3,18 +3,17 @@
 //!
 //! A warning is a [`Failure`] that is logged instead of returned, so that its hint is a field.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use collector_common::profile::FRAMES;
+use collector_common::profile::{COPY_BYTES, FRAMES, WAITING_THREADS};
 
 use super::{
-    aggregator::{Key, ResolvedStack, StackEnd, Total},
+    aggregator::Unwind,
     formats::Format,
-    model::Profile,
+    model::{MAX_UNWOUND_FRAMES, Profile, Stack, StackEnd},
     processes::RecordLosses,
+    runtimes::{self, Runtime},
+    totals::MAX_ENDED_THREADS,
 };
 use crate::{
     error::Failure,
@@ -23,19 +22,25 @@ use crate::{
     output::numbers,
 };
 
-/// Fewer bad stacks than this are to be expected, and get no warning.
+/// Fewer unknown addresses than this are to be expected, and get no warning.
 const MIN_SAMPLES: u64 = 10;
 /// The most processes that one warning names.
 const MAX_NAMES: usize = 5;
 
 pub fn of_event(name: &str, losses: Losses) -> Vec<Failure> {
-    let Losses { table_full, skipped, enabled_ns, running_ns } = losses;
+    let Losses { table_full, unfollowed_waits, skipped, enabled_ns, running_ns } = losses;
     let mut warnings = Vec::new();
     if table_full > 0 {
         let what =
             format!("{table_full} samples of {name} were lost because a CPU's table was full");
         let hint = "sample less often, or raise --table-size (up to 2MiB)";
         warnings.push(Failure::new(what).with_hint(hint));
+    }
+    if unfollowed_waits > 0 {
+        let what = format!(
+            "{unfollowed_waits} waits are missing, because more than {WAITING_THREADS} threads were waiting"
+        );
+        warnings.push(Failure::new(what).with_hint("select fewer cgroups or processes"));
     }
     if skipped > 0 {
         let what = format!(
@@ -89,30 +94,46 @@ pub fn of_files(failed_opens: u64) -> Option<Failure> {
     Some(Failure::new(what).with_hint(hint))
 }
 
-pub fn of_stacks(totals: &HashMap<Key, Total>) -> Vec<Failure> {
-    let samples_where = |is_counted: fn(&ResolvedStack) -> bool| -> u64 {
-        let matching = totals.iter().filter(|(key, _)| is_counted(&key.stack));
-        matching.map(|(_, total)| total.samples).sum()
-    };
+/// Samples by the name of their process.
+#[derive(Default)]
+struct ByProcess<'a>(BTreeMap<&'a str, u64>);
+
+impl<'a> ByProcess<'a> {
+    fn of(profile: &'a Profile, is_counted: impl Fn(&Stack) -> bool) -> Self {
+        let mut counted = Self::default();
+        for stack in profile.stacks.iter().filter(|stack| is_counted(stack)) {
+            *counted.0.entry(&stack.process).or_default() += stack.samples;
+        }
+        counted
+    }
+
+    fn samples(&self) -> u64 {
+        self.0.values().sum()
+    }
+
+    /// Those with the most samples come first.
+    fn names(&self) -> String {
+        let mut names: Vec<_> = self.0.keys().map(|name| name.to_string()).collect();
+        names.sort_by_key(|name| Reverse(self.0[name.as_str()]));
+        if names.len() > MAX_NAMES {
+            let more = format!("{} more", names.len() - MAX_NAMES);
+            names.splice(MAX_NAMES.., [more]);
+        }
+        names.join(", ")
+    }
+}
+
+pub fn of_stacks(profile: &Profile, unwind: Unwind) -> Vec<Failure> {
     let mut warnings = Vec::new();
-    let unknown_data = samples_where(|stack| stack.data.as_deref() == Some("[unknown]"));
+    let unknown_data =
+        ByProcess::of(profile, |stack| stack.data.as_deref() == Some("[unknown]")).samples();
     if unknown_data >= MIN_SAMPLES {
         warnings.push(Failure::new(format!(
             "{unknown_data} samples have [unknown] for their data, because the kernel does not \
              report memory that mremap moves or grows, as realloc does with large blocks"
         )));
     }
-    let names = processes_with_broken_stacks(totals);
-    if !names.is_empty() {
-        let what = format!(
-            "most stacks of {} look broken, so only their innermost functions can be trusted",
-            names.join(", ")
-        );
-        let hint = "to see the callers, build with -fno-omit-frame-pointer or \
-                    -C force-frame-pointers=yes";
-        warnings.push(Failure::new(what).with_hint(hint));
-    }
-    let unmapped = samples_where(|stack| stack.end == StackEnd::Unmapped);
+    let unmapped = ByProcess::of(profile, |stack| stack.end == StackEnd::Unmapped).samples();
     if unmapped >= MIN_SAMPLES {
         let what = format!(
             "{unmapped} samples have [unknown] for their user stack, because the process was in \
@@ -121,42 +142,83 @@ pub fn of_stacks(totals: &HashMap<Key, Total>) -> Vec<Failure> {
         let hint = "only the last can be fixed, by running as root in the host's PID namespace";
         warnings.push(Failure::new(what).with_hint(hint));
     }
-    let too_deep = samples_where(|stack| stack.end == StackEnd::TooDeep);
-    if too_deep > 0 {
-        warnings.push(Failure::new(format!(
-            "{too_deep} samples have only the innermost {FRAMES} frames of their user stack"
-        )));
+
+    let usages = runtimes::by_process(profile);
+    let all = ByProcess::of(profile, |_| true);
+    for end in [StackEnd::NoRoom, StackEnd::NoFramePointer, StackEnd::Broken, StackEnd::TooDeep] {
+        let cut = ByProcess::of(profile, |stack| stack.end == end);
+        let needs_a_new_build = cut.0.iter().any(|(process, &samples)| {
+            usages[process].runtime.is_none() && samples >= MIN_SAMPLES.max(all.0[process] / 10)
+        });
+        if cut.samples() > 0 {
+            warnings.push(truncation(&cut, end, unwind, needs_a_new_build));
+        }
+    }
+    for runtime in [Runtime::Java, Runtime::Node, Runtime::Python] {
+        let users = usages.iter().filter(|(_, usage)| usage.runtime == Some(runtime));
+        let hidden = users.map(|(&process, usage)| (process, usage.hidden_samples()));
+        let hidden = ByProcess(hidden.filter(|&(_, samples)| samples >= MIN_SAMPLES).collect());
+        if hidden.samples() > 0 {
+            let what =
+                format!("the stacks of {} lack {} functions", hidden.names(), runtime.name());
+            warnings.push(Failure::new(what).with_hint(runtime.hint()));
+        }
     }
     warnings
 }
 
-/// Those with the most broken stacks come first.
-fn processes_with_broken_stacks(totals: &HashMap<Key, Total>) -> Vec<String> {
-    #[derive(Default)]
-    struct Samples {
-        broken: u64,
-        others: u64,
-    }
+fn truncation(
+    cut: &ByProcess<'_>,
+    end: StackEnd,
+    unwind: Unwind,
+    needs_a_new_build: bool,
+) -> Failure {
+    let (reason, hint) = match end {
+        StackEnd::NoRoom => (
+            "they came faster than stacks could be unwound. They keep their weight".into(),
+            Some("sample less often, or raise --table-size (up to 2MiB)"),
+        ),
+        StackEnd::NoFramePointer => (
+            "a function has no frame pointer".into(),
+            Some(if unwind == Unwind::Fp {
+                "leave out --unwind fp"
+            } else {
+                "--unwind dwarf finds its callers"
+            }),
+        ),
+        StackEnd::TooDeep => (
+            format!(
+                "it is too deep. The limits are {FRAMES} frames with frame pointers, and otherwise \
+                 {MAX_UNWOUND_FRAMES} frames or {} KiB",
+                COPY_BYTES >> 10
+            ),
+            None,
+        ),
+        _ if needs_a_new_build => (
+            "a function has neither unwind information nor a frame pointer".into(),
+            Some("build it with -fasynchronous-unwind-tables or -fno-omit-frame-pointer"),
+        ),
+        _ => (
+            "no caller was found, as happens in an exec and in code without unwind information"
+                .into(),
+            None,
+        ),
+    };
+    let (samples, names) = (cut.samples(), cut.names());
+    let count = if samples == 1 { "1 sample".into() } else { format!("{samples} samples") };
+    let warning = Failure::new(format!(
+        "the stack is marked [truncated] in {count} of {names}, because {reason}"
+    ));
+    hint.into_iter().fold(warning, Failure::with_hint)
+}
 
-    let mut by_process = BTreeMap::<&str, Samples>::new();
-    for (key, total) in totals {
-        let samples = by_process.entry(&key.process).or_default();
-        if key.stack.end == StackEnd::Broken {
-            samples.broken += total.samples;
-        } else {
-            samples.others += total.samples;
-        }
-    }
-    let mut processes: Vec<_> = by_process.into_iter().collect();
-    processes
-        .retain(|(_, samples)| samples.broken >= MIN_SAMPLES && samples.broken > samples.others);
-    processes.sort_by_key(|(_, samples)| Reverse(samples.broken));
-    let mut names: Vec<_> =
-        processes.iter().take(MAX_NAMES).map(|(name, _)| name.to_string()).collect();
-    if processes.len() > MAX_NAMES {
-        names.push(format!("{} more", processes.len() - MAX_NAMES));
-    }
-    names
+pub fn of_threads(merged: usize) -> Option<Failure> {
+    (merged > 0).then(|| {
+        Failure::new(format!(
+            "the samples of {merged} threads have no pid, tid or ppid label, because more than \
+             {MAX_ENDED_THREADS} sampled threads ended during the profile"
+        ))
+    })
 }
 
 pub fn of_kernel(is_hidden: bool) -> Option<Failure> {

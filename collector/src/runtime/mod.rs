@@ -13,4 +13,6 @@ mod report_writer;
 pub mod sink;
 pub mod stop;
 pub mod supervision;
+#[cfg(any(feature = "profile", feature = "serve"))]
+pub mod tls;
 pub mod values;

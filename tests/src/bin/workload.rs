@@ -11,6 +11,7 @@
 //! | `emit TYPE CONFIG CONFIG1 N` | causes that event of the stand-in PMU N times |
 //! | `loop N` | runs N instructions in user mode |
 //! | `burn MS` | runs for that much CPU time |
+//! | `clock MS` | reads the clock in the vDSO for that long |
 //! | `spin` | runs for ever, with no system call |
 //! | `split N`, `frameless N`, `fault PLACE N` | run the functions of `collector_tests::code` |
 //! | `name NAME` | names its thread; `%XX` is a byte |
@@ -24,6 +25,7 @@
 //! | `rally DIR MS PATTERN STEP N` | one end of `Pair::rally`; gives the sum of the numbers that it ran STEP with |
 //! | `crowd DIR N MS` | for that long, runs a child in each of the cgroups 0 to N - 1 there, which wakes often |
 //! | `repeat N ...`, `fork ...`, `thread ...` | runs the rest of the line so, and waits for it |
+//! | `chain ...`, `signal ...` | runs the rest of the line below the calls of `collector_tests::chain`, or in a signal handler |
 //! | `beside ...` | runs the rest of the line in a thread, and gives the thread's id at once |
 
 use std::{
@@ -35,7 +37,7 @@ use std::{
     time::Duration,
 };
 
-use collector_tests::{code, stand_in::FIRST_DESCRIPTOR};
+use collector_tests::{chain, code, stand_in::FIRST_DESCRIPTOR};
 use rustix::{
     process::{WaitOptions, getppid, wait},
     thread::{CpuSet, gettid, sched_setaffinity},
@@ -59,6 +61,15 @@ fn run(line: &str) -> u64 {
             (0..times.parse().unwrap()).fold(0, |_, _: u64| run(rest))
         }
         "thread" => thread::scope(|scope| scope.spawn(|| run(rest)).join().unwrap()),
+        "chain" => {
+            chain::below_the_chain(&mut || _ = run(rest));
+            0
+        }
+        "signal" => {
+            let rest = rest.to_owned();
+            chain::in_a_signal_handler(Box::new(move || _ = run(&rest)));
+            0
+        }
         "beside" => {
             let ((sender, receiver), rest) = (mpsc::channel(), rest.to_owned());
             thread::spawn(move || sender.send(gettid().as_raw_pid() as u64).map(|()| run(&rest)));
@@ -90,6 +101,10 @@ fn simple(step: &str, words: &[&str]) -> u64 {
         "burn" => {
             let until = now(ClockId::ThreadCPUTime) + number(0) * 1_000_000;
             while now(ClockId::ThreadCPUTime) < until {}
+        }
+        "clock" => {
+            let until = std::time::Instant::now() + Duration::from_millis(number(0));
+            while std::time::Instant::now() < until {}
         }
         "spin" => loop {
             instructions(1 << 30);

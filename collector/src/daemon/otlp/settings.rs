@@ -9,9 +9,7 @@ use ureq::{
 };
 
 use crate::{
-    daemon::access::{certificates, provider},
-    error::Failure,
-    host::text_file,
+    daemon::access::certificates, error::Failure, host::text_file, runtime::tls::provider,
     text::unescape,
 };
 

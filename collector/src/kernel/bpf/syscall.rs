@@ -318,12 +318,13 @@ impl Program {
         }
     }
 
-    /// Runs a raw tracepoint program once, with the caller as its current task.
-    pub fn run_here(&self) -> io::Result<()> {
+    /// Runs a raw tracepoint program once, with the caller as its current task, and returns its
+    /// result.
+    pub fn run_here(&self) -> io::Result<u32> {
         let mut attr = zeroed_attr();
         attr.test.prog_fd = self.0.as_raw_fd() as u32;
-        // SAFETY: no pointers.
-        unsafe { call(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr) }.map(drop)
+        // SAFETY: no pointers, and `test` is the member that was written.
+        unsafe { call(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr).map(|_| attr.test.retval) }
     }
 
     /// The number by which `bpftool` knows the program.

@@ -57,7 +57,7 @@ impl Sampled {
                 return Err(Failure::event(format!(
                     "{name} is computed by collector itself, and cannot be sampled"
                 ))
-                .with_hint("try context-switches"));
+                .with_hint("use --off-cpu to see where threads wait"));
             }
             Some(Rate::Period(period)) if event.is_time() && period < MIN_PERIOD_NS => {
                 return Err(Failure::usage(format!(
@@ -143,6 +143,8 @@ pub fn default_event(catalog: &Catalog, cpus: &CpuSet) -> Result<Event> {
 pub struct Losses {
     /// Samples that were dropped because a table was full.
     pub table_full: u64,
+    /// Waits that were not followed because too many threads were waiting.
+    pub unfollowed_waits: u64,
     /// Samples for which the kernel did not run the program. Known only at a fixed period.
     pub skipped: u64,
     pub enabled_ns: u64,

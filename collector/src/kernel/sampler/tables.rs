@@ -5,24 +5,49 @@
 
 use std::{mem::offset_of, rc::Rc, sync::atomic::Ordering};
 
-use collector_common::profile::{self as layout, CpuState, SLACK, Table};
+use collector_common::profile::{self as layout, CpuState, RegisterLayout, SLACK, Table};
 use perf_event_open_sys::bindings::PERF_CONTEXT_MAX;
 use rustc_hash::FxHashMap;
 
 use crate::{error::Result, host::cpus::Cpu, kernel::bpf::shared::Shared};
 
-#[derive(Debug)]
 pub struct Stack {
     pub task: layout::Stack,
     /// In both stacks, the innermost frame is first.
     pub kernel: Vec<u64>,
     pub user: Vec<u64>,
+    pub copy: Option<StackCopy>,
 }
 
-#[derive(Debug)]
+/// A task's user registers, and the top of its stack. It can hold secrets, so it is neither
+/// printed nor stored.
+pub struct StackCopy {
+    /// As in the kernel's `struct pt_regs`.
+    pub registers: [u64; RegisterLayout::MAX_WORDS as usize],
+    /// From [`layout::copy_start`] on.
+    pub memory: Vec<u64>,
+}
+
 pub struct Sum {
     pub stack: Rc<Stack>,
     pub counts: layout::Sum,
+}
+
+/// Time that threads have spent off the CPU with one stack, and in one state.
+#[derive(Clone, Copy, Debug)]
+pub struct Waits {
+    /// The stack's hash. The stack itself came with the [`Sum`] of the switches that began them.
+    pub stack: u64,
+    /// One of [`layout::wait_state`].
+    pub state: u64,
+    pub count: u64,
+    pub nanoseconds: u64,
+}
+
+#[derive(Default)]
+pub struct Drained {
+    pub sums: Vec<Sum>,
+    pub waits: Vec<Waits>,
 }
 
 /// The size of a table with a capacity of this many words.
@@ -57,7 +82,7 @@ impl Tables {
         &self,
         cpu: Cpu,
         interrupt: impl Fn() -> Result<()>,
-        sums: &mut Vec<Sum>,
+        drained: &mut Drained,
     ) -> Result<()> {
         let half = self.state(cpu).half;
         let table = self.tables.element(2 * cpu.0 as usize + half as usize);
@@ -79,12 +104,12 @@ impl Tables {
         let records = records.take(used.load(Ordering::Acquire) as usize);
         let words: Vec<_> = records.map(|word| word.load(Ordering::Relaxed)).collect();
         used.store(0, Ordering::SeqCst);
-        parse(&words, sums);
+        parse(&words, drained);
         Ok(())
     }
 }
 
-fn parse(words: &[u64], sums: &mut Vec<Sum>) -> Option<()> {
+fn parse(words: &[u64], drained: &mut Drained) -> Option<()> {
     fn take<'a>(words: &mut &'a [u64], count: u64) -> Option<&'a [u64]> {
         words.split_off(..count as usize)
     }
@@ -108,10 +133,23 @@ fn parse(words: &[u64], sums: &mut Vec<Sum>) -> Option<()> {
             };
             let kernel = frames(task.kernel_frames)?;
             let user = frames(task.user_frames)?;
-            stacks.insert(place, Rc::new(Stack { task, kernel, user }));
+            let copy = take(&mut rest, task.copy_words.into())?.split_first_chunk();
+            let copy =
+                copy.map(|(&registers, memory)| StackCopy { registers, memory: memory.into() });
+            stacks.insert(place, Rc::new(Stack { task, kernel, user, copy }));
         } else {
             let counts: layout::Sum = bytemuck::cast_slice(take(&mut rest, layout::Sum::WORDS)?)[0];
-            sums.push(Sum { stack: Rc::clone(stacks.get(&counts.stack)?), counts });
+            match counts.stack.checked_sub(layout::Sum::WAITS) {
+                Some(state) => drained.waits.push(Waits {
+                    stack: counts.page,
+                    state,
+                    count: counts.samples,
+                    nanoseconds: counts.weight,
+                }),
+                None => {
+                    drained.sums.push(Sum { stack: Rc::clone(stacks.get(&counts.stack)?), counts })
+                }
+            }
         }
     }
 }

@@ -1,13 +1,15 @@
-//! A line for each stack: `cgroup;process;outer;...;inner SAMPLES`.
+//! A line for each stack: `cgroup;process;outer;...;inner SAMPLES`. An off-CPU profile has
+//! microseconds in place of samples.
 
 use std::{
     collections::BTreeMap,
     io::{self, Write},
 };
 
+use super::names::{Names, detail};
 use crate::profile::model::Profile;
 
-pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, names: &Names, out: &mut impl Write) -> io::Result<()> {
     let mut lines = BTreeMap::<String, u64>::new();
     for stack in &profile.stacks {
         let mut line = String::new();
@@ -16,15 +18,18 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
             push_field(&mut line, &profile.events[stack.event].name);
             line.push(';');
         }
-        for name in profile.names_from_root(stack) {
-            push_field(&mut line, &name);
+        let (cgroup, detail) = (stack.row.title(), detail(stack));
+        let code = names.of(stack).rev().map(|(_, name)| &**name);
+        for name in [&*cgroup, &stack.process].into_iter().chain(code).chain(detail.as_deref()) {
+            push_field(&mut line, name);
             line.push(';');
         }
         line.pop();
-        *lines.entry(line).or_default() += stack.samples;
+        *lines.entry(line).or_default() +=
+            if profile.is_off_cpu { stack.weight } else { stack.samples };
     }
-    for (line, samples) in lines {
-        writeln!(out, "{line} {samples}")?;
+    for (line, sum) in lines {
+        writeln!(out, "{line} {}", if profile.is_off_cpu { sum.div_ceil(1000) } else { sum })?;
     }
     Ok(())
 }

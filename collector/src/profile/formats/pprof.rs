@@ -1,7 +1,7 @@
 //! pprof's format: a compressed protocol buffer. The numbers are those of its `profile.proto`.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     io::{self, Write},
 };
 
@@ -53,6 +53,9 @@ messages! {
         file: i64 = (int64, tag = "5"),
         build_id: i64 = (int64, tag = "6"),
         has_functions: bool = (bool, tag = "7"),
+        has_files: bool = (bool, tag = "8"),
+        has_lines: bool = (bool, tag = "9"),
+        has_inlined: bool = (bool, tag = "10"),
     }
     Location {
         id: u64 = (uint64, tag = "1"),
@@ -62,10 +65,12 @@ messages! {
     }
     Line {
         function: u64 = (uint64, tag = "1"),
+        number: i64 = (int64, tag = "2"),
     }
     Function {
         id: u64 = (uint64, tag = "1"),
         name: i64 = (int64, tag = "2"),
+        file: i64 = (int64, tag = "4"),
     }
 }
 
@@ -118,15 +123,18 @@ pub fn write(profile: &model::Profile, out: &mut impl Write) -> io::Result<()> {
         label("process", &stack.process);
         if let Some(thread) = &stack.thread {
             label("thread", &thread.name);
+        }
+        if let Some(ids) = stack.thread.as_ref().and_then(|thread| thread.ids) {
             // As texts, since pprof would scale a number and give it a unit.
-            for (key, id) in
-                [("pid", thread.process), ("tid", thread.thread), ("ppid", thread.parent)]
-            {
+            for (key, id) in [("pid", ids.process), ("tid", ids.thread), ("ppid", ids.parent)] {
                 label(key, &id.to_string());
             }
         }
         if let Some(data) = &stack.data {
             label("data", data);
+        }
+        if let Some(state) = stack.state {
+            label("state", state.name());
         }
         for (key, text) in stack.row.labels.iter().flat_map(|labels| labels.iter()) {
             label(key, text);
@@ -150,23 +158,41 @@ pub fn write(profile: &model::Profile, out: &mut impl Write) -> io::Result<()> {
 /// be the one that the linker assigned, when it looks up source lines or instructions.
 fn add_code(message: &mut Profile, profile: &model::Profile, strings: &mut Strings) {
     let mut functions = HashMap::new();
-    let mut is_used = vec![false; profile.modules.len()];
-    for (id, frame) in (1..).zip(&profile.frames) {
-        let function = *functions.entry((frame.module, &frame.name)).or_insert_with(|| {
-            let id = message.functions.len() as u64 + 1;
-            message.functions.push(Function { id, name: strings.number(&frame.name) });
-            id
-        });
-        let mapping = frame.module as u64 + 1;
-        let lines = vec![Line { function }];
-        message.locations.push(Location { id, mapping, address: frame.address, lines });
-        is_used[frame.module] = true;
+    let mut is_used = vec![false; profile.frames.len()];
+    for &frame in profile.stacks.iter().flat_map(|stack| &stack.frames) {
+        is_used[frame as usize] = true;
     }
-    let used = (1..).zip(&profile.modules).zip(is_used).filter(|&(_, is_used)| is_used);
-    message.mappings.extend(used.map(|((id, module), _)| {
-        let file = strings.number(&module.path);
-        let build_id = strings.number(&module.build_id);
-        Mapping { id, limit: u64::MAX, file, build_id, has_functions: true }
+    // For each module that is used, whether it has source lines.
+    let mut modules = BTreeMap::<usize, bool>::new();
+    for ((id, frame), _) in (1..).zip(&profile.frames).zip(is_used).filter(|&(_, is_used)| is_used)
+    {
+        let inlined = frame.source.inlined.iter().map(|call| (&call.name, &call.line));
+        let lines = inlined.chain([(&frame.name, &frame.source.line)]).map(|(name, line)| {
+            let file = line.as_ref().map_or("", |line| &line.file);
+            let function = *functions.entry((frame.module, name, file)).or_insert_with(|| {
+                let id = message.functions.len() as u64 + 1;
+                message.functions.push(Function {
+                    id,
+                    name: strings.number(name),
+                    file: strings.number(file),
+                });
+                id
+            });
+            Line { function, number: line.as_ref().map_or(0, |line| line.number.into()) }
+        });
+        let (mapping, lines) = (frame.module as u64 + 1, lines.collect());
+        message.locations.push(Location { id, mapping, address: frame.address, lines });
+        *modules.entry(frame.module).or_default() |= frame.source.line.is_some();
+    }
+    message.mappings.extend(modules.into_iter().map(|(module, has_lines)| Mapping {
+        id: module as u64 + 1,
+        limit: u64::MAX,
+        file: strings.number(&profile.modules[module].path),
+        build_id: strings.number(&profile.modules[module].build_id),
+        has_functions: true,
+        has_files: has_lines,
+        has_lines,
+        has_inlined: has_lines,
     }));
     // pprof takes the first mapping to be the main program.
     message

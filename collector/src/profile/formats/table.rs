@@ -4,21 +4,28 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     io::{self, Write},
+    rc::Rc,
 };
 
-use super::numbers::{amount, percent};
+use super::{
+    names::Names,
+    numbers::{amount, percent},
+};
 use crate::{
     output::layout::{ColumnLayout, TableLayout},
-    profile::model::{Profile, Stack},
+    profile::model::{KERNEL, Profile, Stack, WaitState},
 };
+
+/// The most files that the line of totals names.
+const MAX_GROUPS: usize = 6;
 
 /// What one line of the table is about.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Function<'a> {
     process: &'a str,
     file: &'a str,
-    /// The mapping that holds the data address.
-    data: &'a str,
+    /// The mapping that holds the data address, or what a waiting thread did.
+    detail: &'a str,
     name: &'a str,
 }
 
@@ -31,7 +38,7 @@ struct Share {
     samples: u64,
 }
 
-pub fn write(profile: &Profile, top: usize, out: &mut impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, names: &Names, top: usize, out: &mut impl Write) -> io::Result<()> {
     let weight = |stacks: &[&Stack]| stacks.iter().map(|stack| stack.weight).sum::<u64>();
     let mut gap = "";
     for (number, event) in profile.events.iter().enumerate() {
@@ -57,26 +64,31 @@ pub fn write(profile: &Profile, top: usize, out: &mut impl Write) -> io::Result<
                 event.name,
                 percent(own, all),
             )?;
-            out.write_all(cgroup_table(profile, &stacks, own, top).as_bytes())?;
+            out.write_all(cgroup_table(profile, names, &stacks, own, top).as_bytes())?;
         }
     }
     Ok(())
 }
 
 /// The functions in which samples fell, heaviest first.
-fn functions<'a>(profile: &'a Profile, stacks: &[&'a Stack]) -> Vec<(Function<'a>, Share)> {
+fn functions<'a>(
+    profile: &'a Profile,
+    names: &'a Names,
+    stacks: &[&'a Stack],
+) -> Vec<(Function<'a>, Share)> {
     let mut shares = BTreeMap::<Function<'_>, Share>::new();
     for stack in stacks {
-        let function_of = |&frame: &u32| {
-            let frame = &profile.frames[frame as usize];
-            Function {
-                process: &stack.process,
-                file: profile.modules[frame.module].short_name(),
-                data: stack.data.as_deref().unwrap_or("-"),
-                name: &frame.name,
-            }
+        let function_of = |(frame, name): (usize, &'a Rc<str>)| Function {
+            process: &stack.process,
+            file: profile.modules[profile.frames[frame].module].short_name(),
+            detail: stack.data.as_deref().or(stack.state.map(WaitState::name)).unwrap_or("-"),
+            name,
         };
-        let mut functions: Vec<_> = stack.frames.iter().map(function_of).collect();
+        // Every wait ends in the scheduler, so it is shown under the function that entered the kernel.
+        let is_kernel = |&(frame, _): &(usize, _)| profile.frames[frame].module == KERNEL as usize;
+        let first_shown = names.of(stack).position(|one| !profile.is_off_cpu || !is_kernel(&one));
+        let mut functions: Vec<_> =
+            names.of(stack).skip(first_shown.unwrap_or(0)).map(function_of).collect();
         if let Some(&innermost) = functions.first() {
             let share = shares.entry(innermost).or_default();
             share.own += stack.weight;
@@ -94,21 +106,54 @@ fn functions<'a>(profile: &'a Profile, stacks: &[&'a Stack]) -> Vec<(Function<'a
     shares
 }
 
-fn cgroup_table(profile: &Profile, stacks: &[&Stack], weight: u64, top: usize) -> String {
-    let mut shown = functions(profile, stacks);
+/// The functions' own weights, summed by `group`: `libc.so.6 60.0%, [kernel] 40.0%`.
+fn totals_by<'a>(
+    functions: &[(Function<'a>, Share)],
+    weight: u64,
+    group: impl Fn(&Function<'a>) -> &'a str,
+) -> String {
+    let mut sums = BTreeMap::<_, u64>::new();
+    for (function, share) in functions {
+        *sums.entry(group(function)).or_default() += share.own;
+    }
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_by_key(|&(_, own)| Reverse(own));
+    let rest = sums.split_off(MAX_GROUPS.min(sums.len()));
+    let more = format!("{} more", rest.len());
+    if !rest.is_empty() {
+        sums.push((&more, rest.iter().map(|(_, own)| own).sum()));
+    }
+    let shares = sums.iter().map(|(name, own)| format!("{name} {:.1}%", percent(*own, weight)));
+    shares.collect::<Vec<_>>().join(", ")
+}
+
+fn cgroup_table(
+    profile: &Profile,
+    names: &Names,
+    stacks: &[&Stack],
+    weight: u64,
+    top: usize,
+) -> String {
+    let mut shown = functions(profile, names, stacks);
+    let totals = if profile.is_off_cpu {
+        format!("  by state: {}\n", totals_by(&shown, weight, |function| function.detail))
+    } else {
+        format!("  by file: {}\n", totals_by(&shown, weight, |function| function.file))
+    };
     let rest = shown.split_off(top.min(shown.len()));
-    let has_data = stacks.iter().any(|stack| stack.data.is_some());
+    let has_detail = profile.is_off_cpu || stacks.iter().any(|stack| stack.data.is_some());
     let percentage = |part: u64| format!("{:.1}%", percent(part, weight));
     let row = |numbers: [String; 3], function: &Function<'_>| {
         let mut cells = Vec::from(numbers);
         cells.extend([function.process, function.file].map(String::from));
-        if has_data {
-            cells.push(function.data.into());
+        if has_detail {
+            cells.push(function.detail.into());
         }
         cells.push(function.name.into());
         cells
     };
-    let headings = Function { process: "process", file: "file", data: "data", name: "function" };
+    let detail = if profile.is_off_cpu { "state" } else { "data" };
+    let headings = Function { process: "process", file: "file", detail, name: "function" };
     let mut rows = vec![row(["self", "total", "samples"].map(String::from), &headings)];
     for (function, share) in &shown {
         let numbers = [percentage(share.own), percentage(share.total), share.samples.to_string()];
@@ -125,5 +170,5 @@ fn cgroup_table(profile: &Profile, stacks: &[&Stack], weight: u64, top: usize) -
         let note = format!("({} more; see --top)", rest.len());
         layout.push_line(&mut text, &[own, String::new(), samples.to_string(), note]);
     }
-    text
+    text + &totals
 }

@@ -2,17 +2,25 @@ use std::{rc::Rc, time::Duration};
 
 use proptest::prelude::*;
 
-use super::{Format, folded::push_field};
+use super::{Format, View, folded::push_field};
 use crate::{
     kernel::sampler::Rate,
-    profile::model::{Event, Frame, Module, Profile, Row, Stack},
+    profile::model::{
+        Event, Frame, Inlined, Module, Profile, Row, Source, SourceLine, Stack, StackEnd, WaitState,
+    },
     text::{escape, unescape},
 };
 
 /// Few heavy samples in `total`, and many light ones in the kernel.
 fn example() -> Profile {
     let module = |path: &str| Module { path: path.into(), build_id: String::new() };
-    let frame = |name: &str, module| Frame { name: name.into(), module, address: 16 };
+    let frame = |name: &str, module| Frame {
+        name: name.into(),
+        unnamed_at: None,
+        module,
+        address: 16,
+        source: Source::default(),
+    };
     let stack = |path: &str, frames: &[u32], samples, weight| Stack {
         event: 0,
         row: Rc::new(Row { path: path.into(), labels: None }),
@@ -20,6 +28,8 @@ fn example() -> Profile {
         thread: None,
         frames: frames.into(),
         data: None,
+        state: None,
+        end: StackEnd::Complete,
         samples,
         weight,
     };
@@ -38,14 +48,46 @@ fn example() -> Profile {
     }
 }
 
+fn written(profile: &Profile, format: Format, with_lines: bool) -> String {
+    let mut text = Vec::new();
+    View { format, top: 2, with_lines }.write(profile, &mut text).unwrap();
+    String::from_utf8(text).unwrap()
+}
+
 #[test]
 fn the_text_formats_look_as_they_did() {
     for format in [Format::Table, Format::Folded, Format::Svg] {
-        let mut text = Vec::new();
-        format.write(&example(), 2, &mut text).unwrap();
-        let text = String::from_utf8(text).unwrap();
+        let text = written(&example(), format, false);
         insta::assert_snapshot!(format!("{format:?}"), text.split("<script>").next().unwrap());
     }
+}
+
+#[test]
+fn the_table_has_inlined_functions_only_with_their_lines() {
+    let mut profile = example();
+    let line = |file: &str, number| Some(SourceLine { file: file.into(), number });
+    let inlined = vec![Inlined { name: "add".into(), line: line("/src/sum.h", 3) }];
+    profile.frames[0].source = Source { line: line("/src/shop.c", 9), inlined };
+    assert!(written(&profile, Format::Folded, false).contains(";main;add 5\n"));
+    assert!(written(&profile, Format::Folded, true).contains(";main (shop.c:9);add (sum.h:3) 5\n"));
+    assert!(written(&profile, Format::Table, false).contains("  main\n"));
+    assert!(written(&profile, Format::Table, true).contains("  add (sum.h:3)\n"));
+}
+
+#[test]
+fn waits_are_shown_by_state_under_the_function_that_entered_the_kernel() {
+    let mut profile = Profile { is_off_cpu: true, ..example() };
+    profile.stacks.truncate(2);
+    for (stack, state) in profile.stacks.iter_mut().zip([WaitState::Sleeping, WaitState::Runnable])
+    {
+        (stack.frames, stack.state, stack.weight) = (vec![2, 0], Some(state), stack.weight * 1000);
+    }
+    let folded =
+        "/web;shop%202;main;read;[run-queue wait] 200\n/web;shop%202;main;read;[sleep] 700\n";
+    assert_eq!(written(&profile, Format::Folded, false), folded);
+    let table = written(&profile, Format::Table, false);
+    assert!(table.contains("shop  sleep           main\n"), "{table}");
+    assert!(table.ends_with("by state: sleep 77.8%, run-queue wait 22.2%\n"), "{table}");
 }
 
 proptest! {

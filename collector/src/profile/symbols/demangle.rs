@@ -1,9 +1,17 @@
 //! Turns the linker's names for Rust and C++ functions into readable ones.
 
+use std::rc::Rc;
+
+use crate::text::escape;
+
+/// A symbol's name as it is shown.
+pub fn readable(symbol: &[u8]) -> Rc<str> {
+    escape(demangle(symbol).as_ref().map_or(symbol, String::as_bytes)).into()
+}
+
 /// Rust's or C++'s name for a symbol, without its hash or parameters.
-pub fn demangle(symbol: &[u8]) -> Option<String> {
-    // A symbol table may give a version after the name.
-    let symbol = str::from_utf8(symbol).ok()?.split('@').next()?;
+fn demangle(symbol: &[u8]) -> Option<String> {
+    let symbol = str::from_utf8(symbol).ok()?;
     if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
         return None;
     }
@@ -23,7 +31,7 @@ mod tests {
         for (symbol, name) in [
             ("_ZN4shop4Cart5totalEic", Some("shop::Cart::total")),
             (
-                "_ZNSt6vectorIiSaIiEE9push_backERKi@@V1",
+                "_ZNSt6vectorIiSaIiEE9push_backERKi",
                 Some("std::vector<int, std::allocator<int> >::push_back"),
             ),
             ("_ZN4core3fmt5write17h0123456789abcdefE", Some("core::fmt::write")),

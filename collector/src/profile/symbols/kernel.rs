@@ -1,6 +1,7 @@
 //! The kernel's functions.
 
 use super::table::{Symbol, Symbols};
+use crate::profile::elf::Segments;
 
 /// The list has no sizes. A function ends where the next symbol starts, and no later than this.
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
@@ -25,8 +26,11 @@ pub fn reload_if_needed(all: &mut Symbols, mut addresses: impl Iterator<Item = u
 }
 
 fn parse(list: &[u8]) -> Option<Symbols> {
-    let mut all =
-        Symbols { segments: vec![(0..u64::MAX, 0)], names: vec![0], ..Symbols::default() };
+    let mut all = Symbols {
+        segments: Segments(vec![(0..u64::MAX, 0)]),
+        names: vec![0],
+        ..Symbols::default()
+    };
     for line in list.split(|&byte| byte == b'\n') {
         let mut fields = line.split(u8::is_ascii_whitespace);
         let address =

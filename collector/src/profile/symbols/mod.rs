@@ -1,14 +1,14 @@
-//! The names of functions, from ELF files, the kernel, and JIT compilers.
-//!
-//! Files are read, never mapped: a file's owner could truncate it while it is mapped, which would
-//! kill this process with SIGBUS.
+//! The names of functions and their source lines, from ELF files, the kernel, and JIT compilers.
 
+mod debuginfod;
 mod demangle;
 mod elf;
 pub mod jit;
 pub mod kernel;
 mod reader;
+pub mod sources;
 mod table;
 
-pub use demangle::demangle;
-pub use reader::{Job, SymbolReader};
+pub use demangle::readable;
+pub use reader::{Job, Progress, SymbolReader};
+pub use table::Symbols;

@@ -1,8 +1,8 @@
 //! A symbol table: which function is at which address.
 
-use std::ops::Range;
+use std::{fs::File, ops::Range};
 
-use crate::text::until_nul;
+use crate::{profile::elf::Segments, text::until_nul};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Symbol {
@@ -12,11 +12,19 @@ pub(super) struct Symbol {
     pub(super) name: usize,
 }
 
+/// The files with DWARF debug information. They are read only when profiling stops.
+#[derive(Debug)]
+pub struct DebugFiles {
+    pub(super) main: File,
+    pub(super) supplement: Option<File>,
+}
+
 #[derive(Debug, Default)]
 pub struct Symbols {
-    pub build_id: Vec<u8>,
-    /// A range of offsets in the file, and the address of its start.
-    pub(super) segments: Vec<(Range<u64>, u64)>,
+    pub debug_files: Option<DebugFiles>,
+    pub(super) segments: Segments,
+    /// They come from a full symbol table, not only from the symbols that the file exports.
+    pub(super) has_symtab: bool,
     /// Sorted by start address.
     pub(super) symbols: Vec<Symbol>,
     /// Each ends in NUL.
@@ -26,17 +34,19 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    /// The address that the linker gave to an offset in the file.
-    pub fn address(&self, offset: u64) -> Option<u64> {
-        let (range, base) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
-        base.checked_add(offset - range.start)
+    /// Adds what a separate debug file has.
+    pub(super) fn improved_by(mut self, mut other: Self) -> Self {
+        let debug_files = self.debug_files.take().or(other.debug_files.take());
+        Self { debug_files, ..if other.has_symtab && !self.has_symtab { other } else { self } }
     }
 
     /// The function at an offset in the file, by its mangled name.
     pub fn at(&self, offset: u64) -> Option<&[u8]> {
-        let address = self.address(offset)?;
+        let address = self.segments.address(offset)?;
         let before = self.symbols.partition_point(|symbol| symbol.start <= address);
         let symbol = self.symbols[..before].last().filter(|symbol| address < symbol.end)?;
-        Some(until_nul(self.names.get(symbol.name..)?)).filter(|name| !name.is_empty())
+        // A symbol table may give a version after the name.
+        let name = until_nul(self.names.get(symbol.name..)?).split(|&byte| byte == b'@').next();
+        name.filter(|name| !name.is_empty())
     }
 }

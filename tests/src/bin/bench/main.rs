@@ -9,6 +9,7 @@ mod reports;
 mod sched;
 mod serve;
 mod sheet;
+mod stacks;
 mod stat;
 mod stored;
 mod switches;
@@ -44,8 +45,14 @@ enum Part {
     Names,
     /// `stat -- true`
     Stat,
-    /// A profile's start, stop and memory
+    /// A profile's start and stop
     Profile,
+    /// A profile's memory through ten minutes; only if it is named
+    ProfileMemory,
+    /// The stacks of five of Debian's programs, beside perf's DWARF mode
+    Stacks,
+    /// The cost of unwinding Redis's stacks, beside perf's DWARF mode
+    Unwinding,
     /// The daemon's CPU and memory, and a scrape's growth
     Serve,
     /// The daemon's memory and descriptors through 20 minutes of churn; only if it is named
@@ -141,6 +148,15 @@ fn main() -> Result<()> {
     }
     if is_wanted(Part::Profile) {
         profile::measure(&bench, &mut sheet);
+    }
+    if args.parts.contains(&Part::ProfileMemory) {
+        profile::growth(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Stacks) {
+        stacks::compare(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Unwinding) {
+        stacks::cost(&bench, &mut sheet);
     }
     if is_wanted(Part::Serve) {
         serve::cost(&bench, &mut sheet);

@@ -27,7 +27,6 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) {
     let mut busy = Worker::inside(&sandbox).on_cpu(bench.cpu);
     busy.tell("repeat 1000000000 split 10; touch 100; call 1000");
     beside_perf(bench, sheet, &sandbox);
-    growth(bench, sheet);
 }
 
 fn beside_perf(bench: &Bench, sheet: &mut Sheet, sandbox: &Sandbox) {
@@ -78,18 +77,22 @@ fn beside_perf(bench: &Bench, sheet: &mut Sheet, sandbox: &Sandbox) {
     }
 }
 
-fn growth(bench: &Bench, sheet: &mut Sheet) {
-    sheet.section("a profile's memory, with one CPU busy and processes that come and go");
-    let mut forks = Worker::start().on_cpu(bench.cpu);
+pub fn growth(bench: &Bench, sheet: &mut Sheet) {
+    const MINUTES: [u64; 3] = [1, 5, 10];
+    sheet.section("the memory of a profile for pprof, with a busy process and short-lived ones");
+    let sandbox = Sandbox::new();
+    let [mut busy, mut forks] = [(); 2].map(|()| Worker::inside(&sandbox).on_cpu(bench.cpu));
+    busy.tell("repeat 1000000000 split 10; touch 100; call 1000");
     forks.tell("repeat 1000000000 nap 1 10000; fork split 20");
-    let run = collector("profile").start_as_it_is(None);
-    let resident = [10, 20, 20].map(|seconds| {
-        sleep(ms(1000 * seconds));
+    let call = collector(format!("profile --format pprof --cgroups {}", sandbox.path));
+    let (run, began) = (call.start_as_it_is(Some(Stdio::null())), Instant::now());
+    let resident = MINUTES.map(|minutes| {
+        sleep(ms(60_000 * minutes).saturating_sub(began.elapsed()));
         Series(vec![memory(run.pid(), "RssAnon") as f64 / 1e6])
     });
     run.interrupt();
-    for (seconds, resident) in [10, 30, 50].iter().zip(&resident) {
-        sheet.result(format!("anonymous memory after {seconds} s"), resident, "MB");
+    for (minutes, resident) in MINUTES.iter().zip(&resident) {
+        sheet.result(format!("anonymous memory after {minutes} min"), resident, "MB");
     }
-    sheet.target("after 50 s / after 30 s", &resident[2].over(&resident[1]), "", 1.05);
+    sheet.target("after 10 min / after 5 min", &resident[2].over(&resident[1]), "", 1.05);
 }

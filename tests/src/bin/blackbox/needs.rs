@@ -29,6 +29,8 @@ pub enum Need {
     Packages,
     Shells,
     Redis,
+    Cc,
+    Interpreters,
     Namespaces,
     Freezer,
     UnprivilegedPerf,
@@ -99,6 +101,8 @@ impl Need {
             Self::Installed => collector_tests::program("installs/cargo").exists(),
             Self::Packages => collector_tests::program("installs/dist").exists(),
             Self::Shells => have(&["man", "bash", "zsh", "fish"]),
+            Self::Cc => have(&["cc", "objcopy", "readelf"]),
+            Self::Interpreters => have(&["node", "python3"]),
             Self::Redis => have(&["redis-server", "redis-benchmark", "cc"]),
             Self::Namespaces => have(&["ip", "mount", "findmnt", "unshare", "script"]),
             Self::Freezer => {
@@ -182,6 +186,8 @@ impl Need {
                 | Self::Packages
                 | Self::Shells
                 | Self::Redis
+                | Self::Cc
+                | Self::Interpreters
                 | Self::Namespaces
                 | Self::Freezer
         );
@@ -215,6 +221,8 @@ impl Need {
                 "dpkg, rpm and micromamba, for the packages that `cargo xtask test` makes"
             }
             Self::Shells => "man, zsh and fish (apt install man-db zsh fish)",
+            Self::Cc => "a C compiler and binutils (apt install gcc)",
+            Self::Interpreters => "Node.js and Python (apt install nodejs python3)",
             Self::Redis => "Redis (apt install redis-server)",
             Self::Namespaces => {
                 "tools for namespaces (apt install iproute2 mount util-linux bsdutils)"

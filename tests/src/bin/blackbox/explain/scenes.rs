@@ -254,8 +254,7 @@ impl Scene {
         fs::set_permissions(&files, fs::Permissions::from_mode(0o777)).unwrap();
         fs::write(files.join("query.sql"), sql).unwrap();
         fs::write(files.join("setup.sql"), setup).unwrap();
-        let run = "PATH=$(echo /usr/lib/postgresql/*/bin | cut -d ' ' -f 1):$PATH; \
-                   exec setpriv --reuid postgres --regid postgres --clear-groups";
+        let run = collector_tests::stage::AS_POSTGRES;
         self.stage.run("setup", self.cpu, &format!("{run} initdb --no-sync db"));
         rustix::fs::sync();
         self.start(VICTIM, &format!("{run} postgres -D db -k $PWD -c listen_addresses="));

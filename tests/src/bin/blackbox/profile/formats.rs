@@ -1,16 +1,23 @@
 //! A profile's formats, in other projects' readers.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use collector_tests::{
-    cgroup::Sandbox, code::HOSTILE, folded::Folded, peers::Peers, run::collector, worker::Worker,
+    cgroup::Sandbox,
+    code::HOSTILE,
+    folded::Folded,
+    peers::Peers,
+    run::{Call, collector},
+    worker::Worker,
 };
 
 use super::FAULTS;
+use crate::names::{make_pod, name_the_pod};
 
 tests! {
     pprof_reads_the_functions_weights_and_the_threads_of_older_processes needs Pprof,
     hostile_names_stay_text needs Host,
+    the_flame_graph_names_pods_zooms_and_searches_in_a_browser needs Chromium Host,
 }
 
 fn pprof_reads_the_functions_weights_and_the_threads_of_older_processes() {
@@ -79,4 +86,55 @@ fn hostile_names_stay_text() {
         [1, 1, 0, 0]
     );
     assert!(svg.contains("&lt;/script&gt;]]&gt;&amp;x;y 7</text>"), "{svg}");
+}
+
+/// Clicks whatever is drawn at the middle of a box, as a user does, and searches.
+const PROBE: &str = r#"<script><![CDATA[
+const box = (name) => [...document.querySelectorAll("g > svg")].find((one) => one.lastChild.textContent.startsWith(name));
+const rect = (name) => box(name).querySelector("rect").getBoundingClientRect();
+const share = (name) => Math.round(100 * rect(name).width / document.documentElement.getBoundingClientRect().width);
+const click = (name) => {
+  const { x, y, width, height } = rect(name);
+  document.elementFromPoint(x + width / 2, y + height / 2).dispatchEvent(new MouseEvent("click", { bubbles: true }));
+};
+const type = (text) => {
+  const field = document.querySelector("input");
+  field.value = text;
+  field.dispatchEvent(new InputEvent("input"));
+  return document.querySelector("output").textContent;
+};
+const found = [share("shop/web-1/nginx")];
+click("shop/web-1/nginx");
+found.push(share("shop/web-1/nginx"));
+click("page-faults");
+found.push(share("shop/web-1/nginx"), type("WEB-1"), getComputedStyle(box("shop/").querySelector("rect")).fill);
+found.push(type("outer"), type("o"), type("no such name"));
+document.querySelector("output").textContent = ["probe:", JSON.stringify(found), ":probe"].join("|");
+]]></script></svg>"#;
+
+fn the_flame_graph_names_pods_zooms_and_searches_in_a_browser() {
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let [_, container] = make_pod(&sandbox);
+    name_the_pod(directory.path());
+    let other = sandbox.make("other");
+    let mut workers = [&container, &other].map(Worker::inside);
+    workers.iter_mut().for_each(|worker| _ = worker.ask("fault anon 1"));
+    let page = directory.path().join("faults.svg");
+    let call = collector(format!("{FAULTS} --cgroups {} {} -o", container.path, other.path));
+    let run = call.arg(&page).arg("--kubelet-logs").arg(directory.path()).start_as_it_is(None);
+    workers[0].ask("fault anon 10000");
+    workers[1].ask("fault anon 30000");
+    run.interrupt();
+    let svg = fs::read_to_string(&page).unwrap();
+    fs::write(&page, svg.trim_end().strip_suffix("</svg>").unwrap().to_owned() + PROBE).unwrap();
+
+    let browser = Call(Command::new("chromium")).words("--headless --no-sandbox --dump-dom");
+    let profile = format!("--user-data-dir={}", directory.path().join("profile").display());
+    let dom = browser.arg(profile).arg(&page).output().success().stdout;
+    let probe =
+        dom.split_once("probe:|").and_then(|(_, rest)| rest.split_once("|:probe")).expect(&dom);
+    assert_eq!(
+        probe.0,
+        r#"[25,100,25,"matches 25.0%","rgb(255, 102, 255)","matches 100.0%","matches 100.0%","matches 0.0%"]"#
+    );
 }

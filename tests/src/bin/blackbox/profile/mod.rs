@@ -1,7 +1,12 @@
 //! `collector profile`. A page fault at period 1 is a sample, so most counts here are exact.
 
+pub mod debug_files;
 pub mod formats;
 pub mod names;
+pub mod off_cpu;
+pub mod runtimes;
+mod shop;
+pub mod unwinding;
 
 use std::{fs, process::Command};
 
@@ -47,6 +52,13 @@ fn start(words: impl AsRef<str>) -> Run {
 
 fn stop(run: Run) -> Folded {
     Folded::parse(&run.interrupt().stdout)
+}
+
+/// Until SIGCONT, it reads no samples.
+fn pause(run: &Run) {
+    run.signal(Signal::STOP);
+    let status = format!("/proc/{}/status", run.pid());
+    wait_until("it has stopped", || fs::read_to_string(&status).unwrap().contains("T (stopped)"));
 }
 
 fn of_workload(call: Call, steps: &str) -> Call {
@@ -197,9 +209,7 @@ fn samples_that_find_the_table_full_are_counted() {
     let mut worker = Worker::inside(&sandbox);
     worker.ask("fault anon 1");
     let run = start(format!("{FAULTS} --data --table-size 4KiB --cgroups {}", sandbox.path));
-    run.signal(Signal::STOP);
-    let status = format!("/proc/{}/status", run.pid());
-    wait_until("it has stopped", || fs::read_to_string(&status).unwrap().contains("T (stopped)"));
+    pause(&run);
     worker.ask("fault anon 5000");
     run.signal(Signal::CONT);
     let ended =

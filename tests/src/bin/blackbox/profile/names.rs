@@ -11,7 +11,7 @@ use collector_tests::{
 };
 use rustix::process::Signal;
 
-use super::{FAULTS, TOUCHER, of_workload, start, stop};
+use super::{FAULTS, TOUCHER, shop::Shop, start, stop};
 
 tests! {
     a_process_that_ended_before_its_samples_were_read_has_names,
@@ -19,7 +19,7 @@ tests! {
     a_deleted_program_has_names needs Host,
     a_program_in_another_mount_namespace_is_not_taken_for_the_file_at_its_path needs Host,
     a_stripped_program_keeps_its_build_id_and_offsets_or_finds_its_debug_file needs Host,
-    stacks_without_frame_pointers_are_called_broken needs Host,
+    a_stripped_programs_samples_are_grouped_by_function needs Host Cc,
 }
 
 fn run(words: String) -> String {
@@ -101,9 +101,25 @@ fn a_stripped_program_keeps_its_build_id_and_offsets_or_finds_its_debug_file() {
     assert!(code.starts_with(store), "{names:?}");
 }
 
-fn stacks_without_frame_pointers_are_called_broken() {
-    let profile = |steps| of_workload(collector("profile -e cpu-clock"), steps).output().success();
-    let ended = profile("frameless 1000000000").says("most stacks of workload look broken");
-    assert!(ended.stdout.lines().nth(2).unwrap().ends_with("frameless"), "{ended:?}");
-    assert!(!profile("split 10000").stderr.contains("broken"));
+fn a_stripped_programs_samples_are_grouped_by_function() {
+    let shop = Shop::build("-pie -fPIE");
+    let symbols = shop.run("nm shop");
+    let offset = |name: &str| {
+        let line = symbols.lines().find(|line| line.ends_with(&format!(" T {name}"))).unwrap();
+        u64::from_str_radix(&line[..16], 16).unwrap()
+    };
+    shop.run("strip shop");
+    let id = shop.build_id();
+    let names = ["main", "frameless", "touch"].map(|name| format!("shop@{id}+{:#x}", offset(name)));
+    let (folded, _) = shop.profile(collector(FAULTS));
+    assert_eq!(folded.samples(&[], &names.each_ref().map(String::as_str)), 20, "{folded:?}");
+    let [table, svg] =
+        ["table", "svg"].map(|format| shop.output(collector(FAULTS).args(["--format", format])).0);
+    for text in [&table, &svg] {
+        assert!(
+            text.contains(&format!("shop+{:#x}", offset("touch"))) && !text.contains(&id),
+            "{text}"
+        );
+    }
+    assert!(table.contains("by file: shop "), "{table}");
 }
