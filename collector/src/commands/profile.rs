@@ -170,7 +170,12 @@ pub fn run(mut args: Args) -> Result<u8> {
         with_data: args.data,
         followed: (follows_workload || !args.pid.is_empty()).then_some(&args.pid),
         is_off_cpu: args.off_cpu,
-        unwind: args.unwind,
+        // A single long wait can outweigh all the others, so no stack may be left to chance.
+        unwind: if args.off_cpu && args.unwind == Unwind::Auto {
+            Unwind::Dwarf
+        } else {
+            args.unwind
+        },
         view: View { format, top: args.top, with_lines: args.lines },
         table_bytes: args.table_size.unwrap_or(if args.data {
             TABLE_BYTES_WITH_DATA

@@ -25,6 +25,8 @@ use crate::{
 /// A database that syncs every commit always waits for its disk. Such a cgroup's trouble is where
 /// it loses this many times as much as usual, for each second that it runs.
 const ACUTE_FACTOR: f64 = 4.0;
+/// Once it has begun, it lasts while the cgroup loses this many times as much.
+const STILL_ACUTE_FACTOR: f64 = 2.0;
 /// It takes this long to know what is usual.
 const LEAST_USUAL_TIME: Duration = Duration::from_secs(2);
 /// In the few seconds of a live run, a program's phases would pass for changes in its surroundings.
@@ -61,6 +63,7 @@ struct Subject {
     descendants_ns: u64,
     episodes: Episodes,
     acute_episodes: Episodes,
+    was_acute: bool,
     /// Over the intervals that were not acute, and their length.
     usual_losses: Losses,
     usual_time: Duration,
@@ -88,10 +91,12 @@ impl Subject {
             sum.add(&speed.into());
         }
         let severity = |losses: &Losses| losses.lost_ns() as f64 / losses.running_ns.max(1) as f64;
+        let factor = if self.was_acute { STILL_ACUTE_FACTOR } else { ACUTE_FACTOR };
         let is_acute = has_history
             && self.usual_time >= LEAST_USUAL_TIME
             && now.losses.is_much(now.span.duration())
-            && severity(&now.losses) > ACUTE_FACTOR * severity(&self.usual_losses);
+            && severity(&now.losses) > factor * severity(&self.usual_losses);
+        self.was_acute = is_acute;
         if !is_acute {
             self.usual_losses.add(&now.losses);
             self.usual_time = self.usual_time.saturating_add(now.span.duration());
@@ -246,6 +251,7 @@ impl Analysis {
         let mut findings = Vec::new();
         for (name, mut host) in self.hosts {
             let mut subjects = std::mem::take(&mut host.subjects);
+            subjects.retain(|_, subject| subject.whole.is_some());
             if is_list && subjects.iter().any(|(path, subject)| subject.is_listed(path)) {
                 subjects.retain(|path, subject| subject.is_listed(path));
             }

@@ -11,6 +11,8 @@ use crate::{
 /// Trouble that pauses for no longer than both of these is one episode.
 const PAUSE_INTERVALS: i64 = 2;
 const PAUSE_NS: i64 = 3_000_000_000;
+/// An episode neither begins nor ends with intervals that lose this many times less than it does.
+const WEAK_FACTOR: f64 = 4.0;
 /// An episode that has lost less is not worth a verdict of its own.
 const LEAST_LOST_NS: u64 = 500_000_000;
 
@@ -46,6 +48,11 @@ impl Stretch {
         self.losses.set(Cause::SlowerCpu, has_history.then_some(confirmed));
     }
 
+    fn is_weak_beside(&self, other: &Self) -> bool {
+        let rate = |own: &Self| own.losses.lost_ns() as f64 / own.span.length.max(1) as f64;
+        WEAK_FACTOR * rate(self) < rate(other)
+    }
+
     pub fn wall_time(&self) -> Duration {
         Duration::from_nanos(self.span.end.abs_diff(self.span.start))
     }
@@ -74,10 +81,15 @@ impl Episodes {
         let longest_pause = PAUSE_NS.max(interval.span.length.saturating_mul(PAUSE_INTERVALS));
         let is_over =
             |own: &Stretch| interval.span.start.abs_diff(own.span.end) > longest_pause as u64;
-        if self.current.as_ref().is_some_and(is_over) {
+        let is_a_weak_start = |own: &Stretch| {
+            is_bad
+                && own.is_weak_beside(interval)
+                && own.losses.lost_ns() < interval.losses.lost_ns()
+        };
+        if self.current.as_ref().is_some_and(|own| is_over(own) || is_a_weak_start(own)) {
             self.close();
         }
-        if is_bad {
+        if is_bad && !self.current.as_ref().is_some_and(|own| interval.is_weak_beside(own)) {
             for stretch in self.pause.take().iter().chain([interval]) {
                 add_to(&mut self.current, stretch);
             }

@@ -125,6 +125,30 @@ fn trouble_that_comes_and_goes_is_explained_as_a_whole() {
 }
 
 #[test]
+fn slight_losses_before_and_after_an_incident_are_not_a_part_of_it() {
+    let slight = "cpu-clock=500 runqueue-wait=70 /a=70";
+    let incident = "cpu-clock=200 runqueue-wait=800 /b=800";
+    assert_explained(&[(4, slight), (5, incident), (3, slight)], "cpu-neighbour 4..9 /b");
+}
+
+#[test]
+fn an_incident_in_a_busy_cgroup_outlasts_its_peak() {
+    let rows =
+        [1500, 6700, 3800].map(|lost| format!("cpu-clock=2000 runqueue-wait={lost} (self)={lost}"));
+    let [usual, peak, rest] = rows.each_ref().map(String::as_str);
+    assert_explained(&[(9, usual), (1, peak), (4, rest), (5, usual)], "own-threads 9..14");
+}
+
+#[test]
+fn a_cgroup_that_is_only_in_the_history_does_not_push_the_root_out_of_a_list() {
+    let rows = ["/ cpu-clock=900".to_owned(), "/gone.service cpu-clock=1".into()];
+    let mut analysis = Analysis::new((START as i64 + 1) * 1_000_000_000, false);
+    analysis.add(&interval(0, EVENTS, &rows), &"host".into());
+    analysis.add(&interval(1, EVENTS, &rows[..1]), &"host".into());
+    assert_eq!(Vec::from_iter(analysis.finish(true).iter().map(|own| &*own.cgroup)), ["/"]);
+}
+
+#[test]
 fn steal_has_no_culprit() {
     let stolen = "cpu-clock=900 steal-time=400; /busy cpu-clock=1000 steal-time=1";
     assert_explained(&[(10, CALM), (5, stolen)], "steal 10..15");

@@ -63,7 +63,7 @@ fn selection(path: &str, labels: &Labels) -> String {
 }
 
 fn culprit_name(culprit: &Culprit) -> String {
-    if &*culprit.cgroup == "/" { "the root cgroup's own tasks".into() } else { culprit.name() }
+    if &*culprit.cgroup == "/" { "the tasks in the root cgroup".into() } else { culprit.name() }
 }
 
 fn percent(part: u64, losses: &Losses) -> String {

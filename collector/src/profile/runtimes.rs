@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::model::{COMPILED, Frame, Profile, StackEnd};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Runtime {
     Java,
     Node,
@@ -22,23 +22,39 @@ impl Runtime {
             _ => None,
         }
     }
+}
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Java => "Java",
-            Self::Node => "JavaScript",
-            Self::Python => "Python",
-        }
-    }
+/// What the stacks of a runtime lack.
+#[derive(Clone, Copy)]
+pub enum Lack {
+    JavaCallers,
+    JavaNames,
+    NodeNames,
+    PythonNames,
+}
 
-    pub fn hint(self) -> &'static str {
+impl Lack {
+    pub const ALL: [Self; 4] =
+        [Self::JavaCallers, Self::JavaNames, Self::NodeNames, Self::PythonNames];
+
+    /// What is missing, and how to get it.
+    pub fn description(self) -> (&'static str, &'static str) {
         match self {
-            Self::Java => {
-                "start java with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap` \
-                 before the profile ends"
+            Self::JavaCallers => {
+                ("the callers of Java methods", "start java with -XX:+PreserveFramePointer")
             }
-            Self::Node => "start node with --perf-basic-prof --interpreted-frames-native-stack",
-            Self::Python => "start Python 3.12 or later with -X perf, or set PYTHONPERFSUPPORT=1",
+            Self::JavaNames => (
+                "the names of Java methods",
+                "run `jcmd PID Compiler.perfmap` just before the profile ends",
+            ),
+            Self::NodeNames => (
+                "the names of JavaScript functions",
+                "start node with --perf-basic-prof --interpreted-frames-native-stack",
+            ),
+            Self::PythonNames => (
+                "Python functions",
+                "start Python 3.12 or later with -X perf, or set PYTHONPERFSUPPORT=1",
+            ),
         }
     }
 }
@@ -48,22 +64,25 @@ impl Runtime {
 pub struct Usage {
     pub runtime: Option<Runtime>,
     in_python: u64,
-    in_named_code: u64,
-    in_unnamed_code: u64,
-    broken: u64,
+    /// By their innermost frame in code that was compiled at run time.
+    named: u64,
+    unnamed: u64,
+    truncated: u64,
 }
 
 impl Usage {
-    /// The samples that would show more if the runtime had its flag.
-    pub fn hidden_samples(&self) -> u64 {
-        match self.runtime {
-            Some(Runtime::Python) if self.in_named_code == 0 => self.in_python,
-            Some(Runtime::Java) if self.broken > self.in_named_code / 2 => {
-                self.broken.max(self.in_unnamed_code)
-            }
-            Some(Runtime::Java | Runtime::Node) if self.in_named_code == 0 => self.in_unnamed_code,
-            _ => 0,
-        }
+    /// The samples that have this lack, unless they are only a small part.
+    pub fn lacking(&self, lack: Lack) -> u64 {
+        let compiled = self.named + self.unnamed;
+        let (runtime, samples, of) = match lack {
+            Lack::JavaCallers => (Runtime::Java, self.truncated, compiled),
+            Lack::JavaNames => (Runtime::Java, self.unnamed, compiled),
+            Lack::NodeNames => (Runtime::Node, self.unnamed, compiled),
+            // A stack that is cut may end before Python's own frames.
+            Lack::PythonNames if self.named > 0 || self.truncated > self.in_python / 4 => return 0,
+            Lack::PythonNames => (Runtime::Python, self.in_python, 0),
+        };
+        if self.runtime == Some(runtime) && samples > of / 4 { samples } else { 0 }
     }
 }
 
@@ -77,21 +96,17 @@ pub fn by_process(profile: &Profile) -> BTreeMap<&str, Usage> {
         // Without frame pointers, a stack in compiled Java code never reaches the JVM.
         usage.runtime =
             usage.runtime.or(runtime).or((stack.process == "java").then_some(Runtime::Java));
-        let frames = stack.frames.iter().map(|&frame| &profile.frames[frame as usize]);
-        let mut compiled =
-            frames.filter(|frame| profile.modules[frame.module].path == COMPILED).peekable();
-        if compiled.peek().is_some() {
-            if compiled.any(|frame| frame.unnamed_at.is_none()) {
-                usage.in_named_code += stack.samples;
-            } else {
-                usage.in_unnamed_code += stack.samples;
-            }
+        let mut frames = stack.frames.iter().map(|&frame| &profile.frames[frame as usize]);
+        match frames.find(|frame| profile.modules[frame.module].path == COMPILED) {
+            Some(Frame { unnamed_at: None, .. }) => usage.named += stack.samples,
+            Some(_) => usage.unnamed += stack.samples,
+            None => {}
         }
         if runtime == Some(Runtime::Python) {
             usage.in_python += stack.samples;
         }
         if matches!(stack.end, StackEnd::Broken | StackEnd::NoFramePointer) {
-            usage.broken += stack.samples;
+            usage.truncated += stack.samples;
         }
     }
     usages

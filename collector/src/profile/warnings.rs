@@ -12,7 +12,7 @@ use super::{
     formats::Format,
     model::{MAX_UNWOUND_FRAMES, Profile, Stack, StackEnd},
     processes::RecordLosses,
-    runtimes::{self, Runtime},
+    runtimes::{self, Lack},
     totals::MAX_ENDED_THREADS,
 };
 use crate::{
@@ -151,23 +151,25 @@ pub fn of_stacks(profile: &Profile, unwind: Unwind) -> Vec<Failure> {
             usages[process].runtime.is_none() && samples >= MIN_SAMPLES.max(all.0[process] / 10)
         });
         if cut.samples() > 0 {
-            warnings.push(truncation(&cut, end, unwind, needs_a_new_build));
+            warnings.push(truncation(profile, &cut, end, unwind, needs_a_new_build));
         }
     }
-    for runtime in [Runtime::Java, Runtime::Node, Runtime::Python] {
-        let users = usages.iter().filter(|(_, usage)| usage.runtime == Some(runtime));
-        let hidden = users.map(|(&process, usage)| (process, usage.hidden_samples()));
-        let hidden = ByProcess(hidden.filter(|&(_, samples)| samples >= MIN_SAMPLES).collect());
-        if hidden.samples() > 0 {
-            let what =
-                format!("the stacks of {} lack {} functions", hidden.names(), runtime.name());
-            warnings.push(Failure::new(what).with_hint(runtime.hint()));
+    for lack in Lack::ALL {
+        let lacking = usages.iter().map(|(&process, usage)| (process, usage.lacking(lack)));
+        let lacking = ByProcess(lacking.filter(|&(_, samples)| samples >= MIN_SAMPLES).collect());
+        if lacking.samples() > 0 {
+            let (what, hint) = lack.description();
+            warnings.push(
+                Failure::new(format!("the stacks of {} lack {what}", lacking.names()))
+                    .with_hint(hint),
+            );
         }
     }
     warnings
 }
 
 fn truncation(
+    profile: &Profile,
     cut: &ByProcess<'_>,
     end: StackEnd,
     unwind: Unwind,
@@ -176,7 +178,11 @@ fn truncation(
     let (reason, hint) = match end {
         StackEnd::NoRoom => (
             "they came faster than stacks could be unwound. They keep their weight".into(),
-            Some("sample less often, or raise --table-size (up to 2MiB)"),
+            Some(if profile.is_off_cpu {
+                "select fewer cgroups or processes, or raise --table-size (up to 2MiB)"
+            } else {
+                "sample less often, or raise --table-size (up to 2MiB)"
+            }),
         ),
         StackEnd::NoFramePointer => (
             "a function has no frame pointer".into(),
@@ -206,6 +212,12 @@ fn truncation(
     };
     let (samples, names) = (cut.samples(), cut.names());
     let count = if samples == 1 { "1 sample".into() } else { format!("{samples} samples") };
+    let stacks = profile.stacks.iter().filter(|stack| stack.end == end);
+    let waited = numbers::shown(
+        numbers::time,
+        stacks.map(|stack| stack.weight).fold(0, u64::saturating_add),
+    );
+    let count = if profile.is_off_cpu { format!("{count} ({waited})") } else { count };
     let warning = Failure::new(format!(
         "the stack is marked [truncated] in {count} of {names}, because {reason}"
     ));
@@ -248,6 +260,10 @@ pub fn of_data(profile: &Profile) -> Option<Failure> {
 /// What a reader of this format would otherwise get wrong.
 pub fn of_format(format: Format, profile: &Profile) -> Vec<Failure> {
     let mut warnings = Vec::new();
+    if profile.is_off_cpu && profile.stacks.is_empty() {
+        let hint = "a wait that began before the profile is not counted; for a thread that hangs, see /proc/PID/stack";
+        return vec![Failure::new("no selected thread left a CPU").with_hint(hint)];
+    }
     if format == Format::Table {
         return warnings;
     }

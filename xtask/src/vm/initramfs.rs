@@ -39,6 +39,9 @@ pub fn build(guest: &Guest, tests: &str, is_quick: bool) -> Result<PathBuf> {
         for name in PROGRAMS {
             copy(&programs.join(name), &top, &format!("bin/{name}"))?;
         }
+        // Each profile would read its debug information, which takes seconds under emulation.
+        let strip = format!("{}-linux-gnu-strip", guest.arch.rust());
+        Command::new(strip).arg("--strip-debug").arg(top.join("bin/workload")).run()?;
         if is_native {
             copy_libraries(&programs, &top)?;
         }

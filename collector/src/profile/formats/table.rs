@@ -27,6 +27,8 @@ struct Function<'a> {
     /// The mapping that holds the data address, or what a waiting thread did.
     detail: &'a str,
     name: &'a str,
+    /// In an off-CPU profile, the function of the C library through which it blocked.
+    through: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -70,6 +72,28 @@ pub fn write(profile: &Profile, names: &Names, top: usize, out: &mut impl Write)
     Ok(())
 }
 
+/// Every wait ends in the scheduler, and most go through the C library. Returns how many names come
+/// before the function that chose to wait, and the C library's function that it called.
+fn waiting_function<'a>(
+    profile: &Profile,
+    names: &'a Names,
+    stack: &'a Stack,
+) -> (usize, Option<&'a str>) {
+    let all: Vec<_> =
+        names.of(stack).map(|(frame, name)| (profile.frames[frame].module, &**name)).collect();
+    let is_library = |module: usize| {
+        let file = profile.modules[module].short_name();
+        ["libc.so", "libc-", "libpthread", "ld-musl"].iter().any(|start| file.starts_with(start))
+    };
+    let Some(user) = all.iter().position(|&(module, _)| module != KERNEL as usize) else {
+        return (all.iter().position(|(_, name)| !name.contains("schedule")).unwrap_or(0), None);
+    };
+    match all[user..].iter().position(|&(module, _)| !is_library(module)) {
+        Some(calls @ 1..) => (user + calls, Some(all[user + calls - 1].1)),
+        _ => (user, None),
+    }
+}
+
 /// The functions in which samples fell, heaviest first.
 fn functions<'a>(
     profile: &'a Profile,
@@ -78,17 +102,16 @@ fn functions<'a>(
 ) -> Vec<(Function<'a>, Share)> {
     let mut shares = BTreeMap::<Function<'_>, Share>::new();
     for stack in stacks {
+        let (hidden, through) =
+            if profile.is_off_cpu { waiting_function(profile, names, stack) } else { (0, None) };
         let function_of = |(frame, name): (usize, &'a Rc<str>)| Function {
             process: &stack.process,
             file: profile.modules[profile.frames[frame].module].short_name(),
             detail: stack.data.as_deref().or(stack.state.map(WaitState::name)).unwrap_or("-"),
             name,
+            through,
         };
-        // Every wait ends in the scheduler, so it is shown under the function that entered the kernel.
-        let is_kernel = |&(frame, _): &(usize, _)| profile.frames[frame].module == KERNEL as usize;
-        let first_shown = names.of(stack).position(|one| !profile.is_off_cpu || !is_kernel(&one));
-        let mut functions: Vec<_> =
-            names.of(stack).skip(first_shown.unwrap_or(0)).map(function_of).collect();
+        let mut functions: Vec<_> = names.of(stack).skip(hidden).map(function_of).collect();
         if let Some(&innermost) = functions.first() {
             let share = shares.entry(innermost).or_default();
             share.own += stack.weight;
@@ -149,11 +172,15 @@ fn cgroup_table(
         if has_detail {
             cells.push(function.detail.into());
         }
-        cells.push(function.name.into());
+        cells.push(match function.through {
+            Some(through) => format!("{} (in {through})", function.name),
+            None => function.name.into(),
+        });
         cells
     };
     let detail = if profile.is_off_cpu { "state" } else { "data" };
-    let headings = Function { process: "process", file: "file", detail, name: "function" };
+    let headings =
+        Function { process: "process", file: "file", detail, name: "function", through: None };
     let mut rows = vec![row(["self", "total", "samples"].map(String::from), &headings)];
     for (function, share) in &shown {
         let numbers = [percentage(share.own), percentage(share.total), share.samples.to_string()];

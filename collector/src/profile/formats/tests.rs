@@ -75,18 +75,20 @@ fn the_table_has_inlined_functions_only_with_their_lines() {
 }
 
 #[test]
-fn waits_are_shown_by_state_under_the_function_that_entered_the_kernel() {
+fn waits_are_shown_by_state_under_the_function_that_called_the_c_library() {
     let mut profile = Profile { is_off_cpu: true, ..example() };
     profile.stacks.truncate(2);
+    profile.modules.push(Module { path: "/lib/libc.so.6".into(), build_id: String::new() });
+    (profile.frames[1].name, profile.frames[1].module) = ("poll".into(), 2);
     for (stack, state) in profile.stacks.iter_mut().zip([WaitState::Sleeping, WaitState::Runnable])
     {
-        (stack.frames, stack.state, stack.weight) = (vec![2, 0], Some(state), stack.weight * 1000);
+        (stack.frames, stack.state, stack.weight) =
+            (vec![2, 1, 0], Some(state), stack.weight * 1000);
     }
-    let folded =
-        "/web;shop%202;main;read;[run-queue wait] 200\n/web;shop%202;main;read;[sleep] 700\n";
+    let folded = "/web;shop%202;main;poll;read;[run-queue wait] 200\n/web;shop%202;main;poll;read;[sleep] 700\n";
     assert_eq!(written(&profile, Format::Folded, false), folded);
     let table = written(&profile, Format::Table, false);
-    assert!(table.contains("shop  sleep           main\n"), "{table}");
+    assert!(table.contains("shop  sleep           main (in poll)\n"), "{table}");
     assert!(table.ends_with("by state: sleep 77.8%, run-queue wait 22.2%\n"), "{table}");
 }
 

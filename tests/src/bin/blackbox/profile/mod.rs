@@ -198,9 +198,12 @@ fn an_interrupt_keeps_the_few_samples_of_a_sleeper_every_time() {
     let mut worker = Worker::inside(&sandbox);
     worker.ask("fault anon 1");
     for round in 0..100 {
-        let run = start(format!("{FAULTS} --cgroups {}", sandbox.path));
+        let run = collector(format!("{FAULTS} --cgroups {}", sandbox.path)).start_as_it_is(None);
         (0..=round % 3).for_each(|_| _ = worker.ask("nap 1 2000; fault anon 1"));
-        assert_eq!(stop(run).samples(&[], &TOUCHER), 1 + round % 3, "in round {round}");
+        let table = run.interrupt().stdout;
+        let line = table.lines().find(|line| line.ends_with("toucher")).expect(&table);
+        let samples = line.split_whitespace().nth(2).unwrap();
+        assert_eq!(samples.parse(), Ok(1 + round % 3), "in round {round}");
     }
 }
 

@@ -88,6 +88,6 @@ fn a_wait_for_a_disk_is_uninterruptible() {
     );
     let table = run.interrupt().stdout;
     let first = table.lines().nth(2).unwrap();
-    assert!(first.contains("uninterruptible sleep") && first.ends_with("read"), "{table}");
+    assert!(first.contains("uninterruptible sleep") && first.ends_with("read)"), "{table}");
     assert!(table.contains("by state: uninterruptible sleep "), "{table}");
 }
