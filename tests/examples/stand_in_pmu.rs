@@ -10,7 +10,7 @@ use std::{
 };
 
 use collector_tests::stand_in::{
-    FIRST_DESCRIPTOR, FIRST_PACKAGE_TYPE, GENERIC, REFUSED, TRACEPOINT,
+    FIRST_DESCRIPTOR, FIRST_PACKAGE_TYPE, GENERIC, OTHER_GENERIC, REFUSED, TRACEPOINT,
 };
 use perf_event_open_sys::{
     bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_RAW, PERF_TYPE_TRACEPOINT, perf_event_attr},
@@ -56,10 +56,13 @@ pub unsafe extern "C" fn syscall(
         std::ptr::copy_nonoverlapping(a as *const u8, (&raw mut attr).cast(), length);
     }
     let (kind, config) = match attr.type_ {
-        PERF_TYPE_HARDWARE => match GENERIC.get(attr.config as u32 as usize) {
-            Some(&config) => (PERF_TYPE_RAW, config),
-            None => return fail(libc::ENOENT),
-        },
+        PERF_TYPE_HARDWARE => {
+            let mut generic = (0..).zip(GENERIC).chain(OTHER_GENERIC);
+            match generic.find(|&(number, _)| number as u32 == attr.config as u32) {
+                Some((_, config)) => (PERF_TYPE_RAW, config),
+                None => return fail(libc::ENOENT),
+            }
+        }
         PERF_TYPE_RAW | FIRST_PACKAGE_TYPE.. => (attr.type_, attr.config),
         _ => return call(a),
     };

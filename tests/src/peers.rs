@@ -44,7 +44,7 @@ pub struct Kernel;
 
 impl Kernel {
     pub fn is_there() -> bool {
-        [Self::tables(), Self::newest_tables(), program("peers/perf")]
+        [Self::tables(), Self::newest_tables(), Self::perf_tests(), Perf::V6_12.program()]
             .iter()
             .all(|own| own.exists())
     }
@@ -58,10 +58,42 @@ impl Kernel {
         program("../debug/peers/newest-pmu-events")
     }
 
+    /// The shell scripts that test `perf stat`.
+    pub fn perf_tests() -> PathBuf {
+        program("peers/perf-tests")
+    }
+
     pub fn perf(machine: &StandIn) -> Call {
-        let mut call = machine.call(&program("peers/perf/usr/bin/perf"));
-        call.0.env("LD_LIBRARY_PATH", program("peers/perf/usr/lib/x86_64-linux-gnu"));
+        Perf::V6_12.set_up(machine.call(&Perf::V6_12.program()))
+    }
+}
+
+/// The releases of perf that `collector stat` follows. The first is the installed one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Perf {
+    V6_1,
+    V6_12,
+}
+
+impl Perf {
+    pub const BOTH: [Self; 2] = [Self::V6_1, Self::V6_12];
+
+    pub fn program(self) -> PathBuf {
+        match self {
+            Self::V6_1 => "/usr/bin/perf".into(),
+            Self::V6_12 => program("peers/perf/usr/bin/perf"),
+        }
+    }
+
+    /// Gives a call of this perf what it needs, or makes a call of `collector` follow it.
+    pub fn set_up(self, mut call: Call) -> Call {
         call.0.env("LC_ALL", "C");
+        if self == Self::V6_12 {
+            let libraries = format!("peers/perf/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+            call.0
+                .env("LD_LIBRARY_PATH", program(&libraries))
+                .env("COLLECTOR_PERF_VERSION", "6.12");
+        }
         call
     }
 }
@@ -90,4 +122,17 @@ pub fn duckdb(directory: &Path, sql: &str) -> String {
 /// Its output is the body, and it fails on an error status.
 pub fn curl(url: &str) -> Call {
     Call(Command::new("curl")).words("--silent --show-error --fail-with-body --noproxy *").arg(url)
+}
+
+/// What a page holds once its scripts have run in Chromium.
+#[track_caller]
+pub fn dom_of(page: &Path) -> String {
+    let profile = tempfile::tempdir().unwrap();
+    // The tests run as root, whom Chromium's sandbox refuses.
+    let browser = Call(Command::new("chromium"))
+        .words("--headless --no-sandbox --disable-gpu --disable-dev-shm-usage --no-first-run")
+        .words("--disable-background-networking --disable-component-update --disable-sync")
+        .words("--disable-quic --window-size=1400,900 --dump-dom")
+        .arg(format!("--user-data-dir={}", profile.path().display()));
+    browser.arg(format!("file://{}", page.display())).output().success().stdout
 }

@@ -29,6 +29,11 @@ pub fn confined(options: impl AsRef<str>, words: impl AsRef<str>) -> Call {
 }
 
 impl Call {
+    /// Any program, in a mount namespace of its own.
+    pub fn confined(path: &std::path::Path) -> Self {
+        Self(Command::new(program("confine"))).arg("--").arg(path)
+    }
+
     pub fn words(self, words: impl AsRef<str>) -> Self {
         self.args(words.as_ref().split_whitespace())
     }

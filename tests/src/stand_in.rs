@@ -25,6 +25,9 @@ pub const FIRST_PACKAGE_TYPE: u32 = 900;
 /// encodes them.
 pub const GENERIC: [u64; 6] = [0x3c, 0xc0, 0x4f2e, 0x412e, 0xc4, 0xc5];
 
+/// Bus cycles and reference cycles, by their numbers among the generic events.
+pub const OTHER_GENERIC: [(u64, u64); 2] = [(6, 0x13c), (9, 0x300)];
+
 const DEVICES: &str = "/sys/bus/event_source/devices";
 const SMT: &str = "/sys/devices/system/cpu/smt/active";
 

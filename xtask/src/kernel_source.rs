@@ -1,5 +1,6 @@
-//! The Linux kernel's tables of events, from Debian's source packages. They are under the GPL, so
-//! they are fetched when they are needed, and are never part of this repository or of a program.
+//! The Linux kernel's tables of events and perf's tests, from Debian's source packages. They are
+//! under the GPL, so they are fetched when they are needed, and are never part of this repository
+//! or of a program.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -19,6 +20,11 @@ pub fn reference_tables() -> Result<PathBuf> {
     tables(reference_suite()?, REFERENCE)
 }
 
+/// That release's shell scripts that test `perf stat`.
+pub fn reference_tests() -> Result<PathBuf> {
+    Ok(reference_tables()?.join("perf-tests"))
+}
+
 /// Its perf runs here, and was built from its kernel source.
 fn reference_suite() -> Result<&'static str> {
     let is_bookworm = fs::read_to_string("/etc/os-release")?.contains("VERSION_CODENAME=bookworm");
@@ -32,9 +38,10 @@ pub fn newest_tables() -> Result<PathBuf> {
 
 fn tables(suite: &str, release: &str) -> Result<PathBuf> {
     let directory = tools().join(format!("pmu-events-{suite}"));
-    if directory.exists() {
+    if directory.join("perf-tests").exists() {
         return Ok(directory);
     }
+    let _ = fs::remove_dir_all(&directory);
     let apt = Apt::for_suite(suite, Arch::NATIVE)?;
     let names = apt.package_names(&format!("linux-source-{release}"))?;
     let numbers =
@@ -46,8 +53,9 @@ fn tables(suite: &str, release: &str) -> Result<PathBuf> {
     let archive = apt.download(package, &work)?;
     let script = r#"set -eu -o pipefail
         dpkg-deb --fsys-tarfile "$1" | tar -xO "./usr/src/$2.tar.xz" |
-            tar -xJ --strip-components=1 "$2/tools/perf/pmu-events/arch" "$2/LICENSES/preferred/GPL-2.0"
+            tar -xJ --strip-components=1 "$2/tools/perf/"{pmu-events/arch,tests/shell} "$2/LICENSES/preferred/GPL-2.0"
         mkdir tables
+        mv tools/perf/tests/shell tables/perf-tests
         mv tools/perf/pmu-events/arch/{x86,arm64} LICENSES/preferred/GPL-2.0 tables
         dpkg-deb --show --showformat='${Package} ${Version}\n' "$1" > tables/SOURCE"#;
     Command::new("bash")

@@ -60,6 +60,12 @@ enum Task {
         #[arg(long, default_value_t = 52)]
         count: u64,
     },
+    /// Count how often `report --compare` reports a change between runs of the same work, and how
+    /// often it finds 10% more work
+    Comparisons {
+        #[arg(long, default_value_t = 100)]
+        count: u64,
+    },
     /// Measure the overhead and compare it with perf's; `cargo xtask bench --help` has the options
     #[command(disable_help_flag = true)]
     Bench {
@@ -93,6 +99,7 @@ fn main() -> ExitCode {
         Task::Storm { seed, steps } => suites::storm(seed, steps),
         Task::Sampling { runs, seconds } => suites::sampling(runs, seconds),
         Task::Scenes { seed, count } => suites::scenes(seed, count),
+        Task::Comparisons { count } => suites::comparisons(count),
         Task::Bench { arguments } => suites::run_in_release("bench", &arguments),
         Task::CheckEvents => suites::check_events(),
         Task::Fuzz { target, seconds } => fuzz::run(&target, seconds),

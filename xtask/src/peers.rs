@@ -48,6 +48,7 @@ pub fn get(programs: &Path) {
 pub fn get_kernel_tables(programs: &Path) -> Result<()> {
     link(programs, "pmu-events", kernel_source::reference_tables())?;
     link(programs, "newest-pmu-events", kernel_source::newest_tables())?;
+    link(programs, "perf-tests", kernel_source::reference_tests())?;
     link(programs, "perf", kernel_source::reference_perf())
 }
 

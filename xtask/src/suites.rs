@@ -105,6 +105,11 @@ pub fn scenes(seed: u64, count: u64) -> Result<()> {
     as_root("env")?.args(settings).arg(build()?.join("blackbox")).arg("many_scenes").run()
 }
 
+pub fn comparisons(count: u64) -> Result<()> {
+    let setting = format!("COLLECTOR_COMPARISONS={count}");
+    as_root("env")?.arg(setting).arg(build()?.join("blackbox")).arg("many_comparisons").run()
+}
+
 /// Becomes the program, so that Ctrl-C and the exit code are its own.
 pub fn run_in_release(program: &str, arguments: &[OsString]) -> Result<()> {
     let packages = if program == "collector" { &PACKAGES[..2] } else { &PACKAGES };

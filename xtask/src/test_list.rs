@@ -7,8 +7,17 @@ use anyhow::{Context as _, Result, bail};
 use crate::shell::{Run as _, root};
 
 /// The needs, from the black-box tests' `needs.rs`, that `peers::get` meets.
-const PEERS: [&str; 8] =
-    ["KernelTables", "Perf", "Libpfm", "Prometheus", "Duckdb", "Perfetto", "Pprof", "Cluster"];
+const PEERS: [&str; 9] = [
+    "KernelTables",
+    "NewerPerf",
+    "Perf",
+    "Libpfm",
+    "Prometheus",
+    "Duckdb",
+    "Perfetto",
+    "Pprof",
+    "Cluster",
+];
 /// Those that `installs::prepare` meets.
 const INSTALLS: [&str; 2] = ["Installed", "Packages"];
 /// A test with one of these is ignored outside `cargo xtask vm`.

@@ -17,11 +17,10 @@ use crate::{
     events::Coverage,
     output::Writer,
     runtime::{
-        counting::{Schedule, count_until_stopped},
         destination::Destination,
         logging::{self, warn_all},
         meter::Meter,
-        stop::StopConditions,
+        runs::{Runs, Started},
         supervision::{CommandSpec, Signals},
         values,
     },
@@ -48,6 +47,10 @@ pub struct Args {
     /// Stop after TIME [default: run until Ctrl-C]
     #[arg(short, long, value_name = "TIME", value_parser = values::time, help_heading = "Time")]
     duration: Option<Duration>,
+    /// Run COMMAND N times, and number the runs in the output. With several runs, `collector report
+    /// --compare` can tell a change from noise. It stops at the first run that fails
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), requires = "COMMAND", conflicts_with = "pid", help_heading = "Time")]
+    repeat: Option<u32>,
     /// A command to run once counting has started. Counting stops when it exits
     #[arg(last = true, id = "COMMAND", help_heading = "Time")]
     workload: Vec<OsString>,
@@ -97,34 +100,39 @@ pub fn run(mut args: Args) -> Result<u8> {
         tracks_contention: args.neighbours,
         ..args.cgroups.counter_options(&args.events)
     };
-    let mut meter = if args.pid.is_empty() {
-        let labels = args.cgroups.names.resolve()?;
-        Meter::Cgroups(Collector::start(cgroups.resolve()?, events, &labels, &options)?)
-    } else {
-        Meter::of_processes(args.pid.clone(), events, &options)?
+    let start_meter = |options: &CounterOptions| -> Result<Meter> {
+        Ok(if args.pid.is_empty() {
+            let labels = args.cgroups.names.resolve()?;
+            Meter::Cgroups(Collector::start(cgroups.resolve()?, events.clone(), &labels, options)?)
+        } else {
+            Meter::of_processes(args.pid.clone(), events.clone(), options)?
+        })
     };
-    let schedule = Schedule {
-        start: Instant::now(),
-        is_delayed: false,
-        interval: args.interval,
-        duration: args.duration,
-    };
+    let mut meter = start_meter(&options)?;
+    let start = Instant::now();
     warn_all(meter.take_warnings());
     announce(&args, &meter);
 
     let workload = supervision.start_workload(command.as_ref(), &signals)?;
     destination.commit()?;
     supervision.signal_ready();
-    let stop = StopConditions::new(&signals, &supervision).with_workload(workload);
+    let runs = Runs {
+        count: args.repeat,
+        interval: args.interval,
+        duration: args.duration,
+        command: command.as_ref(),
+        signals: &signals,
+        supervision: &supervision,
+        start_meter: &|is_enabled| {
+            let disabled = is_enabled.map_or(args.disabled, |is_enabled| !is_enabled);
+            start_meter(&CounterOptions { disabled, ..options.clone() })
+        },
+    };
+    let first = Started { meter, start, workload };
     let ending = match format {
-        Some(format) => {
-            count_until_stopped(meter, schedule, stop, Writer::new(destination, format))?.ending
-        }
+        Some(format) => runs.count(first, Writer::new(destination, format))?,
         #[cfg(feature = "parquet")]
-        None => {
-            let sink = crate::runtime::parquet_sink::ParquetSink::new(destination);
-            count_until_stopped(meter, schedule, stop, sink)?.ending
-        }
+        None => runs.count(first, crate::runtime::parquet_sink::ParquetSink::new(destination))?,
         #[cfg(not(feature = "parquet"))]
         None => unreachable!("every format is text"),
     };

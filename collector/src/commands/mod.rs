@@ -40,7 +40,8 @@ pub use crate::runtime::memory::Allocator;
 use crate::{
     cgroups::{CgroupRequest, Value, scratch},
     error::{Failure, FailureKind},
-    runtime::{destination, logging, memory, supervision::NotStarted},
+    events::Catalog,
+    runtime::{destination, logging, memory, perf_version::PerfVersion, supervision::NotStarted},
     text::{escape_os, escape_prose, nearest, suggest},
 };
 
@@ -52,9 +53,6 @@ Examples:
   collector                                    Count every cgroup that runs, until Ctrl-C
   collector --cgroups 'system.slice/*' -I 1s   Report on each service, every second
   collector -M ipc,mpki -d 10s -o run.csv      Write two metrics and their events to a file";
-
-/// The release of perf whose `stat` ours follows. Callers parse this line.
-const PERF_VERSION: &str = "perf version 6.1.0\n";
 
 const PERF_HINT: &str =
     "this perf is collector, which only replaces perf stat, perf list and perf --version";
@@ -122,10 +120,14 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
     if word(1) == scratch::SWEEP {
         return Ok(scratch::sweep().map(|()| 0)?);
     }
-    if Path::new(&word(0)).ends_with("perf") {
+    let is_called_as_perf = Path::new(&word(0)).ends_with("perf");
+    if is_called_as_perf {
         match word(1).as_str() {
             "stat" | "list" => {}
-            "--version" | "-v" | "version" => return destination::print(PERF_VERSION).map(|()| 0),
+            "--version" | "-v" | "version" => {
+                return print_perf_version(word(2) == "--build-options");
+            }
+            "-vv" => return print_perf_version(true),
             "" => {
                 return Err(Failure::usage("no subcommand was given").with_hint(PERF_HINT).into());
             }
@@ -162,7 +164,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
     let cli = Cli::from_arg_matches(&matches)?;
     let outcome = match (cli.command, matches.subcommand()) {
         (Some(Command::Explain(args)), _) => explain::run(&args),
-        (Some(Command::List(args)), _) => list::run(&args),
+        (Some(Command::List(args)), _) => list::run(&args, is_called_as_perf),
         (Some(Command::Doctor(args)), _) => doctor::run(&args),
         (Some(Command::Stat(args)), Some((_, matches))) => stat::run(&args, matches),
         #[cfg(feature = "serve")]
@@ -185,6 +187,16 @@ fn dispatch(words: Vec<OsString>) -> Result<u8> {
             .into(),
         None => error,
     })
+}
+
+/// Of perf's build options, only one concerns `stat` and `list`.
+fn print_perf_version(with_build_options: bool) -> Result<u8> {
+    let mut text = PerfVersion::from_environment()?.line().to_owned();
+    if with_build_options {
+        let state = if Catalog::has_libpfm() { "on " } else { "OFF" };
+        text += &format!("{:>22}: [ {state} ]  # HAVE_LIBPFM\n", "libpfm4");
+    }
+    destination::print(&text).map(|()| 0)
 }
 
 /// A value of `--cgroups` that names no cgroup, because it was meant as a subcommand.

@@ -20,7 +20,8 @@ use crate::{
     cgroups::{CgroupRequest, Depth},
     error::Failure,
     output,
-    report::{self, Input, Options, OutputFormat},
+    report::{self, Basis, Input, Limit, Options, OutputFormat, SortKey},
+    runtime::values,
     text::escape_os,
 };
 
@@ -29,7 +30,7 @@ Examples:
   collector report run.parquet                       each cgroup's totals and ratios
   collector report store/ --from 10m -o now.html     the last ten minutes, as a page with charts
   collector report fleet/ --group-by namespace,pod   sums over hosts and cgroups
-  collector report --compare old.csv new.csv         what changed most
+  collector report --compare old.csv new.csv         what changed, and whether it is noise
   collector report store/ --compare 2h..1h 1h..      the same, for two ranges of time";
 
 #[derive(clap::Args)]
@@ -44,15 +45,34 @@ pub struct Args {
     /// container, pod, namespace, unit_name or label_KEY [default: host,cgroup]
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
     group_by: Vec<String>,
-    /// Show what changed most from A to B. Each is a stored run, or a time range FROM..TO within
-    /// the FILEs
-    #[arg(long, num_args = 2, value_names = ["A", "B"], action = clap::ArgAction::Set)]
-    compare: Vec<PathBuf>,
+    /// Sort by this column of the table: numbers from the largest, and names in alphabetical order.
+    /// Add :asc or :desc to choose the direction
+    #[arg(long, value_name = "COLUMN", value_parser = sort_key)]
+    sort: Option<SortKey>,
     /// Instead of reporting, convert the FILEs that a crash or a full disk left unfinished to
     /// Parquet
     #[cfg(feature = "parquet")]
-    #[arg(long, conflicts_with_all = ["compare", "output", "format", "from", "to", "group_by"])]
+    #[arg(long, conflicts_with_all = ["compare", "output", "format", "from", "to", "group_by", "sort"])]
     recover: bool,
+
+    /// Show what changed from A to B, and whether that is more than noise. Each is a file or a
+    /// directory of stored runs, or a time range FROM..TO within the FILEs
+    #[arg(long, num_args = 2, value_names = ["A", "B"], action = clap::ArgAction::Set, help_heading = "Comparing")]
+    compare: Vec<PathBuf>,
+    /// Which figures come first and give the verdict [default: rates for a store, a time range or
+    /// runs that lasted whole seconds, and otherwise totals]
+    #[arg(
+        long,
+        value_name = "FIGURES",
+        ignore_case = true,
+        requires = "compare",
+        help_heading = "Comparing"
+    )]
+    rank_by: Option<Basis>,
+    /// Exit with 3 if this event or metric is clearly worse in B by more than PERCENT, in any
+    /// reported cgroup. For example, cpu-clock=5%
+    #[arg(long, value_name = "FIGURE=PERCENT", value_parser = limit, requires = "compare", help_heading = "Comparing")]
+    fail_if_worse: Vec<Limit>,
 
     /// The cgroups to report: paths from the root, or quoted globs [default: all]
     #[arg(long, value_name = "VALUE", num_args = 1.., help_heading = "Cgroups")]
@@ -88,19 +108,40 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
+fn sort_key(text: &str) -> Result<SortKey, String> {
+    let (column, is_ascending) = match text.trim().rsplit_once(':') {
+        Some((column, word)) if word.eq_ignore_ascii_case("asc") => (column, Some(true)),
+        Some((column, word)) if word.eq_ignore_ascii_case("desc") => (column, Some(false)),
+        _ => (text.trim(), None),
+    };
+    Ok(SortKey { column: column.into(), is_ascending })
+}
+
+fn limit(text: &str) -> Result<Limit, String> {
+    let (figure, percent) =
+        text.rsplit_once('=').ok_or("expected FIGURE=PERCENT, such as cpu-clock=5%")?;
+    Ok(Limit { figure: figure.trim().into(), percent: values::percent(percent)? })
+}
+
 pub fn run(args: &Args) -> Result<u8> {
     #[cfg(feature = "parquet")]
     if args.recover {
         return report::recover(&args.files);
     }
-    report::run(&args.resolve()?)?;
-    Ok(0)
+    report::run(&args.resolve()?)
 }
 
 impl Args {
     fn resolve(&self) -> Result<Options> {
         let output = self.output.clone().filter(|path| path != "-");
         let format = self.output_format(output.as_deref())?;
+        let has_table =
+            matches!(format, OutputFormat::Text(output::Format::Table) | OutputFormat::Page);
+        if self.sort.is_some() && !self.compare.is_empty() && !has_table {
+            let what =
+                "--sort cannot be used with --compare in this format, which has no changes to sort";
+            return Err(Failure::usage(what).with_hint("write a table or an HTML page").into());
+        }
         Ok(Options {
             inputs: self.inputs()?,
             group_by: self.group_by.clone(),
@@ -112,6 +153,9 @@ impl Args {
                 || !matches!(format, OutputFormat::Text(_) | OutputFormat::Page),
             events: self.events.clone(),
             metrics: self.metrics.clone(),
+            sort: self.sort.clone(),
+            basis: self.rank_by,
+            limits: self.fail_if_worse.clone(),
             format,
             output,
         })
@@ -147,7 +191,11 @@ impl Args {
                 return Err(Failure::usage("there is no FILE to read")
                     .with_hint("files come before --cgroups, which takes all the words after it"));
             }
-            return Ok(vec![Input { paths: self.files.clone(), period: whole }]);
+            return Ok(vec![Input {
+                name: String::new(),
+                paths: self.files.clone(),
+                period: whole,
+            }]);
         }
         // Both ranges use the same "now", so that 2h..1h and 1h.. adjoin exactly.
         let now = ZonedDateTime::now();
@@ -156,7 +204,11 @@ impl Args {
         for path in &self.compare {
             let range = path.to_str().filter(|text| !path.exists() && !text.contains('/'));
             let Some((from, to)) = range.and_then(|text| text.split_once("..")) else {
-                inputs.push(Input { paths: vec![path.clone()], period: whole });
+                inputs.push(Input {
+                    name: escape_os(path),
+                    paths: vec![path.clone()],
+                    period: whole,
+                });
                 continue;
             };
             has_range = true;
@@ -168,7 +220,7 @@ impl Args {
                 when_at(text, &now).map(Some).map_err(|failure| failure.within(place))
             };
             let period = period(parse(from)?.or(self.range.from), parse(to)?.or(self.range.to))?;
-            inputs.push(Input { paths: self.files.clone(), period });
+            inputs.push(Input { name: escape_os(path), paths: self.files.clone(), period });
         }
         if has_range == self.files.is_empty() {
             return Err(Failure::usage("--compare does not fit the FILEs that are given")

@@ -3,7 +3,7 @@
 use std::{env, ffi::OsString, os::fd::RawFd, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use clap::{ArgAction, ArgMatches};
+use clap::{ArgAction, ArgMatches, parser::ValueSource};
 use rustix::process::Pid;
 use tracing::warn;
 
@@ -11,8 +11,10 @@ use super::options;
 use crate::{
     CpuSet,
     error::Failure,
-    perf_stat::{self, EventArgument, Options, Output, Scope, Start},
+    perf_stat::{self, Aggregation, EventArgument, Options, Output, Scope, Start},
     runtime::{
+        logging,
+        perf_version::PerfVersion,
         supervision::{Access, copy_descriptor},
         values,
     },
@@ -24,15 +26,18 @@ const LONGEST_MS: i64 = 315_360_000_000;
 #[derive(clap::Args)]
 #[command(
     args_override_self = true,
+    // Short aliases keep the abbreviations that a later flag would make ambiguous.
     infer_long_args = true,
-    after_help = "Other flags of perf stat are not supported, and are rejected with an error."
+    mut_arg("pod", |pod| pod.alias("po")),
+    after_help = "Other flags of perf stat are not supported, and are rejected with an error. The \
+        output is that of perf 6.1, or with COLLECTOR_PERF_VERSION=6.12 that of perf 6.12."
 )]
 pub struct Args {
     /// Count everything that runs on all CPUs, and not only COMMAND
     #[arg(short, long)]
     all_cpus: bool,
     /// Count everything that runs on these CPUs, such as 0-3,8
-    #[arg(short = 'C', long = "cpu", value_name = "LIST")]
+    #[arg(short = 'C', long = "cpu", alias = "cp", value_name = "LIST")]
     cpus: Option<CpuSet>,
     /// Count these processes, and the threads and children that they start from now on
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = values::pid)]
@@ -57,9 +62,17 @@ pub struct Args {
     overhead: options::Overhead,
 
     /// Events to count, in perf's syntax [default: the same as perf stat]
-    // Without the aliases, these abbreviations would also match --event-tables.
-    #[arg(short, long, aliases = ["ev", "eve", "even"], value_name = "LIST", help_heading = "Events")]
+    #[arg(short, long, aliases = ["ev", "eve", "even", "pfm-events"], value_name = "LIST", help_heading = "Events")]
     event: Vec<String>,
+    /// Count the tracepoints of the preceding -e only if this holds, such as 'fd == 1'
+    #[arg(long, value_name = "CONDITION", help_heading = "Events")]
+    filter: Vec<String>,
+    /// Count no default events, and so only measure the time
+    #[arg(short, long, help_heading = "Events")]
+    null: bool,
+    /// On a hybrid CPU, count hardware events only on this type of core, such as core or atom
+    #[arg(long, value_name = "TYPE", help_heading = "Events")]
+    cputype: Option<String>,
     /// Metrics and metric groups to compute, such as topdown or ipc. Their events are counted in
     /// place of the default ones
     #[arg(short = 'M', long, value_name = "LIST", help_heading = "Events")]
@@ -81,18 +94,19 @@ pub struct Args {
     /// Print the raw counts of multiplexed events, instead of scaled estimates
     #[arg(long, overrides_with = "scale", help_heading = "Events")]
     no_scale: bool,
-    #[arg(long, hide = true)]
+    /// Scale the counts of multiplexed events up to estimates. This is the default
+    #[arg(long, alias = "s", help_heading = "Events")]
     scale: bool,
 
-    /// Print the counts every MS milliseconds
-    #[arg(short = 'I', long, value_name = "MS", value_parser = clap::value_parser!(u64).range(..LONGEST_MS as u64), help_heading = "Time")]
-    interval_print: Option<u64>,
+    /// Print the counts at this interval: milliseconds, or a time with its unit such as 1s
+    #[arg(short = 'I', long, value_name = "MS", value_parser = milliseconds_or_time, help_heading = "Time")]
+    interval_print: Option<Duration>,
     /// Stop after N intervals
     #[arg(long, value_name = "N", requires = "interval_print", help_heading = "Time")]
     interval_count: Option<u32>,
-    /// Stop after MS milliseconds
-    #[arg(long, value_name = "MS", conflicts_with = "interval_print", value_parser = clap::value_parser!(u64).range(..LONGEST_MS as u64), help_heading = "Time")]
-    timeout: Option<u64>,
+    /// Stop after this time: milliseconds, or a time with its unit such as 1s
+    #[arg(long, value_name = "MS", conflicts_with = "interval_print", value_parser = milliseconds_or_time, help_heading = "Time")]
+    timeout: Option<Duration>,
     /// Start counting after MS milliseconds. With -1, wait until --control sends enable
     #[arg(short = 'D', long, value_name = "MS", default_value_t = 0, allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..LONGEST_MS), help_heading = "Time")]
     delay: i64,
@@ -106,14 +120,71 @@ pub struct Args {
         help_heading = "Time"
     )]
     repeat: u32,
+    /// Run this shell command before each run, without counting it
+    #[arg(long, value_name = "SCRIPT", help_heading = "Time")]
+    pre: Option<OsString>,
+    /// Run this shell command after each run that succeeds, without counting it
+    #[arg(long, value_name = "SCRIPT", help_heading = "Time")]
+    post: Option<OsString>,
+    /// Sync the file systems before each run
+    #[arg(short = 'S', long, help_heading = "Time")]
+    sync: bool,
 
     /// Print a separate line for each CPU
-    #[arg(short = 'A', long, help_heading = "Output")]
+    #[arg(short = 'A', long, help_heading = "Aggregation")]
     no_aggr: bool,
+    /// Print a line for each core
+    #[arg(long, help_heading = "Aggregation")]
+    per_core: bool,
+    /// Print a line for each cluster of cores
+    #[arg(long, help_heading = "Aggregation")]
+    per_cluster: bool,
+    /// Print a line for each cache of this level, such as L2 [default: the last level]
+    #[arg(long, value_name = "LEVEL", require_equals = true, value_parser = cache_level, help_heading = "Aggregation")]
+    per_cache: Option<Option<u32>>,
+    /// Print a line for each die
+    #[arg(long, help_heading = "Aggregation")]
+    per_die: bool,
+    /// Print a line for each socket
+    #[arg(long, help_heading = "Aggregation")]
+    per_socket: bool,
+    /// Print a line for each NUMA node
+    #[arg(long, help_heading = "Aggregation")]
+    per_node: bool,
+    /// Print a line for each thread of -p, -t or -a that exists at the start
+    #[arg(long, help_heading = "Aggregation")]
+    per_thread: bool,
+    /// With -A, print the core's sum of an event with the term percore for each of its CPUs
+    #[arg(long, help_heading = "Aggregation")]
+    percore_show_thread: bool,
+    /// Print a line for each PMU that counts an event, such as each memory controller
+    #[arg(long, help_heading = "Aggregation")]
+    no_merge: bool,
+
+    /// Print only ratios and metrics, with a column for each
+    #[arg(long, help_heading = "Output")]
+    metric_only: bool,
+    /// With -I, also print the totals at the end
+    #[arg(long, help_heading = "Output")]
+    summary: bool,
+    /// Do not start the CSV lines of --summary with the word summary
+    #[arg(long, help_heading = "Output")]
+    no_csv_summary: bool,
+    /// With -r, also print each run's time
+    #[arg(long, help_heading = "Output")]
+    table: bool,
+    /// Also print the raw counts with their enabled and running times, and why an event is not
+    /// supported
+    #[arg(short, long, action = ArgAction::Count, help_heading = "Output")]
+    verbose: u8,
+    /// Print nothing but errors
+    #[arg(long, help_heading = "Output")]
+    quiet: bool,
     /// Print CSV, with SEP between the fields
     #[arg(
         short = 'x',
         long,
+        alias = "fi",
         value_name = "SEP",
         allow_hyphen_values = true,
         help_heading = "Output"
@@ -134,7 +205,8 @@ pub struct Args {
     /// Do not print the locale's thousands separators
     #[arg(long, overrides_with = "big_num", help_heading = "Output")]
     no_big_num: bool,
-    #[arg(short = 'B', long, hide = true, conflicts_with = "field_separator")]
+    /// Print the locale's thousands separators. This is the default
+    #[arg(short = 'B', long, conflicts_with = "field_separator", help_heading = "Output")]
     big_num: bool,
 
     #[command(flatten)]
@@ -146,20 +218,66 @@ pub struct Args {
     workload: Vec<OsString>,
 }
 
+fn milliseconds_or_time(text: &str) -> Result<Duration, String> {
+    match text.parse::<i64>() {
+        Ok(ms @ 0..LONGEST_MS) => Ok(Duration::from_millis(ms as u64)),
+        Ok(_) => Err(format!("expected between 0 and {LONGEST_MS} milliseconds")),
+        Err(_) => values::time(text),
+    }
+}
+
+fn cache_level(text: &str) -> Result<u32, String> {
+    let level = text.strip_prefix(['L', 'l']).and_then(|digit| digit.parse().ok());
+    level.filter(|level| (1..=4).contains(level)).ok_or_else(|| "expected L1, L2, L3 or L4".into())
+}
+
 pub fn run(args: &Args, matches: &ArgMatches) -> Result<u8> {
+    if args.quiet {
+        logging::set_quiet();
+    }
     let log_fd = args.log_fd.filter(|&fd| fd > 0);
     let log = log_fd.map(|fd| copy_descriptor("--log-fd", fd, Access::Write)).transpose()?;
     let supervision = args.supervisor.open()?;
     args.check_workload()?;
     args.check_combinations(supervision.control.is_some())?;
+    let options = args.resolve(matches)?;
+    check_layout(&options)?;
     let output = match (&args.output, log) {
+        _ if args.quiet => Output::StandardError,
         (Some(path), _) if path.as_os_str() != "-" => {
             Output::File { path: path.clone(), append: args.append }
         }
         (_, Some(log)) => Output::Descriptor(log),
         (_, None) => Output::StandardError,
     };
-    perf_stat::run(&args.resolve(matches)?, output, supervision)
+    perf_stat::run(options, output, supervision)
+}
+
+/// Refuses the lines and columns that cannot be given for what is counted.
+fn check_layout(options: &Options) -> Result<(), Failure> {
+    let refuse = |what: &str, hint: &str| Err(Failure::usage(what).with_hint(hint));
+    let is_per_thread = options.aggregation == Aggregation::Thread;
+    if options.aggregation.needs_rows_by_cpu() && !matches!(options.scope, Scope::Cpus) {
+        let what = "-A, --per-core and the like only work when whole CPUs are counted";
+        return refuse(what, "add -a, and remove any -p or -t");
+    }
+    if is_per_thread && (matches!(options.scope, Scope::Workload) || options.cpus.is_some()) {
+        let what = "--per-thread needs threads that exist at the start";
+        return refuse(what, "use it with -p, -t or -a, and without -C");
+    }
+    if is_per_thread && options.has_cgroups {
+        return refuse("--per-thread cannot be used with cgroups", "name their processes with -p");
+    }
+    if options.metric_only && (is_per_thread || options.is_repeated()) {
+        return refuse(
+            "--metric-only cannot be used with --per-thread or -r",
+            "remove one of them",
+        );
+    }
+    if options.table && !options.is_repeated() {
+        return refuse("--table needs several runs", "add -r N, with an N of 2 or more");
+    }
+    Ok(())
 }
 
 impl Args {
@@ -198,8 +316,8 @@ impl Args {
 
     fn check_combinations(&self, has_control: bool) -> Result<(), Failure> {
         let counts_cpus = matches!(self.scope(), Scope::Cpus);
-        if !counts_cpus && (self.no_aggr || self.has_cgroups()) {
-            return Err(Failure::usage("cgroups and -A only work when whole CPUs are counted")
+        if !counts_cpus && self.has_cgroups() {
+            return Err(Failure::usage("cgroups only work when whole CPUs are counted")
                 .with_hint("add -a, and remove any -p or -t"));
         }
         if self.overhead.max_overhead.is_some() && !self.has_cgroups() {
@@ -230,20 +348,55 @@ impl Args {
         Ok(())
     }
 
-    /// Each `-e` and `-G`, in the order of the command line.
-    fn event_arguments(&self, matches: &ArgMatches) -> Vec<EventArgument> {
+    /// Each `-e`, with its filters, and each `-G`, in the order of the command line.
+    fn event_arguments(&self, matches: &ArgMatches) -> Result<Vec<EventArgument>, Failure> {
         let positions = |id| matches.indices_of(id).into_iter().flatten();
-        let events = self.event.iter().cloned().map(EventArgument::Events);
+        let event_positions = Vec::from_iter(positions("event"));
+        let mut filters = vec![None::<String>; self.event.len()];
+        for (position, more) in positions("filter").zip(&self.filter) {
+            let earlier_events = event_positions.partition_point(|&own| own < position);
+            let filter = filters[..earlier_events].last_mut().ok_or_else(|| {
+                Failure::usage("--filter has no event before it")
+                    .with_hint("put it after the -e of a tracepoint")
+            })?;
+            *filter = Some(match filter.take() {
+                Some(first) => format!("({first}) && ({more})"),
+                None => more.clone(),
+            });
+        }
+        let events = self.event.iter().cloned().zip(filters);
+        let events = events.map(|(list, filter)| EventArgument::Events { list, filter });
         let cgroups = self.cgroup.iter().cloned().map(EventArgument::Cgroups);
-        let mut arguments: Vec<_> = positions("event").zip(events).collect();
+        let mut arguments: Vec<_> = event_positions.into_iter().zip(events).collect();
         arguments.extend(positions("cgroup").zip(cgroups));
         arguments.sort_by_key(|&(position, _)| position);
-        arguments.into_iter().map(|(_, argument)| argument).collect()
+        Ok(arguments.into_iter().map(|(_, argument)| argument).collect())
+    }
+
+    /// The last of the flags holds.
+    fn aggregation(&self, matches: &ArgMatches, version: PerfVersion) -> Aggregation {
+        let mut flags = vec![
+            ("no_aggr", Aggregation::Cpu),
+            ("per_core", Aggregation::Core),
+            ("per_cluster", Aggregation::Cluster),
+            ("per_cache", Aggregation::Cache(self.per_cache.flatten())),
+            ("per_die", Aggregation::Die),
+            ("per_socket", Aggregation::Socket),
+            ("per_node", Aggregation::Node),
+            ("per_thread", Aggregation::Thread),
+        ];
+        if version == PerfVersion::V6_12 && matches!(self.scope(), Scope::Cpus) {
+            flags.push(("no_merge", Aggregation::Cpu));
+        }
+        flags.retain(|&(id, _)| matches.value_source(id) == Some(ValueSource::CommandLine));
+        let last = flags.into_iter().max_by_key(|&(id, _)| matches.index_of(id));
+        last.map_or(Aggregation::Global, |(_, aggregation)| aggregation)
     }
 
     fn resolve(&self, matches: &ArgMatches) -> Result<Options, Failure> {
+        let version = PerfVersion::from_environment()?;
         // To perf, a time or a count of 0 is the same as leaving the flag out.
-        let time = |ms: Option<u64>| ms.filter(|&ms| ms > 0).map(Duration::from_millis);
+        let time = |time: Option<Duration>| time.filter(|time| !time.is_zero());
         let interval = time(self.interval_print);
         let duration = match (interval, self.interval_count) {
             (Some(interval), Some(count @ 1..)) => Some(interval.saturating_mul(count)),
@@ -259,10 +412,18 @@ impl Args {
             cpus: self.cpus.clone().filter(|_| matches!(scope, Scope::Cpus)),
             scope,
             all_cpus: self.all_cpus,
-            per_cpu: self.no_aggr,
+            version,
+            aggregation: self.aggregation(matches, version),
+            repeats_cores: self.percore_show_thread,
+            no_merge: self.no_merge,
+            core_type: self.cputype.clone(),
+            pre: self.pre.clone(),
+            post: self.post.clone(),
+            sync: self.sync,
+            has_no_default_events: self.null,
             inherit: !self.no_inherit,
             workload: self.workload.clone(),
-            event_arguments: self.event_arguments(matches),
+            event_arguments: self.event_arguments(matches)?,
             metrics: self
                 .metrics
                 .iter()
@@ -286,6 +447,12 @@ impl Args {
             field_separator: self.field_separator.clone(),
             json: self.json_output,
             group_digits: !self.no_big_num,
+            metric_only: self.metric_only,
+            summary: self.summary,
+            marks_summary: self.summary && !self.no_csv_summary,
+            table: self.table,
+            verbose: self.verbose > 0,
+            quiet: self.quiet,
         })
     }
 }

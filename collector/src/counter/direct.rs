@@ -35,6 +35,8 @@ pub enum Target {
         whole_tree: bool,
     },
     Threads(Vec<Pid>),
+    /// Every thread that exists at the start.
+    AllThreads,
     /// One of our children, which is waiting to call `exec`.
     Child(Pid),
 }
@@ -45,6 +47,8 @@ pub struct Setup {
     /// For a task, `None` is wherever it runs.
     pub cpus: Option<CpuSet>,
     pub per_cpu: bool,
+    /// Each thread that exists at the start has a row, with its id for the process's.
+    pub per_thread: bool,
     /// New threads and children are counted too.
     pub inherit: bool,
     pub enabled: bool,
@@ -82,7 +86,7 @@ impl DirectCounter {
             warnings.push(Warning::UserModeOnly);
         }
         let (pids, is_thread) = match &setup.target {
-            Target::Cpus => (&[][..], false),
+            Target::Cpus | Target::AllThreads => (&[][..], false),
             Target::Processes { pids, .. } => (&pids[..], false),
             Target::Threads(tids) => (&tids[..], true),
             Target::Child(pid) => (std::slice::from_ref(pid), true),
@@ -128,12 +132,16 @@ impl DirectCounter {
             enable_on_exec: setup.enabled && matches!(setup.target, Target::Child(_)),
         };
         let row_cpus = if setup.per_cpu { cpus } else { &[None] };
-        let owners: Vec<_> =
+        let mut owners: Vec<_> =
             if pids.is_empty() { vec![None] } else { pids.iter().copied().map(Some).collect() };
         let groups = groups_for_direct_counters(&self.events, &mut self.warnings);
         for attempt in 1.. {
             self.open.clear();
-            let threads = threads_of(&setup.target, pids);
+            let mut threads = threads_of(&setup.target, pids);
+            if setup.per_thread {
+                owners = threads.concat();
+                threads = owners.iter().map(|&thread| vec![thread]).collect();
+            }
             for (owner, threads) in threads.iter().enumerate() {
                 for &thread in threads {
                     for (cpu_index, &cpu) in cpus.iter().enumerate() {
@@ -152,6 +160,10 @@ impl DirectCounter {
                         }
                     }
                 }
+            }
+            // Somewhere on a machine, a thread is always starting.
+            if matches!(setup.target, Target::AllThreads) {
+                break;
             }
             let attached: FxHashSet<_> = threads.into_iter().flatten().collect();
             let unattached = || {
@@ -198,6 +210,11 @@ impl DirectCounter {
 
     pub fn events(&self) -> &EventSet {
         &self.events
+    }
+
+    /// The processes or threads that have rows.
+    pub fn tasks(&self) -> Vec<Pid> {
+        self.subjects.iter().filter_map(|subject| Pid::from_raw(subject.pid? as i32)).collect()
     }
 
     pub fn can_count_any(&self) -> bool {
@@ -266,5 +283,11 @@ fn threads_of(target: &Target, pids: &[Pid]) -> Vec<Vec<Option<Pid>>> {
         }
         _ => vec![Some(pid)],
     };
-    if pids.is_empty() { vec![vec![None]] } else { pids.iter().map(of).collect() }
+    match target {
+        Target::Cpus => vec![vec![None]],
+        Target::AllThreads => {
+            vec![processes::all().into_iter().flat_map(processes::threads).map(Some).collect()]
+        }
+        _ => pids.iter().map(of).collect(),
+    }
 }

@@ -23,6 +23,9 @@ pub struct CounterOptions {
     pub max_overhead: Option<f64>,
     /// Nothing is counted until counting is enabled.
     pub disabled: bool,
+    /// What runs outside the visible cgroups goes to `(idle)`, which is in no cgroup, and not to
+    /// `(unattributed)`, which is a part of `/`.
+    pub outside_is_idle: bool,
 }
 
 impl Default for CounterOptions {
@@ -34,6 +37,7 @@ impl Default for CounterOptions {
             tracks_contention: false,
             max_overhead: None,
             disabled: false,
+            outside_is_idle: false,
         }
     }
 }

@@ -122,6 +122,7 @@ impl Engine {
         };
         let mut ledger =
             Ledger::new(layout, events, plan.columns.clone(), plan.shape.words() as usize);
+        ledger.outside_is_idle = options.outside_is_idle;
         if keeps_lifetimes {
             ledger.keep_lifetimes(earlier.map(|earlier| earlier.ledger), monotonic_ns());
         }

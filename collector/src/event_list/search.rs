@@ -6,7 +6,7 @@ use globset::{GlobBuilder, GlobSet};
 
 use crate::{
     error::{Failure, Result},
-    events::{Catalog, Encoding, EventSet, Listed, Origin},
+    events::{Catalog, Encoding, EventSet, LOST_TIME, Listed, Origin, ToolTime},
     host::{cpus::CpuSet, privilege::Privilege},
     kernel::perf::opens,
     text::{escape_os, nearest, suggest},
@@ -30,6 +30,8 @@ pub struct Query {
     pub is_for_another_cpu: bool,
     /// Without a pattern, the common metrics are listed after the common events.
     pub with_common_metrics: bool,
+    /// The names and the kinds are those of `perf list`, and without a pattern all are listed.
+    pub is_like_perf: bool,
 }
 
 pub struct AvailableEvent {
@@ -66,7 +68,7 @@ impl EventList {
 /// Without patterns, it finds the common events, or all those of another CPU.
 pub fn find(query: &Query) -> Result<EventList> {
     let catalog = &query.catalog;
-    let is_common = query.patterns.is_empty() && !query.is_for_another_cpu;
+    let is_common = query.patterns.is_empty() && !query.is_for_another_cpu && !query.is_like_perf;
     let mut candidates = Vec::new();
     if is_common {
         candidates = catalog.listing(false);
@@ -79,10 +81,20 @@ pub fn find(query: &Query) -> Result<EventList> {
             all.splice(..0, catalog.listing(true));
         }
         all.extend(catalog.metric_listing(true));
+        if query.is_like_perf {
+            use_perfs_names(&mut all);
+        }
         for pattern in &query.patterns {
-            candidates.extend(matching(catalog, &all, pattern)?);
+            match perfs_kind(pattern).filter(|_| query.is_like_perf) {
+                Some(kinds) => {
+                    candidates
+                        .extend(all.iter().filter(|own| kinds.contains(&own.origin)).cloned());
+                }
+                None => candidates.extend(matching(catalog, &all, pattern)?),
+            }
         }
         if query.patterns.is_empty() {
+            all.retain(|listed| !query.is_like_perf || listed.origin != Origin::Libpfm);
             candidates = all;
         }
     }
@@ -115,6 +127,27 @@ pub fn find(query: &Query) -> Result<EventList> {
         }
     }
     Ok(list)
+}
+
+/// Adds the events that only perf lists, and removes those that only collector has.
+fn use_perfs_names(all: &mut Vec<Listed>) {
+    all.retain(|listed| !LOST_TIME.contains(&listed.name.as_str()));
+    all.extend(["bpf-output", "dummy"].map(|name| Listed::new(name, Origin::Software, "")));
+    all.extend(ToolTime::ALL.map(|(name, _)| Listed::new(name, Origin::Tool, "")));
+}
+
+/// What a word stands for in `perf list`, where that differs from [`KINDS`].
+fn perfs_kind(word: &str) -> Option<&'static [Origin]> {
+    Some(match word {
+        "sw" | "software" => &[Origin::Software, Origin::Tool],
+        "cache" | "hwcache" => &[Origin::Cache],
+        "pmu" => &[Origin::Pmu, Origin::Vendor],
+        "pfm" => &[Origin::Libpfm],
+        "sdt" => &[],
+        "metric" | "metrics" => &[Origin::Metric, Origin::TableMetric],
+        "metricgroup" | "metricgroups" => &[Origin::MetricGroup, Origin::TableMetricGroup],
+        _ => return None,
+    })
 }
 
 fn matching(catalog: &Catalog, all: &[Listed], pattern: &str) -> Result<Vec<Listed>> {

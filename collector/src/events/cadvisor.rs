@@ -63,7 +63,9 @@ pub fn read(file: &Path, catalog: &Catalog) -> Result<Events> {
 fn read_and_check(file: &Path, catalog: &Catalog) -> Result<Events> {
     let events = parse(&text_file::read_text(file, MAX_MIB)?, catalog)?;
     // The names are checked here, where an error can still name the file.
-    EventSet::default().add_list(catalog, &events.list).map_err(ParseError::without_position)?;
+    EventSet::default()
+        .add_list(catalog, &events.list, |event| vec![event])
+        .map_err(ParseError::without_position)?;
     Ok(events)
 }
 

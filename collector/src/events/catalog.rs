@@ -3,6 +3,7 @@
 use std::{cell::OnceCell, io, path::Path};
 
 use super::{
+    MAX_EVENTS,
     pmu::{self, Pmu},
     tables::Location,
     tracefs::Tracefs,
@@ -35,6 +36,10 @@ pub struct Catalog {
     pub(super) tracefs: OnceCell<io::Result<Tracefs>>,
     pub(super) vendor: Vendor,
     pub(crate) coverage: Coverage,
+    /// It knows the events `duration_time`, `user_time` and `system_time`, and the term `percore`.
+    pub(crate) has_stat_names: bool,
+    /// The most events in one run.
+    pub(crate) max_events: usize,
 }
 
 impl Catalog {
@@ -45,6 +50,8 @@ impl Catalog {
             tracefs: OnceCell::new(),
             vendor: Vendor::of_this_machine(),
             coverage: Coverage::default(),
+            has_stat_names: false,
+            max_events: MAX_EVENTS,
         }
     }
 
@@ -56,6 +63,8 @@ impl Catalog {
             tracefs: Ok(Tracefs::at(tracepoints.into())).into(),
             vendor: Vendor::unknown(),
             coverage: Coverage::default(),
+            has_stat_names: false,
+            max_events: MAX_EVENTS,
         }
     }
 

@@ -31,6 +31,31 @@ pub struct Event {
     /// It is one of Intel's `topdown-*` events, which open only in a group that `slots` leads.
     pub(crate) follows_slots: bool,
     pub(crate) frequency: Frequency,
+    /// For `stat`: it stands for one of the times that perf measures without a counter.
+    pub(crate) tool_time: Option<ToolTime>,
+    /// For `stat -A`: it has the term `percore`, so the threads of a core are added up.
+    pub(crate) is_per_core: bool,
+    /// For `stat --filter`: the condition under which a tracepoint counts, in ftrace's syntax.
+    pub(crate) filter: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ToolTime {
+    Duration,
+    User,
+    System,
+}
+
+impl ToolTime {
+    pub const ALL: [(&str, Self); 3] = [
+        ("duration_time", Self::Duration),
+        ("user_time", Self::User),
+        ("system_time", Self::System),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|&(own, _)| own == name).map(|(_, time)| time)
+    }
 }
 
 /// How often a busy CPU can be expected to cause an event.
@@ -129,6 +154,10 @@ impl Event {
     }
 
     pub(crate) fn computed(&self) -> Option<Computed> {
+        // Its count is never used, and this one costs nothing.
+        if self.tool_time.is_some() {
+            return Some(Computed::Time);
+        }
         // A switch happens in the kernel, so with `:u` it is an ordinary counter that stays at 0.
         let in_kernel = !self.modifiers.exclude_kernel;
         match self.generic? {

@@ -29,6 +29,10 @@ pub enum Origin {
     Pmu,
     Tracepoint,
     Vendor,
+    /// A vendor's event, as libpfm4 spells it.
+    Libpfm,
+    /// One of the times that only `stat` measures.
+    Tool,
     /// Written out by the user.
     Written,
     /// A built-in or a portable one.
@@ -46,7 +50,8 @@ impl Origin {
             Self::Cache => "cache",
             Self::Pmu => "pmu",
             Self::Tracepoint => "tracepoint",
-            Self::Vendor => "vendor",
+            Self::Vendor | Self::Libpfm => "vendor",
+            Self::Tool => "tool",
             Self::Written => "event",
             Self::Metric | Self::TableMetric => "metric",
             Self::MetricGroup | Self::TableMetricGroup => "group",
@@ -68,11 +73,19 @@ pub struct Listed {
     pub meaning: String,
     /// Set for a tracepoint. The kernel lists only those that exist, so it need not be tried.
     pub encoding: Option<Encoding>,
+    /// The groups that a metric is in.
+    pub groups: Vec<String>,
 }
 
 impl Listed {
     pub fn new(name: impl Into<String>, origin: Origin, meaning: impl Into<String>) -> Self {
-        Self { name: name.into(), origin, meaning: meaning.into(), encoding: None }
+        Self {
+            name: name.into(),
+            origin,
+            meaning: meaning.into(),
+            encoding: None,
+            groups: Vec::new(),
+        }
     }
 
     /// Whether it is a portable metric of that group.
@@ -133,10 +146,15 @@ impl Catalog {
             .collect())
     }
 
+    /// Whether libpfm4 is installed.
+    pub(crate) fn has_libpfm() -> bool {
+        !matches!(pfm::encode(""), Err(pfm::EncodeError::NotInstalled))
+    }
+
     /// Lists names without checking that they can be opened. `all` adds the tracepoints and
     /// libpfm4's events.
     pub(crate) fn listing(&self, all: bool) -> Vec<Listed> {
-        let listed = |name, origin, meaning| Listed { name, origin, meaning, encoding: None };
+        let listed = |name: String, origin, meaning: String| Listed::new(name, origin, meaning);
         let vendor = read_field("/proc/cpuinfo", "vendor_id").unwrap_or_default();
         let mut listing = Vec::new();
         for (name, generic) in generic::all_names()
@@ -168,7 +186,7 @@ impl Catalog {
             return listing;
         }
         listing.extend(
-            pfm::events().into_iter().map(|(name, meaning)| listed(name, Origin::Vendor, meaning)),
+            pfm::events().into_iter().map(|(name, meaning)| listed(name, Origin::Libpfm, meaning)),
         );
         if let (Ok(tracefs), Ok(any)) =
             (self.tracefs(), Glob::new("*").map(|any| any.compile_matcher()))

@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings::{
 };
 
 use super::{
-    Catalog, Encoding, Modifiers, ParseError,
+    Catalog, Encoding, Modifiers, ParseError, ToolTime,
     generic::{self, Generic},
     metrics::BuiltinMetric,
     pfm::EncodeError,
@@ -213,9 +213,9 @@ impl Catalog {
     }
 
     pub(super) fn unknown(&self, name: Span<'_>, cause: EncodeError) -> ParseError {
-        if matches!(name.text, "duration_time" | "user_time" | "system_time") {
+        if ToolTime::named(name.text).is_some() {
             return name
-                .error("this is a time that perf measures itself, not an event")
+                .error("this is a time that only `collector stat` measures, not an event")
                 .with_hint("every report includes its duration, and cpu-clock gives CPU time");
         }
         if BuiltinMetric::named(name.text).is_some() || Portable::named(name.text).next().is_some()

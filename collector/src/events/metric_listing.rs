@@ -18,7 +18,8 @@ impl Catalog {
         for portable in PORTABLE {
             let group = portable.group.map(|group| format!("; in {group}")).unwrap_or_default();
             let meaning = format!("{} ({}){group}", portable.description, portable.unit);
-            listing.push(Listed::new(portable.name, Origin::Metric, meaning));
+            let groups = portable.group.into_iter().map(String::from).collect();
+            listing.push(Listed { groups, ..Listed::new(portable.name, Origin::Metric, meaning) });
         }
         for (name, description) in GROUPS {
             listing.push(Listed::new(name, Origin::MetricGroup, description));
@@ -28,7 +29,8 @@ impl Catalog {
         };
         let mut groups = BTreeMap::<&str, Vec<&str>>::new();
         for metric in tables.metrics() {
-            listing.push(Listed::new(&metric.name, Origin::TableMetric, &metric.description));
+            let listed = Listed::new(&metric.name, Origin::TableMetric, &metric.description);
+            listing.push(Listed { groups: metric.groups.clone(), ..listed });
             for group in &metric.groups {
                 groups.entry(group).or_default().push(&metric.name);
             }

@@ -82,6 +82,11 @@ impl Metric {
         matches!(self.source, Source::Portable(_) | Source::Tables)
     }
 
+    /// Whether collector defines it, and not the user or the kernel's tables.
+    pub(crate) fn is_ours(&self) -> bool {
+        matches!(self.source, Source::Builtin | Source::Portable(_))
+    }
+
     /// The portable group that it is in.
     pub(crate) fn group(&self) -> Option<&'static str> {
         match self.source {

@@ -35,7 +35,7 @@ mod vendor_lookup;
 
 pub use catalog::Catalog;
 pub(crate) use catalog::Coverage;
-pub(crate) use event::{Computed, Frequency, Limitation};
+pub(crate) use event::{Computed, Frequency, Limitation, ToolTime};
 pub use event::{Encoding, Event};
 pub(crate) use generic::LOST_TIME;
 #[cfg(feature = "cli")]

@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE};
 
 use super::{
-    Catalog, Encoding, Event, Frequency, Modifiers, ParseError,
+    Catalog, Encoding, Event, Frequency, Modifiers, ParseError, ToolTime,
     generic::Generic,
     lookup::Meaning,
     pmu::Encoded,
@@ -18,9 +18,23 @@ impl Catalog {
         spec: &Spec<'_>,
         outer: Option<Span<'_>>,
     ) -> Result<Vec<Event>, ParseError> {
+        let is_percore = |term: &Term<'_>| self.has_stat_names && term.name.text == "percore";
+        let percore = spec.terms.iter().flatten().rfind(|term| is_percore(term));
+        let is_per_core = percore.is_some_and(|term| term.value.is_none_or(|own| own.text != "0"));
+        let mut spec = Spec { terms: spec.terms.clone(), ..*spec };
+        if let Some(terms) = &mut spec.terms {
+            terms.retain(|term| !is_percore(term));
+        }
+        let spec = &spec;
+
         let terms = spec.terms.as_deref().unwrap_or_default();
+        let (first, rest) = spec.head.split(':');
+        let tool_time = ToolTime::named(first.text).filter(|_| self.has_stat_names);
         let (meanings, letters) = match self.on_named_pmu(spec)? {
             Some(encoded) => (vec![encoded.into()], None),
+            None if tool_time.is_some() => {
+                (self.look_up(Span { text: "dummy", ..first }, terms)?.0, rest)
+            }
             None => self.look_up(spec.head, terms)?,
         };
         let given = terms.iter().rfind(|term| term.name.text == "name");
@@ -47,8 +61,11 @@ impl Catalog {
                 }
                 (None, None) => spec.whole.text.to_owned(),
             };
-            let event = assemble(&name, encoded, modifiers);
-            Ok(Event { frequency: self.frequency(&event, spec), ..event })
+            let mut event = assemble(&name, encoded, modifiers);
+            if tool_time.is_some() {
+                event.unit = "ns".into();
+            }
+            Ok(Event { frequency: self.frequency(&event, spec), tool_time, is_per_core, ..event })
         };
         meanings.into_iter().map(event).collect()
     }
@@ -141,5 +158,8 @@ fn assemble(name: &str, encoded: Vec<Encoded>, modifiers: Modifiers) -> Event {
         modifiers,
         generic,
         group: None,
+        tool_time: None,
+        is_per_core: false,
+        filter: None,
     }
 }

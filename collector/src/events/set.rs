@@ -75,13 +75,24 @@ impl EventSet {
     }
 
     pub(crate) fn parse_events(&mut self, catalog: &Catalog, list: &str) -> Result<Vec<usize>> {
-        self.add_list(catalog, list).map_err(|error| error.within(list))
+        self.parse_adapted(catalog, list, |event| vec![event])
+    }
+
+    /// The same, but each event of the list is replaced by those that `adapt` makes of it.
+    pub(crate) fn parse_adapted(
+        &mut self,
+        catalog: &Catalog,
+        list: &str,
+        adapt: impl Fn(Event) -> Vec<Event>,
+    ) -> Result<Vec<usize>> {
+        self.add_list(catalog, list, adapt).map_err(|error| error.within(list))
     }
 
     pub(super) fn add_list(
         &mut self,
         catalog: &Catalog,
         list: &str,
+        adapt: impl Fn(Event) -> Vec<Event>,
     ) -> Result<Vec<usize>, ParseError> {
         let mut indices = Vec::new();
         for item in syntax::parse(list)? {
@@ -90,7 +101,7 @@ impl EventSet {
             for spec in &item.specs {
                 let events = catalog.resolve(spec, item.modifiers)?;
                 let matches = events.len();
-                for mut event in events {
+                for mut event in events.into_iter().flat_map(&adapt) {
                     event.group = group;
                     indices.push(self.add(catalog, event, spec.whole, item.modifiers, matches)?);
                 }
@@ -113,8 +124,11 @@ impl EventSet {
             event.group = Some(SLOTS_GROUP);
         }
         let same = |a: &Event, b: &Event| a.encodings == b.encodings && a.modifiers == b.modifiers;
-        let same_name =
-            |event: &Event| self.events.iter().position(|other| other.name == event.name);
+        // As in perf, a tracepoint keeps its name under each of several filters.
+        let same_name = |event: &Event| {
+            let is_it = |other: &Event| other.name == event.name && other.filter == event.filter;
+            self.events.iter().position(is_it)
+        };
         // In `{cycles}:u,{cycles}:k` only the groups' modifiers tell the two apart.
         if let (Some(index), Some(outer)) = (same_name(&event), outer)
             && !same(&self.events[index], &event)
@@ -135,8 +149,8 @@ impl EventSet {
             Some(_) => Err(written
                 .error(format!("another event is already reported as {}", event.name))
                 .with_hint("give each a different name with the term name=")),
-            None if self.events.len() == MAX_EVENTS => {
-                let mut message = format!("a run counts at most {MAX_EVENTS} events");
+            None if self.events.len() == catalog.max_events => {
+                let mut message = format!("a run counts at most {} events", catalog.max_events);
                 if matches > 1 {
                     message += &format!(", and this glob matches {matches}");
                 }

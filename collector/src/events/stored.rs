@@ -28,6 +28,13 @@ impl Event {
         self.scope = Scope::Package;
     }
 
+    /// Whether `name` is a spelling of this generic event, as `cs` is of `context-switches`.
+    pub(crate) fn is_also_called(&self, name: &str) -> bool {
+        let other = Self::from_stored(name, "", None);
+        other.generic.is_some()
+            && (self.generic, self.modifiers.levels()) == (other.generic, other.modifiers.levels())
+    }
+
     /// `name` and `unit` are as a row spells them.
     pub(crate) fn from_stored(name: &str, unit: &str, scale: Option<f64>) -> Self {
         let written = plain(name);
@@ -53,6 +60,9 @@ impl Event {
             is_operand: false,
             follows_slots: false,
             frequency: Frequency::Any,
+            tool_time: None,
+            is_per_core: false,
+            filter: None,
         }
     }
 }
@@ -229,12 +239,7 @@ impl EventSet {
 
     /// Finds an event by its name, or by another spelling of it.
     fn named(&self, name: &str) -> Result<&Event> {
-        let wanted = Event::from_stored(name, "", None);
-        let is_same = |event: &&Event| {
-            wanted.generic.is_some()
-                && (event.generic, event.modifiers.levels())
-                    == (wanted.generic, wanted.modifiers.levels())
-        };
+        let is_same = |event: &&Event| event.is_also_called(name);
         let events = self.events();
         let exact = events.iter().find(|event| event.name == name);
         if let Some(event) = exact.or_else(|| events.iter().find(is_same)) {

@@ -73,6 +73,7 @@ impl Live {
         self.supervision.signal_ready();
 
         let schedule = Schedule {
+            repetition: None,
             start: Instant::now(),
             is_delayed: false,
             interval: Some(SHORTEST_INTERVAL.max(self.duration / LIVE_INTERVALS)),
@@ -117,7 +118,7 @@ impl Source {
         };
         // Asking the filter is slow, and its answer holds while the labels stay the same.
         let mut verdicts = HashMap::<Box<str>, (Labels, bool)>::new();
-        let findings = inputs::read(files, period, console, |mut report, host, _| {
+        let findings = inputs::read(files, period, console, |mut report, host, _, _| {
             if verdicts.len() > 4 * report.rows().len() {
                 verdicts.clear();
             }

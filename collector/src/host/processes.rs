@@ -18,7 +18,7 @@ pub fn descendants(ancestor: Pid, except: &[Pid]) -> Vec<Pid> {
         return Vec::new();
     }
     let mut children: FxHashMap<_, Vec<_>> = FxHashMap::default();
-    for pid in numbers_in("/proc") {
+    for pid in all() {
         if let Some(parent) =
             Stat::of(pid).and_then(|stat| stat.parent).filter(|_| !except.contains(&pid))
         {
@@ -38,11 +38,22 @@ pub fn descendants(ancestor: Pid, except: &[Pid]) -> Vec<Pid> {
 pub fn children(process: Pid) -> Vec<Pid> {
     if !std::path::Path::new("/proc/thread-self/children").exists() {
         let is_child = |pid: &Pid| Stat::of(*pid).is_some_and(|stat| stat.parent == Some(process));
-        return numbers_in("/proc").into_iter().filter(is_child).collect();
+        return all().into_iter().filter(is_child).collect();
     }
     let of = |thread| super::read_line(format!("/proc/{process}/task/{thread}/children"));
     let lists = Vec::from_iter(threads(process).filter_map(of)).join(" ");
     lists.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+}
+
+pub fn all() -> Vec<Pid> {
+    numbers_in("/proc")
+}
+
+/// A thread's name, which may hold any bytes.
+pub fn name(thread: Pid) -> Option<Vec<u8>> {
+    let mut name = fs::read(format!("/proc/{thread}/comm")).ok()?;
+    name.pop();
+    Some(name)
 }
 
 pub fn threads(process: Pid) -> impl Iterator<Item = Pid> {

@@ -44,6 +44,8 @@ pub struct RowLayout {
 #[derive(Debug)]
 pub struct Ledger {
     pub tracker: Tracker,
+    /// What runs outside the visible cgroups goes to `(idle)`, and so is no part of `/`.
+    pub outside_is_idle: bool,
     warnings: Warnings,
     /// The kernel may still hold counts of removed cgroups, however long ago they were removed.
     is_behind: bool,
@@ -76,6 +78,7 @@ impl Ledger {
             layout;
         Self {
             tracker: Tracker::new(Selector::new(selection), &root_path, root_id),
+            outside_is_idle: false,
             warnings: Warnings::default(),
             is_behind: false,
             contention: HashMap::new(),
@@ -184,6 +187,9 @@ impl Ledger {
                     }
                     Location::At(node) => return Some(node),
                     Location::OutsideMount if owner.0 == id.0 && !self.shows_root() => return None,
+                    Location::OutsideMount if owner.0 == id.0 && self.outside_is_idle => {
+                        return Some(self.tracker.tree.idle);
+                    }
                     _ if self.tracker.is_partial() => Warning::OutsideView,
                     _ => Warning::Nameless,
                 }
@@ -268,6 +274,7 @@ impl Ledger {
             fields: Arc::default(),
             raw_waits,
             waits: None,
+            run: None,
         }
     }
 

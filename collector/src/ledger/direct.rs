@@ -71,6 +71,7 @@ impl DirectSums {
             fields: Arc::default(),
             raw_waits: None,
             waits: None,
+            run: None,
         }
     }
 }

@@ -53,7 +53,7 @@ impl Report {
             Line { pid, labels, ..Line::new(cgroup, cpu, start..start + width) }
         };
         let lines = rows.into_iter().map(line).collect();
-        Self { interval, events, lines, counts, fields, raw_waits: None, waits: None }
+        Self { interval, events, lines, counts, fields, raw_waits: None, waits: None, run: None }
     }
 
     pub(crate) fn without_rows(events: Arc<EventSet>) -> Self {

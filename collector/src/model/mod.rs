@@ -13,6 +13,6 @@ pub use count::{Count, Status};
 pub use histogram::Histogram;
 pub use losses::{Cause, LossEvents, Losses, Verdict, total};
 pub use merge::RowKey;
-pub use report::{Interval, Line, Report, Row};
+pub use report::{Interval, Line, Report, Row, RunNumber};
 pub use sum::Sum;
 pub use waits::{Blocker, ContentionPair, OTHERS, RawWaits, SELF, Waits, WaitsByCgroup};

@@ -45,6 +45,15 @@ impl Line {
     }
 }
 
+/// Which of the runs of `--repeat` a report is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunNumber {
+    /// From 1.
+    Known(u32),
+    /// It is the last report of a run that failed or was interrupted.
+    Unfinished,
+}
+
 /// The counts of one interval.
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -58,6 +67,8 @@ pub struct Report {
     pub(crate) raw_waits: Option<RawWaits>,
     /// The same by row, from [`Self::attribute_waits`] or from a file.
     pub(crate) waits: Option<WaitsByCgroup>,
+    /// `None` without `--repeat`.
+    pub(crate) run: Option<RunNumber>,
 }
 
 impl Report {

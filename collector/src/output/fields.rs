@@ -3,7 +3,7 @@
 use super::wait_fields::{WAIT_HISTOGRAM, WAITED_BEHIND};
 use crate::{
     events::{Event, Metric},
-    model::{Count, Report, Row, Status},
+    model::{Count, Report, Row, RunNumber, Status},
 };
 
 pub const FIELDS: [&str; 15] = [
@@ -57,6 +57,17 @@ pub fn error(count: &Count) -> Option<u64> {
 /// than the built-in ones has it.
 pub const FORMULA: &str = "formula";
 
+/// The field that holds the number of the run. Only the rows of `--repeat` have it.
+pub const RUN: &str = "run";
+
+/// It is null in the last report of a run that did not finish.
+pub fn run_number(report: &Report) -> Option<u64> {
+    match report.run? {
+        RunNumber::Known(number) => Some(number.into()),
+        RunNumber::Unfinished => None,
+    }
+}
+
 /// The `status` of a metric's row.
 pub fn metric_status(row: Row<'_>, metric: &Metric) -> &'static str {
     if row.lacks(metric) { Status::NotSupported.as_str() } else { DERIVED }
@@ -71,6 +82,7 @@ pub fn formulas(report: &Report) -> Vec<Option<String>> {
 /// The fields after the labels, which only some runs have.
 #[derive(Clone, Copy, Debug)]
 pub struct OptionalFields {
+    pub run: bool,
     pub error: bool,
     pub waits: bool,
     pub formula: bool,
@@ -79,6 +91,7 @@ pub struct OptionalFields {
 impl OptionalFields {
     pub fn of(report: &Report) -> Self {
         Self {
+            run: report.run.is_some(),
             error: report.events().has_errors(),
             waits: report.has_waits(),
             formula: report.events().has_stored_formulas(),
@@ -87,6 +100,7 @@ impl OptionalFields {
 
     pub fn names(self) -> impl Iterator<Item = String> {
         let all = [
+            (self.run, RUN),
             (self.error, ERROR),
             (self.waits, WAITED_BEHIND),
             (self.waits, WAIT_HISTOGRAM),

@@ -16,7 +16,7 @@ mod tests;
 mod wait_fields;
 mod writer;
 
-pub(crate) use fields::{DERIVED, ERROR, FIELDS, FORMULA, nanoseconds};
+pub(crate) use fields::{DERIVED, ERROR, FIELDS, FORMULA, RUN, nanoseconds};
 pub(crate) use origin::Origin;
 pub(crate) use records::{csv_text, quote};
 pub(crate) use wait_fields::{WAIT_HISTOGRAM, WAITED_BEHIND, parse_wait_cells};

@@ -24,7 +24,8 @@ use serde_json::json;
 use super::{
     checksums::{self, ChecksumWriter},
     fields::{
-        ERROR, FIELDS, FORMULA, OptionalFields, error, formulas, metric_status, nanoseconds, scaled,
+        ERROR, FIELDS, FORMULA, OptionalFields, RUN, error, formulas, metric_status, nanoseconds,
+        run_number, scaled,
     },
     origin::Origin,
     wait_fields::{WAIT_HISTOGRAM, WAITED_BEHIND, WaitCells},
@@ -114,7 +115,7 @@ pub struct Encoder<W: Write + Send> {
 fn field(name: &str) -> Result<Arc<Type>, ParquetError> {
     let (physical, logical) = match name {
         "time" => (Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::NANOS))),
-        "pid" | "cpu" => (Physical::INT64, None),
+        "pid" | "cpu" | RUN => (Physical::INT64, None),
         "metric" => (Physical::DOUBLE, None),
         _ if is_count(name) => (Physical::INT64, Some(LogicalType::integer(64, false))),
         _ => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
@@ -220,9 +221,10 @@ impl<W: Write + Send> Encoder<W> {
             self.add_empty_interval(EmptyInterval { host: host.into(), start, end });
         }
         let mut wait_cells = WaitCells::of(report);
-        let optional_places = [ERROR, WAITED_BEHIND, WAIT_HISTOGRAM, FORMULA]
+        let optional_places = [RUN, ERROR, WAITED_BEHIND, WAIT_HISTOGRAM, FORMULA]
             .map(|field| self.labels.iter().position(|name| name == field));
-        let [error_place, behind_place, histogram_place, formula_place] = optional_places;
+        let [run_place, error_place, behind_place, histogram_place, formula_place] =
+            optional_places;
         let names = Vec::from_iter(
             self.labels.iter().map(|name| report.label_names().iter().find(|own| *own == name)),
         );
@@ -287,6 +289,9 @@ impl<W: Write + Send> Encoder<W> {
                     if let Some(place) = place {
                         labels[place].text(entry.waits.as_ref().map(|cells| &*cells[cell]), 1);
                     }
+                }
+                if let Some(place) = run_place {
+                    labels[place].integer(run_number(report));
                 }
                 if let Some(place) = error_place {
                     labels[place].integer(counts.and_then(error));

@@ -11,7 +11,8 @@ use std::{
 
 use super::{
     fields::{
-        ERROR, FIELDS, FORMULA, OptionalFields, error, formulas, metric_status, scaled, timestamp,
+        ERROR, FIELDS, FORMULA, OptionalFields, RUN, error, formulas, metric_status, run_number,
+        scaled, timestamp,
     },
     line_buffer::LineBuffer,
     wait_fields::{WAIT_HISTOGRAM, WAITED_BEHIND, WaitCells},
@@ -163,6 +164,14 @@ fn event_half<D: Dialect>(out: &mut Vec<u8>, event: &Event, count: &Count) {
         .text(count.status.as_str());
 }
 
+fn integer_field<D: Dialect>(out: &mut Vec<u8>, name: &str, number: Option<u64>) {
+    D::begin_field(out, name, false);
+    match number {
+        Some(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+        None => out.extend_from_slice(D::NULL),
+    }
+}
+
 fn end_row<D: Dialect>(
     out: &mut Vec<u8>,
     optional: OptionalFields,
@@ -171,11 +180,7 @@ fn end_row<D: Dialect>(
     formula: Option<String>,
 ) {
     if optional.error {
-        D::begin_field(out, ERROR, false);
-        match error {
-            Some(error) => out.extend_from_slice(itoa::Buffer::new().format(error).as_bytes()),
-            None => out.extend_from_slice(D::NULL),
-        }
+        integer_field::<D>(out, ERROR, error);
     }
     let mut text_field = |name, text: Option<&String>| {
         D::begin_field(out, name, false);
@@ -230,6 +235,9 @@ pub fn write<D: Dialect>(
                 Some(value) => D::text(&mut labels, value),
                 None => labels.extend_from_slice(D::NULL),
             }
+        }
+        if optional.run {
+            integer_field::<D>(&mut labels, RUN, run_number(report));
         }
         let duration = row.duration().as_nanos() as u64;
         match prefix {

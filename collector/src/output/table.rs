@@ -15,7 +15,7 @@ use super::{
 use crate::{
     events::{Event, Metric},
     labels::Labels,
-    model::{Count, Report, Row, Status},
+    model::{Count, Report, Row, RunNumber, Status},
 };
 
 pub enum Column<'a> {
@@ -46,6 +46,16 @@ impl<'a> Column<'a> {
             Self::Event(_, event) => format!("{} ({})", event.name, event.unit),
             Self::Metric(metric) => metric.heading.clone(),
         }
+    }
+
+    /// Whether a user who writes `name` means this column.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.heading().eq_ignore_ascii_case(name)
+            || match self {
+                Self::Event(_, event) => event.name == name || event.is_also_called(name),
+                Self::Metric(metric) => metric.name.eq_ignore_ascii_case(name),
+                Self::Cpu | Self::Name => false,
+            }
     }
 
     fn layout(&self) -> ColumnLayout {
@@ -147,9 +157,14 @@ pub(super) fn write(lines: &mut LineBuffer<'_>, report: &Report, is_first: bool)
     }
 
     let gap = if is_first { "" } else { "\n" };
+    let run = match report.run {
+        Some(RunNumber::Known(number)) => format!("run {number}: "),
+        Some(RunNumber::Unfinished) => "unfinished run: ".into(),
+        None => String::new(),
+    };
     writeln!(
         lines.buffer,
-        "{gap}{:.3} s up to {}",
+        "{gap}{run}{:.3} s up to {}",
         report.duration().as_secs_f64(),
         timestamp(report, 3)
     )?;

@@ -3,17 +3,19 @@
 use std::{ffi::OsStr, sync::Arc};
 
 use anyhow::Result;
+use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     finder::{Cgroup, Finder, split_names},
     options::{EventArgument, Options, Scope},
+    per_pmu::PerPmu,
 };
 use crate::{
     HOST, Labels,
     cgroups::{CgroupPath, CgroupSpec, Selection},
     error::Failure,
-    events::{Catalog, EventSet},
+    events::{Catalog, Event, EventSet},
     text::escape,
 };
 
@@ -47,21 +49,33 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(options: &Options, catalog: &Catalog) -> Result<Self> {
-        let mut builder = LinesBuilder::default();
+        let mut builder = LinesBuilder {
+            catalog,
+            per_pmu: PerPmu::new(options, catalog)?,
+            events: EventSet::default(),
+            lines: Vec::new(),
+            parsed_lists: FxHashMap::default(),
+            paired: 0,
+            label_names: Arc::default(),
+        };
         let mut finder = options.has_cgroups.then(Finder::new).transpose()?;
         for argument in &options.event_arguments {
             match (argument, &mut finder) {
-                (EventArgument::Events(list), _) => builder.add_events(catalog, list)?,
+                (EventArgument::Events { list, filter }, _) => {
+                    builder.add_named_events(list, filter)?
+                }
                 (EventArgument::Cgroups(names), Some(finder)) => builder.pair(names, finder)?,
                 (EventArgument::Cgroups(_), None) => unreachable!("-G selects cgroups"),
             }
         }
-        builder.add_metrics(catalog, options)?;
-        if builder.lines.is_empty() {
-            builder.add_default_events(catalog, &options.scope)?;
-        }
-        for list in DETAILS.iter().take(options.detail_level) {
-            builder.add_events(catalog, list)?;
+        builder.add_metrics(options)?;
+        if !options.has_no_default_events {
+            if builder.lines.is_empty() {
+                builder.add_default_events(&options.scope)?;
+            }
+            for list in DETAILS.iter().take(options.detail_level) {
+                builder.add_events(list)?;
+            }
         }
         if let Some(finder) = &mut finder {
             builder.add_cgroups_and_labels(options, finder)?;
@@ -95,39 +109,63 @@ fn clock(scope: &Scope) -> &'static str {
     if matches!(scope, Scope::Cpus) { "cpu-clock" } else { "task-clock" }
 }
 
-#[derive(Default)]
-struct LinesBuilder {
+struct LinesBuilder<'a> {
+    catalog: &'a Catalog,
+    per_pmu: PerPmu,
     events: EventSet,
     lines: Vec<Line>,
-    /// The events of each list. Mesos repeats the same list for each of a thousand cgroups.
-    parsed_lists: FxHashMap<String, Vec<usize>>,
+    /// The events of each list and filter. Mesos repeats a list for each of a thousand cgroups.
+    parsed_lists: FxHashMap<(String, Option<String>), Vec<usize>>,
     /// How many lines `-G` has dealt with.
     paired: usize,
     label_names: Arc<[String]>,
 }
 
-impl LinesBuilder {
-    fn add_events(&mut self, catalog: &Catalog, list: &str) -> Result<()> {
-        if !self.parsed_lists.contains_key(list) {
-            self.parsed_lists.insert(list.into(), self.events.parse_events(catalog, list)?);
-        }
-        for &event in &self.parsed_lists[list] {
+impl LinesBuilder<'_> {
+    fn add_lines(&mut self, events: impl IntoIterator<Item = usize>) {
+        for event in events {
             self.lines.push(Line { event, cgroup: None, labels: None, metrics: Vec::new() });
         }
+    }
+
+    /// For events that the user has not named.
+    fn add_events(&mut self, list: &str) -> Result<()> {
+        let adapt = |event| self.per_pmu.apply(event, true);
+        let events = self.events.parse_adapted(self.catalog, list, adapt)?;
+        self.add_lines(events);
+        Ok(())
+    }
+
+    fn add_named_events(&mut self, list: &str, filter: &Option<String>) -> Result<()> {
+        let key = (list.to_owned(), filter.clone());
+        if !self.parsed_lists.contains_key(&key) {
+            let adapt =
+                |event| self.per_pmu.apply(Event { filter: filter.clone(), ..event }, false);
+            let events = self.events.parse_adapted(self.catalog, list, adapt)?;
+            self.parsed_lists.insert(key.clone(), events);
+        }
+        let events = self.parsed_lists[&key].clone();
+        for event in events.iter().map(|&index| &self.events.events()[index]) {
+            let is_tracepoint = event.encodings.iter().all(|own| own.kind == PERF_TYPE_TRACEPOINT);
+            if filter.is_some() && !is_tracepoint {
+                let what = format!("--filter applies to {}, which is not a tracepoint", event.name);
+                let hint = "give the tracepoints their own -e, and put --filter right after it";
+                return Err(Failure::usage(what).with_hint(hint).into());
+            }
+        }
+        self.add_lines(events);
         Ok(())
     }
 
     /// As in perf, a metric's events get lines, and the metric is printed with the first of them.
-    fn add_metrics(&mut self, catalog: &Catalog, options: &Options) -> Result<()> {
+    fn add_metrics(&mut self, options: &Options) -> Result<()> {
         let named = self.events.events().len();
         for list in &options.metrics {
-            self.events.parse_metrics(catalog, list)?;
+            self.events.parse_metrics(self.catalog, list)?;
         }
-        for event in named..self.events.events().len() {
-            self.lines.push(Line { event, cgroup: None, labels: None, metrics: Vec::new() });
-        }
+        self.add_lines(named..self.events.events().len());
         if self.lines.is_empty() && !self.events.metrics().is_empty() {
-            self.add_events(catalog, clock(&options.scope))?;
+            self.add_events(clock(&options.scope))?;
         }
         for (index, metric) in self.events.metrics().iter().enumerate() {
             let first = metric.expression.events().next();
@@ -138,15 +176,15 @@ impl LinesBuilder {
         Ok(())
     }
 
-    fn add_default_events(&mut self, catalog: &Catalog, scope: &Scope) -> Result<()> {
-        self.add_events(catalog, clock(scope))?;
-        self.add_events(catalog, DEFAULTS)?;
+    fn add_default_events(&mut self, scope: &Scope) -> Result<()> {
+        self.add_events(clock(scope))?;
+        self.add_events(DEFAULTS)?;
         for name in STALLS {
-            if catalog.cores().any(|pmu| pmu.alias(name).is_some()) {
-                self.add_events(catalog, name)?;
+            if self.catalog.cores().any(|pmu| pmu.alias(name).is_some()) {
+                self.add_events(name)?;
             }
         }
-        self.add_events(catalog, LATER_DEFAULTS)
+        self.add_events(LATER_DEFAULTS)
     }
 
     /// Gives each name of one `-G` to the next line. An empty name skips a line.

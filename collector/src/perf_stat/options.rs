@@ -4,7 +4,8 @@ use std::{ffi::OsString, fs::File, path::PathBuf, time::Duration};
 
 use rustix::process::Pid;
 
-use crate::{CpuSet, labels::LabelSpec};
+use super::aggregate::Aggregation;
+use crate::{CpuSet, labels::LabelSpec, runtime::perf_version::PerfVersion};
 
 pub enum Scope {
     /// Everything that runs on the selected CPUs.
@@ -16,7 +17,11 @@ pub enum Scope {
 
 /// One `-e` or one `-G`. perf pairs them by their order on the command line.
 pub enum EventArgument {
-    Events(String),
+    Events {
+        list: String,
+        /// From the `--filter` flags after it.
+        filter: Option<String>,
+    },
     Cgroups(OsString),
 }
 
@@ -39,17 +44,30 @@ pub enum Output {
 }
 
 pub struct Options {
+    pub version: PerfVersion,
     pub scope: Scope,
     /// `None` is all of them. Set only with [`Scope::Cpus`].
     pub cpus: Option<CpuSet>,
     /// `-a` was given, which changes the heading.
     pub all_cpus: bool,
-    pub per_cpu: bool,
+    pub aggregation: Aggregation,
+    /// `--percore-show-thread`
+    pub repeats_cores: bool,
+    pub no_merge: bool,
+    /// `--cputype`
+    pub core_type: Option<String>,
     /// Threads and children that start later are counted too.
     pub inherit: bool,
     pub workload: Vec<OsString>,
+    /// Shell commands for before and after each run.
+    pub pre: Option<OsString>,
+    pub post: Option<OsString>,
+    /// The file systems are synced before each run.
+    pub sync: bool,
 
     pub event_arguments: Vec<EventArgument>,
+    /// `-n`
+    pub has_no_default_events: bool,
     /// The lists of `-M`.
     pub metrics: Vec<String>,
     pub event_tables: Option<PathBuf>,
@@ -78,4 +96,20 @@ pub struct Options {
     pub field_separator: Option<String>,
     pub json: bool,
     pub group_digits: bool,
+    pub metric_only: bool,
+    /// The totals are printed after the intervals.
+    pub summary: bool,
+    /// CSV lines of totals start with `summary`.
+    pub marks_summary: bool,
+    /// Each run's time is printed.
+    pub table: bool,
+    pub verbose: bool,
+    pub quiet: bool,
+}
+
+impl Options {
+    /// Whether the output has means over runs.
+    pub fn is_repeated(&self) -> bool {
+        self.runs.is_some_and(|runs| runs > 1)
+    }
 }

@@ -143,7 +143,7 @@ pub fn read(
     let mut counted_ns = HashMap::<Arc<str>, Vec<f64>>::new();
     // A journal may have grown since the first reading.
     let period = Period { until: whole.end, ..period };
-    inputs::read(files, period, console, |mut report, host, origin| {
+    inputs::read(files, period, console, |mut report, host, origin, _| {
         let shares = Vec::from_iter(shares(Span::of(&report), whole, points));
         let times = counted_ns.entry(host.clone()).or_insert_with(|| vec![0.0; points]);
         for &(point, share) in &shares {

@@ -153,12 +153,12 @@ pub struct Findings {
     pub covered: CoveredTime,
 }
 
-/// Gives each report of the period to `take`, with its host.
+/// Gives each report of the period to `take`, with its host and its file.
 pub fn read(
     files: &[PathBuf],
     period: Period,
     console: &mut Console,
-    take: impl FnMut(Report, &Arc<str>, &Origin) -> Result<()>,
+    take: impl FnMut(Report, &Arc<str>, &Origin, &Path) -> Result<()>,
 ) -> Result<Findings> {
     let findings = read_with_progress(files, period, console, take);
     console.clear();
@@ -169,7 +169,7 @@ fn read_with_progress(
     files: &[PathBuf],
     period: Period,
     console: &mut Console,
-    mut take: impl FnMut(Report, &Arc<str>, &Origin) -> Result<()>,
+    mut take: impl FnMut(Report, &Arc<str>, &Origin, &Path) -> Result<()>,
 ) -> Result<Findings> {
     let size = |file: &PathBuf| file.metadata().map_or(0, |file| file.len());
     let total_bytes = files.iter().map(size).sum();
@@ -203,7 +203,7 @@ fn read_with_progress(
                 continue;
             }
             extent.add(&report, interval);
-            take(report, &host, &reader.origin)?;
+            take(report, &host, &reader.origin, file)?;
         }
         for (host, extent) in extents {
             let others = earlier.entry(host.clone()).or_default();

@@ -1,7 +1,7 @@
 //! `collector report`: totals, comparisons and charts from stored runs.
 //!
 //! `inputs` streams the reports, `groups` decides which group each row belongs to, and `totals`
-//! adds them up. `sheet`, `compare`, `page` and `export` show the totals.
+//! adds them up. `sheet`, `page` and `export` show the totals. `compare` also uses `samples`.
 
 mod charts;
 mod compare;
@@ -18,6 +18,7 @@ mod page;
 #[cfg(feature = "parquet")]
 mod recover;
 mod run;
+mod samples;
 mod sheet;
 #[cfg(all(test, feature = "parquet"))]
 mod tests;
@@ -25,7 +26,7 @@ mod totals;
 
 pub use console::Console;
 pub use coverage::{Coverage, Span};
-pub use options::{Input, Options, OutputFormat};
+pub use options::{Basis, Input, Limit, Options, OutputFormat, SortKey};
 #[cfg(feature = "parquet")]
 pub use recover::recover;
 pub use run::{no_interval, run};

@@ -1,5 +1,5 @@
-//! One HTML file that needs no other. Names reach it only as JSON, and its script shows them only
-//! as text.
+//! One HTML file that needs no other. The table's names reach it only as JSON, and its script
+//! shows them only as text.
 
 use super::{charts::Charts, sheet::Sheet};
 
@@ -17,13 +17,15 @@ pub fn shorten(sheet: &mut Sheet) {
     }
 }
 
-pub fn render(sheet: &Sheet, charts: &Charts) -> String {
+/// `comparison` is HTML for the top of the page.
+pub fn render(sheet: &Sheet, charts: &Charts, comparison: &str) -> String {
     // Without a `<`, nothing in it can end the element or begin a comment.
     let data = serde_json::to_string(&(sheet, charts)).unwrap_or_default().replace('<', "\\u003c");
     format!(
         include_str!("page/page.html"),
         style = include_str!("page/page.css"),
         script = include_str!("page/page.js"),
+        comparison = comparison,
         data = data
     )
 }

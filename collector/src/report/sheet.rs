@@ -2,14 +2,17 @@
 
 use std::cmp::Reverse;
 
+use anyhow::Result;
 use serde::Serialize;
 
 use super::{
     coverage::format_time,
     groups::{CGROUP, CPU, Grouping, HOST},
+    options::SortKey,
     totals::{Summary, Total},
 };
 use crate::{
+    error::Failure,
     labels::Labels,
     model::{Blocker, Row, Status},
     output::{
@@ -17,13 +20,24 @@ use crate::{
         numbers,
         table::{Column, ESTIMATE, INTERVAL},
     },
+    text::{escape_os, nearest, suggest},
 };
+
+/// The colour of a line of a comparison on the page.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tone {
+    Worse,
+    Better,
+}
 
 #[derive(Serialize)]
 pub struct Line {
     /// The text of each, and the value that the page sorts by.
     pub numbers: Vec<(String, Option<f64>)>,
     pub names: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tone: Option<Tone>,
 }
 
 #[derive(Serialize)]
@@ -115,16 +129,40 @@ impl NameColumns {
     }
 }
 
-/// The totals, the largest first, and the event that they are ranked by: the first with values.
+/// The index of each line, in the order in which they are to be shown.
+pub struct Order(Vec<usize>);
+
+impl Order {
+    pub fn apply<T>(&self, items: Vec<T>) -> Vec<T> {
+        let mut items = Vec::from_iter(items.into_iter().map(Some));
+        self.0.iter().filter_map(|&index| items[index].take()).collect()
+    }
+}
+
+/// Puts the totals in the order of one of the table's columns.
+pub fn sort(summary: &mut Summary, key: &SortKey, name_columns: &NameColumns) -> Result<()> {
+    summary.is_sorted = true;
+    let metrics = summary.events.all_metrics();
+    let named =
+        Column::of_numbers(summary.events.events(), &metrics).find(|own| own.is_named(&key.column));
+    let key = SortKey { column: named.map_or(key.column.clone(), |own| own.heading()), ..*key };
+    let order = Sheet::of_totals(summary, name_columns).order_by(&key)?;
+    summary.totals = order.apply(std::mem::take(&mut summary.totals));
+    Ok(())
+}
+
+/// The totals, and the first event with values. Unless they are sorted, its largest come first.
 pub fn ranked(summary: &Summary) -> (Vec<&Total>, usize) {
     let has_values = |&event: &usize| {
         summary.totals.iter().any(|total| total.row().counts()[event].value > Some(0))
     };
     let first = (0..summary.events.events().len()).find(has_values).unwrap_or(0);
     let mut totals = Vec::from_iter(&summary.totals);
-    totals.sort_by_key(|total| {
-        (total.group.cgroup.starts_with('('), Reverse(total.row().counts()[first].value))
-    });
+    if !summary.is_sorted {
+        totals.sort_by_key(|total| {
+            (total.group.cgroup.starts_with('('), Reverse(total.row().counts()[first].value))
+        });
+    }
     (totals, first)
 }
 
@@ -154,7 +192,7 @@ impl Sheet {
             if has_waits {
                 numbers.push(largest_blocker(total.row()));
             }
-            Line { numbers, names: name_columns.of(total) }
+            Line { numbers, names: name_columns.of(total), tone: None }
         };
         let mut headings = Vec::from_iter(columns.iter().map(Column::heading));
         if has_waits {
@@ -176,6 +214,34 @@ impl Sheet {
             lines: ranked(summary).0.into_iter().map(line).collect(),
             notes,
         }
+    }
+
+    /// Lines without a value come last.
+    pub fn order_by(&self, key: &SortKey) -> Result<Order, Failure> {
+        let find =
+            |all: &[String]| all.iter().position(|own| own.eq_ignore_ascii_case(&key.column));
+        let mut order = Vec::from_iter(0..self.lines.len());
+        if let Some(column) = find(&self.numbers) {
+            let sign = if key.is_ascending == Some(true) { 1.0 } else { -1.0 };
+            let value = |line: usize| {
+                self.lines[line].numbers[column].1.map_or(f64::INFINITY, |own| sign * own)
+            };
+            order.sort_by(|&a, &b| value(a).total_cmp(&value(b)));
+        } else if let Some(column) = find(&self.names) {
+            // A CPU's number is a name too.
+            let name = |line: usize| &self.lines[line].names[column];
+            order.sort_by_key(|&line| (name(line).parse::<u64>().ok(), name(line)));
+            if key.is_ascending == Some(false) {
+                order.reverse();
+            }
+        } else {
+            let all = [&self.numbers[..], &self.names].concat();
+            let hint =
+                suggest(nearest(&key.column, &all), &format!("use one of {}", all.join(", ")));
+            let what = format!("the table has no column {} to sort by", escape_os(&key.column));
+            return Err(Failure::usage(what).with_hint(hint));
+        }
+        Ok(Order(order))
     }
 
     /// The names come last, as in the main command's table.

@@ -20,7 +20,11 @@ use crate::{
 /// Two `paths` are compared.
 fn written(paths: &[PathBuf], group_by: &[&str], format: OutputFormat) -> String {
     let out = tempfile::NamedTempFile::new().unwrap();
-    let input = |path: &PathBuf| Input { paths: vec![path.clone()], period: Period::ALL };
+    let input = |path: &PathBuf| Input {
+        name: path.file_name().unwrap().display().to_string(),
+        paths: vec![path.clone()],
+        period: Period::ALL,
+    };
     let options = Options {
         inputs: paths.iter().map(input).collect(),
         group_by: group_by.iter().map(ToString::to_string).collect(),
@@ -30,6 +34,9 @@ fn written(paths: &[PathBuf], group_by: &[&str], format: OutputFormat) -> String
         with_names: false,
         events: Vec::new(),
         metrics: Vec::new(),
+        sort: None,
+        basis: None,
+        limits: Vec::new(),
         format,
         output: Some(out.path().into()),
     };

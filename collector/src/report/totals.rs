@@ -14,6 +14,7 @@ use super::{
     formulas::{Formulas, Used},
     groups::{CGROUP, CPU, CPU_MODEL, Group, Grouping, HOST},
     options::Options,
+    samples::Samples,
 };
 use crate::{
     error::Failure,
@@ -61,6 +62,8 @@ pub struct Totals {
     sums: HashMap<(Group, Arc<str>), Sums>,
     hosts: BTreeMap<Arc<str>, Coverage>,
     origins: Vec<Origin>,
+    /// Only a comparison needs them.
+    pub samples: Option<Samples>,
 }
 
 /// A group's total, as a report of one row.
@@ -82,6 +85,10 @@ pub struct Summary {
     pub hosts: BTreeMap<Arc<str>, Coverage>,
     pub origins: Vec<Origin>,
     pub warnings: Vec<String>,
+    /// Empty, except in a comparison.
+    pub samples: Samples,
+    /// `totals` are in the order that the user has chosen.
+    pub is_sorted: bool,
 }
 
 impl Summary {
@@ -97,6 +104,10 @@ pub fn push_unique<T: PartialEq + Clone>(list: &mut Vec<T>, item: &T) {
 }
 
 impl Totals {
+    pub fn new(keeps_samples: bool) -> Self {
+        Self { samples: keeps_samples.then(Samples::default), ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.hosts.is_empty()
     }
@@ -122,6 +133,9 @@ impl Totals {
         push_unique(&mut self.origins, origin);
         self.hosts.entry(host.clone()).or_default().add(Span::of(&report));
         grouping.split(&mut report, (host, origin), |group, row, counts| {
+            if let Some(samples) = &mut self.samples {
+                samples.add(&group, &columns, counts);
+            }
             let sums = self.sums.entry((group, host.clone())).or_default();
             sums.events.resize(self.events.len(), EventSum::default());
             sums.labels = row.shared().1.cloned();
@@ -258,7 +272,10 @@ impl Totals {
             ));
         }
         warnings.extend(grouping_warnings(&totals, grouping, &self.origins));
-        Ok(Summary { events, totals, hosts: self.hosts, origins: self.origins, warnings })
+        let mut samples = self.samples.unwrap_or_default();
+        samples.events = self.events.iter().map(|event| event.name.clone()).collect();
+        let Self { hosts, origins, .. } = self;
+        Ok(Summary { events, totals, hosts, origins, warnings, samples, is_sorted: false })
     }
 }
 

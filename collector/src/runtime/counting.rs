@@ -18,7 +18,10 @@ use super::{
     stop::StopConditions,
     supervision::Ending,
 };
-use crate::events::Frequency;
+use crate::{
+    events::Frequency,
+    model::{Report, RunNumber},
+};
 
 /// A warning about a hardware event that counts nothing must not wait for the next report.
 const WARNING_PERIOD: Duration = Duration::from_secs(2);
@@ -30,6 +33,16 @@ pub struct Schedule {
     pub is_delayed: bool,
     pub interval: Option<Duration>,
     pub duration: Option<Duration>,
+    pub repetition: Option<Repetition>,
+}
+
+/// One of several runs that go to the same output.
+#[derive(Clone, Copy)]
+pub struct Repetition {
+    /// From 1.
+    pub number: u32,
+    /// If this run finishes, another follows.
+    pub has_next: bool,
 }
 
 impl Schedule {
@@ -68,6 +81,7 @@ pub fn count_until_stopped<S: Sink>(
     let mut next_warnings = (reports_seldom && has_hardware).then_some(schedule.start);
     let mut is_report_due = false;
     let mut is_late = false;
+    let run = schedule.repetition.map(|own| RunNumber::Known(own.number));
 
     let ending = loop {
         if delayed_until.is_some_and(|start| start <= Instant::now()) {
@@ -95,8 +109,9 @@ pub fn count_until_stopped<S: Sink>(
             }
         }
         if is_report_due && !writer.is_busy() && delayed_until.is_none() {
-            let report = Some(meter.report()?);
-            writer.submit(Job { report, warnings: meter.take_warnings(), is_late, is_last: false });
+            let report = Some(Report { run, ..meter.report()? });
+            let warnings = meter.take_warnings();
+            writer.submit(Job { report, warnings, is_late, ..Job::default() });
             is_report_due = false;
             is_late = false;
         }
@@ -104,7 +119,7 @@ pub fn count_until_stopped<S: Sink>(
             next_warnings = Some(now + WARNING_PERIOD);
             let warnings = if writer.is_busy() { Vec::new() } else { meter.take_warnings() };
             if !warnings.is_empty() {
-                writer.submit(Job { report: None, warnings, is_late: false, is_last: false });
+                writer.submit(Job { warnings, ..Job::default() });
             }
         }
         let next_report = delayed_until.or(next_tick);
@@ -112,7 +127,14 @@ pub fn count_until_stopped<S: Sink>(
     };
 
     let (report, warnings) = meter.stop()?;
-    writer.submit(Job { report: Some(report), warnings, is_late, is_last: true });
+    let run = run.map(|own| if ending.is_success() { own } else { RunNumber::Unfinished });
+    writer.submit(Job {
+        report: Some(Report { run, ..report }),
+        warnings,
+        is_late,
+        is_last: true,
+        has_next_run: ending.is_success() && schedule.repetition.is_some_and(|own| own.has_next),
+    });
     let submitted = Instant::now();
     // This can take seconds, during which the last report is written.
     stop.end_workload();
@@ -144,8 +166,13 @@ mod tests {
     fn ticks_stay_on_their_grid_and_leave_the_last_report_to_the_stop() {
         let start = Instant::now();
         let ms = Duration::from_millis;
-        let schedule =
-            Schedule { start, is_delayed: false, interval: Some(ms(100)), duration: Some(ms(500)) };
+        let schedule = Schedule {
+            start,
+            is_delayed: false,
+            interval: Some(ms(100)),
+            duration: Some(ms(500)),
+            repetition: None,
+        };
         let after =
             |now| schedule.tick_after(start + ms(now)).map(|tick| (tick - start).as_millis());
         assert_eq!(

@@ -36,6 +36,7 @@ impl Meter {
             target: Target::Processes { pids, whole_tree: true },
             cpus: options.cpus.clone(),
             per_cpu: options.per_cpu,
+            per_thread: false,
             inherit: true,
             enabled: !options.disabled,
         };

@@ -9,7 +9,9 @@ pub mod memory;
 pub mod meter;
 #[cfg(feature = "parquet")]
 pub mod parquet_sink;
+pub mod perf_version;
 mod report_writer;
+pub mod runs;
 pub mod sink;
 pub mod stop;
 pub mod supervision;

@@ -29,13 +29,17 @@ use crate::{
 const SLOW_READER: &str = "the output is not keeping up with the reports, so some intervals are \
                            longer than requested. No count is lost";
 
+#[derive(Default)]
 pub struct Job {
     /// `None` if there are only warnings.
     pub report: Option<Report>,
     pub warnings: Vec<Warning>,
     /// An interval boundary passed while the previous report was being written.
     pub is_late: bool,
+    /// Of its run.
     pub is_last: bool,
+    /// Another run follows in the same output.
+    pub has_next_run: bool,
 }
 
 /// The thread sends one for each job.
@@ -131,7 +135,8 @@ fn write_jobs<S: Sink>(mut sink: S, jobs: &Receiver<Job>, send: impl Fn(Outcome<
         if job.is_late {
             warn!("{SLOW_READER}");
         }
-        match job.report.map_or(Ok(()), |report| sink.write(&report, job.is_last)) {
+        let ends_output = job.is_last && !job.has_next_run;
+        match job.report.map_or(Ok(()), |report| sink.write(&report, ends_output)) {
             Err(error) => return send(Outcome::Failed(error)),
             Ok(()) if job.is_last => return send(Outcome::Finished(sink)),
             Ok(()) => send(Outcome::Written),

@@ -20,7 +20,7 @@ use crate::{
     events::{Event, EventSet, StoredMetric},
     host::cpus::Cpu,
     labels::{Labels, is_label},
-    model::{Count, Interval, Report, RowKey, WaitsByCgroup},
+    model::{Count, Interval, Report, RowKey, RunNumber, WaitsByCgroup},
     output::FIELDS,
     text::{respell, respell_cell},
 };
@@ -55,6 +55,7 @@ pub struct Assembly {
     events: Vec<usize>,
     metrics: Vec<usize>,
     has_errors: bool,
+    run: Option<RunNumber>,
     waits: Option<WaitsByCgroup>,
     rows: Vec<(RowKey, Vec<Option<Count>>)>,
     row_indices: HashMap<Key, usize>,
@@ -162,6 +163,7 @@ impl Assembly {
             let index =
                 *self.row_indices.entry((path.clone(), pid, cpu)).or_insert(self.rows.len());
             if index == self.rows.len() {
+                self.run = record.run();
                 self.check_rounding(report_key, (path.clone(), pid, cpu), duration)?;
                 let row_key = RowKey { cgroup: path, pid, cpu, labels: Some(labels) };
                 self.rows.push((row_key, Vec::with_capacity(self.events.len())));
@@ -306,7 +308,7 @@ impl Assembly {
                 }
             }
         }
-        Report { waits, ..report }
+        Report { waits, run: self.run.take(), ..report }
     }
 }
 

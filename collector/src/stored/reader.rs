@@ -122,6 +122,17 @@ impl Reader {
         self.has_pending_row && self.report_key == *report_key
     }
 
+    /// When the first interval of a file ends, and when its last does.
+    pub fn time_range(path: &Path) -> Result<Option<[i64; 2]>> {
+        let mut reader = Self::with(path, ReadOptions { period: Period::ALL, is_scanning: true })?;
+        let mut range = None;
+        while let Some((ReportKey { time, .. }, _)) = reader.scan()? {
+            let [first, last] = range.unwrap_or([time; 2]);
+            range = Some([time.min(first), time.max(last)]);
+        }
+        Ok(range)
+    }
+
     /// Skips the next report, and returns where it starts.
     pub(super) fn scan(&mut self) -> Result<Option<(ReportKey, Position)>> {
         let (Some(report_key), Some(table)) = (self.begin()?, self.table.as_deref()) else {

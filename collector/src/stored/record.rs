@@ -6,8 +6,10 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use super::table::{Cell, Table};
 use crate::{
     error::Failure,
-    model::{Count, Status, Waits},
-    output::{DERIVED, ERROR, FIELDS, FORMULA, WAIT_HISTOGRAM, WAITED_BEHIND, parse_wait_cells},
+    model::{Count, RunNumber, Status, Waits},
+    output::{
+        DERIVED, ERROR, FIELDS, FORMULA, RUN, WAIT_HISTOGRAM, WAITED_BEHIND, parse_wait_cells,
+    },
     text::{escape, escape_prose},
 };
 
@@ -206,6 +208,13 @@ impl<'a> Record<'a> {
             .with_hint(AS_TEXT)
             .into()
         })
+    }
+
+    /// `None` unless the file was written with `--repeat`. A column of that name that a user has
+    /// added, with something else than numbers, is ignored as any other would be.
+    pub fn run(self) -> Option<RunNumber> {
+        let number = self.integer_at(self.optional(RUN)?).ok()?;
+        Some(number.map_or(RunNumber::Unfinished, RunNumber::Known))
     }
 
     /// `None` unless the run had an overhead cap.

@@ -8,7 +8,7 @@ use super::gaps::CoveredTime;
 use crate::{
     error::Failure,
     labels::{MAX_FIELDS, is_label},
-    output::{ERROR, FIELDS, FORMULA, Origin, WAIT_HISTOGRAM, WAITED_BEHIND},
+    output::{ERROR, FIELDS, FORMULA, Origin, RUN, WAIT_HISTOGRAM, WAITED_BEHIND},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,7 +109,7 @@ pub fn check_events(count: usize) -> Result<()> {
 
 /// Whether a field beyond `FIELDS` is read. [`Table::labels`] has these.
 pub fn is_further_field(name: &str) -> bool {
-    is_label(name) || [ERROR, WAITED_BEHIND, WAIT_HISTOGRAM, FORMULA].contains(&name)
+    is_label(name) || [RUN, ERROR, WAITED_BEHIND, WAIT_HISTOGRAM, FORMULA].contains(&name)
 }
 
 pub fn check_labels(count: usize) -> Result<()> {

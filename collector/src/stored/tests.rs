@@ -522,3 +522,18 @@ fn a_journal_with_a_damaged_length_is_not_recovered_short() {
     fs::write(&file, [&bytes[..], b"cut"].concat()).unwrap();
     assert_eq!(journal::recover(file.path()).unwrap().unwrap().1, 3);
 }
+
+#[test]
+fn the_numbers_of_runs_are_still_read_and_are_the_same_in_every_format() {
+    use crate::model::RunNumber::{Known, Unfinished};
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/run-1.repeat.csv");
+    let mut reports = read(&path).unwrap().0;
+    for report in &mut reports {
+        report.fields = labels::FIELDS.map(String::from).into();
+    }
+    let directory = tempfile::tempdir().unwrap();
+    for path in in_every_format(directory.path(), &reports).into_iter().chain([path]) {
+        let runs = Vec::from_iter(read(&path).unwrap().0.iter().map(|report| report.run));
+        assert_eq!(runs, [Known(1), Known(2), Unfinished].map(Some), "{}", path.display());
+    }
+}

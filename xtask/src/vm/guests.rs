@@ -28,6 +28,9 @@ pub struct Guest {
     pub arch: Arch,
     pub kernel: Kernel,
     pub cpus: u32,
+    /// Its CPUs are in two sockets and two NUMA nodes, with two dies in a socket and two threads
+    /// in a core.
+    pub has_topology: bool,
     pub layout: Layout,
     pub boot_options: &'static str,
     /// Needs of the tests that this guest is there to meet, so that a test which lacks one fails.
@@ -50,6 +53,7 @@ const X86: Guest = Guest {
     arch: Arch::X86,
     kernel: NEWEST,
     cpus: 2,
+    has_topology: false,
     layout: Layout::V2,
     boot_options: "",
     promises: "V2,Cpuset,TwoCpus,UnprivilegedPerf,Disk,Psi,MemoryLimits,IoLimits",
@@ -87,7 +91,7 @@ pub const GUESTS: &[Guest] = &[
         about: "Debian's newest kernel, pure cgroup v2",
         is_quick: true,
         quick_tests: Some(
-            "counts:: | changes:: | machines:: | waits:: | stalls:: | scenes:: | confirm_the_budget | what_runs_while | a_quota_slows",
+            "counts:: | changes:: | machines:: | waits:: | stalls:: | its_quota_is | its_own_memory_limit | confirm_the_budget | what_runs_while | a_quota_slows",
         ),
         ..X86
     },
@@ -136,11 +140,12 @@ pub const GUESTS: &[Guest] = &[
     },
     Guest {
         name: "many-cpus",
-        about: "64 CPUs",
+        about: "64 CPUs in two sockets, with perf",
         kernel: LTS,
         cpus: 64,
-        promises: "ManyCpus",
-        tests: "many_cpus | go_offline | rows_add_up",
+        has_topology: true,
+        promises: "ManyCpus,Perf,NewerPerf",
+        tests: "cpus_are_grouped | many_cpus | go_offline | rows_add_up",
         ..X86
     },
     Guest {

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     arch::Arch,
+    kernel_source,
     shell::{Run as _, copy, is_installed, tools},
     suites::{self, PACKAGES, target_directory},
     toolchain::cargo_with_library_source,
@@ -45,6 +46,9 @@ pub fn build(guest: &Guest, tests: &str, is_quick: bool) -> Result<PathBuf> {
         if is_native {
             copy_libraries(&programs, &top)?;
         }
+        if guest.promises.split(',').any(|need| need == "Perf") {
+            copy_perf(&top)?;
+        }
         init(guest, tests)
     };
     fs::write(top.join("init"), init)?;
@@ -63,11 +67,25 @@ pub fn build(guest: &Guest, tests: &str, is_quick: bool) -> Result<PathBuf> {
 
 /// Copies the shared libraries of the programs in that directory.
 pub fn copy_libraries(programs: &Path, top: &Path) -> Result<()> {
-    let libraries = Command::new("ldd").args(PROGRAMS).current_dir(programs).text()?;
-    libraries
+    copy_listed(Command::new("ldd").args(PROGRAMS).current_dir(programs), top)
+}
+
+fn copy_listed(ldd: &mut Command, top: &Path) -> Result<()> {
+    ldd.text()?
         .split_whitespace()
-        .filter(|word| word.starts_with('/'))
+        .filter(|word| word.starts_with('/') && !word.ends_with(':'))
         .try_for_each(|library| copy(Path::new(library), top, library))
+}
+
+/// The installed perf and the newer one, where the tests look for them.
+fn copy_perf(top: &Path) -> Result<()> {
+    let newer = kernel_source::reference_perf()?;
+    let programs = [PathBuf::from("/usr/bin/perf"), newer.join("usr/bin/perf")];
+    copy(&programs[0], top, "usr/bin/perf")?;
+    copy(&programs[1], top, "bin/peers/perf/usr/bin/perf")?;
+    let library = format!("usr/lib/{}-linux-gnu/libtraceevent.so.1", Arch::NATIVE.rust());
+    copy(&newer.join(&library), top, &format!("bin/peers/perf/{library}"))?;
+    copy_listed(Command::new("ldd").args(programs), top)
 }
 
 /// Static programs. The standard library is built too, so no further Rust target is needed.
@@ -112,7 +130,7 @@ fn init(guest: &Guest, tests: &str) -> String {
     let tests = test_script(guest, tests);
     format!(
         "#!/bin/busybox sh
-        export PATH=/bin
+        export PATH=/bin:/usr/bin
         /bin/busybox --install -s /bin
         mkdir -p /proc /sys /dev /tmp /var/tmp
         mount -t proc none /proc; mount -t sysfs none /sys; mount -t devtmpfs none /dev

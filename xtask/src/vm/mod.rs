@@ -11,6 +11,7 @@ use std::{
     io::{BufRead as _, BufReader},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
 };
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -64,11 +65,19 @@ pub fn run(args: &Args) -> Result<()> {
             || (is_quick && guest.is_quick)
     };
     let mut failed = Vec::new();
-    for guest in GUESTS.iter().filter(is_wanted) {
+    let guests = Vec::from_iter(GUESTS.iter().filter(is_wanted));
+    let needs_node_disk = guests.iter().any(|guest| guest.layout == Layout::Systemd);
+    for guest in guests {
         println!("\n=== {}: {}", guest.name, guest.about);
-        if !boot(guest, &args.tests, is_quick)
-            .with_context(|| format!("cannot boot {}", guest.name))?
-        {
+        let outcome = thread::scope(|scope| {
+            // An arm64 guest uses one CPU, and its clock counts instructions, so other work does
+            // not disturb it. If this fails, the guest that needs the disk tries again.
+            if needs_node_disk && guest.arch == Arch::Arm {
+                scope.spawn(node::disk);
+            }
+            boot(guest, &args.tests, is_quick)
+        });
+        if !outcome.with_context(|| format!("cannot boot {}", guest.name))? {
             failed.push(guest.name);
         }
     }
@@ -90,6 +99,25 @@ fn scratch_disk() -> Result<PathBuf> {
     let options = ["-q", "-t", "ext4", "-b", "4096", "-E", "lazy_itable_init=0"];
     Command::new("/sbin/mke2fs").args(options).arg(&disk).run()?;
     Ok(disk)
+}
+
+fn cpu_options(guest: &Guest) -> String {
+    if !guest.has_topology {
+        return format!("-smp {}", guest.cpus);
+    }
+    let node = |id| {
+        format!(
+            "-object memory-backend-ram,id=m{id},size=1024M -numa node,nodeid={id},memdev=m{id} \
+             -numa cpu,node-id={id},socket-id={id}"
+        )
+    };
+    // Only an Intel CPU tells the guest of its dies and threads.
+    format!(
+        "-cpu max,vendor=GenuineIntel -smp {},sockets=2,dies=2,threads=2 {} {}",
+        guest.cpus,
+        node(0),
+        node(1)
+    )
 }
 
 /// Returns whether the tests passed.
@@ -122,14 +150,8 @@ fn boot(guest: &Guest, tests: &[String], is_quick: bool) -> Result<bool> {
     let mut qemu = Command::new("timeout")
         .args(["--foreground", TIME_LIMIT, qemu])
         .args(machine.split(' '))
-        .args([
-            "-accel",
-            &format!("tcg,thread={threads}"),
-            "-smp",
-            &guest.cpus.to_string(),
-            "-m",
-            "2048",
-        ])
+        .args(["-accel", &format!("tcg,thread={threads}"), "-m", "2048"])
+        .args(cpu_options(guest).split(' '))
         .args(["-nic", "none", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"])
         .args([
             "-append",

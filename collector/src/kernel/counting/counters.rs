@@ -49,6 +49,9 @@ impl Counters {
             let counters =
                 Counter::group(group.members.iter().map(|member| member.attr), Some(cpu))?;
             for (member, counter) in group.members.iter().zip(&counters) {
+                if let Some(filter) = &member.filter {
+                    counter.set_filter(filter)?;
+                }
                 store(member.place, counter)?;
             }
             Ok(counters.into_iter().next())

@@ -86,6 +86,15 @@ pub(super) struct Member {
     pub place: u64,
     /// `None` for a clock of our own.
     pub event: Option<usize>,
+    /// Only `stat` has filters, and it stores no plan.
+    #[serde(skip)]
+    pub filter: Option<String>,
+}
+
+impl Member {
+    fn new(attr: Attr, place: u64, event: Option<usize>) -> Self {
+        Self { attr, place, event, filter: None }
+    }
 }
 
 /// Counters that are opened as one group on each of `cpus`.
@@ -127,7 +136,7 @@ impl Plan {
     ) -> Result<Self> {
         let events = set.events();
         let mut countable = Vec::new();
-        let mut trials = Vec::new();
+        let mut trials: Vec<Counter> = Vec::new();
         let mut warnings = Vec::new();
         let mut computed = Vec::new();
         for (index, event) in events.iter().enumerate().filter(|(_, own)| !own.is_package_wide()) {
@@ -153,26 +162,25 @@ impl Plan {
                     try_event(index, event, cpus, &mut trials)?.map(|parts| countable.extend(parts))
                 }
             };
-            if let Err(reason) = outcome {
-                warnings.push(Warning::NotSupported { event: event.name.clone(), reason });
+            match (outcome, trials.last()) {
+                (Err(reason), _) => {
+                    warnings.push(Warning::NotSupported { event: event.name.clone(), reason });
+                }
+                (Ok(()), Some(trial)) => trial.apply_filter_of(event)?,
+                (Ok(()), None) => {}
             }
         }
 
         let (software, hardware): (Vec<_>, Vec<_>) =
             countable.into_iter().partition(|one| one.encoding.is_software());
         let groups = pack_by_pmu(set, hardware, !abilities.reads_times, &mut warnings);
-        Ok(Self {
-            warnings,
-            trials: trials.into(),
-            ..Self::lay_out(
-                events.len(),
-                &software,
-                &groups,
-                &computed,
-                abilities,
-                Extras { samples: set.has_errors(), has_histogram },
-            )
-        })
+        let extras = Extras { samples: set.has_errors(), has_histogram };
+        let mut plan =
+            Self::lay_out(events.len(), &software, &groups, &computed, abilities, extras);
+        for member in plan.groups.iter_mut().flat_map(|group| &mut group.members) {
+            member.filter = member.event.and_then(|event| events[event].filter.clone());
+        }
+        Ok(Self { warnings, trials: trials.into(), ..plan })
     }
 
     pub fn counts_nothing(&self) -> bool {
@@ -262,11 +270,7 @@ impl Plan {
         };
         let mut places = 0..shape.plain;
         let mut place = || places.next().unwrap_or(shape.canary());
-        let clock = |place: u64| Member {
-            attr: Attr::software(PERF_COUNT_SW_CPU_CLOCK),
-            place,
-            event: None,
-        };
+        let clock = |place| Member::new(Attr::software(PERF_COUNT_SW_CPU_CLOCK), place, None);
 
         let mut group = Group { members: Vec::new(), cpus: None, clocked: None };
         for one in software {
@@ -275,7 +279,7 @@ impl Plan {
             attr.modifiers.pinned = false;
             attr.modifiers.exclusive = false;
             let place = place();
-            group.members.push(Member { attr, place, event: Some(one.event) });
+            group.members.push(Member::new(attr, place, Some(one.event)));
             plan.columns[one.event].push(counted(word(place), time, time));
         }
         if !software.is_empty() {
@@ -306,7 +310,7 @@ impl Plan {
             for one in countable {
                 let is_timed = abilities.reads_times && group.members.is_empty();
                 let place = if is_timed { shape.plain + index } else { place() };
-                group.members.push(Member { attr: one.attr, place, event: Some(one.event) });
+                group.members.push(Member::new(one.attr, place, Some(one.event)));
                 let count = if is_timed { leader } else { word(place) };
                 plan.columns[one.event].push(counted(count, enabled, running));
             }

@@ -1,6 +1,7 @@
 //! `perf_event_open`, and what can be done with its descriptors.
 
 use std::{
+    ffi::CString,
     io,
     os::fd::{AsFd, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd},
 };
@@ -14,8 +15,10 @@ use perf_event_open_sys::{
 };
 
 use crate::{
-    events::{Encoding, Modifiers},
+    error::Failure,
+    events::{Encoding, Event, Modifiers},
     host::cpus::Cpu,
+    text::escape_prose,
 };
 
 /// What one counter counts.
@@ -190,6 +193,28 @@ impl Counter {
         let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: neither request takes a pointer.
         checked(unsafe { request(self.fd.as_raw_fd(), 0) })
+    }
+
+    /// Makes a tracepoint count only the records for which `filter` holds.
+    pub fn set_filter(&self, filter: &str) -> io::Result<()> {
+        let filter = CString::new(filter)?;
+        // SAFETY: the request reads a string, which ends with a NUL and outlives the call.
+        checked(unsafe { ioctls::SET_FILTER(self.fd.as_raw_fd(), filter.as_ptr().cast_mut()) })
+    }
+
+    /// The same with the filter of `event`, if it has one.
+    pub fn apply_filter_of(&self, event: &Event) -> Result<(), Failure> {
+        let Some(filter) = &event.filter else { return Ok(()) };
+        self.set_filter(filter).map_err(|error| {
+            let directory = event.name.split(':').take(2).collect::<Vec<_>>().join("/");
+            let filter = escape_prose(filter);
+            Failure::usage(format!("the kernel refuses the filter `{filter}` for {}", event.name))
+                .with_cause(error.to_string())
+                .with_hint(format!(
+                    "write a condition such as 'fd == 1' on the fields in \
+                     /sys/kernel/tracing/events/{directory}/format"
+                ))
+        })
     }
 
     /// Runs a program whenever this trace event fires, on any CPU.

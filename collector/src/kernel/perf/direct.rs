@@ -101,6 +101,7 @@ impl Direct {
                     });
                 match opened {
                     Ok((counter, _)) => {
+                        counter.apply_filter_of(event)?;
                         if let Some(group) = group {
                             leaders[group].get_or_insert((index, counters[index].len()));
                         }

@@ -1,6 +1,6 @@
 // Draws the charts and the table. Names come from other users, so they are only ever set as text.
 
-/** @typedef {{numbers: [string, number | null][], names: string[]}} Line */
+/** @typedef {{numbers: [string, number | null][], names: string[], tone?: string}} Line */
 /** @typedef {{title: string, numbers: string[], names: string[], lines: Line[], notes: string[]}} Sheet */
 /** @typedef {(number | null)[]} Points */
 /** @typedef {{start: number, step: number, titles: string[], series: [number, Points[]][]}} Charts */
@@ -56,11 +56,34 @@ function key(/** @type {number} */ line, prefix = "") {
   );
 }
 
+const DAY = 86_400_000;
+const length = points * charts.step;
+
 /** The time this many points from the start, as precisely as the whole range needs. */
 function clock(/** @type {number} */ point) {
   const text = new Date(charts.start + point * charts.step).toISOString().replace("T", " ");
-  const seconds = (points * charts.step) / 1000;
-  return seconds > 86400 ? text.slice(5, 16) : text.slice(11, seconds < 10 ? 21 : 19);
+  return length > DAY ? text.slice(5, 16) : text.slice(11, length < 10_000 ? 21 : 19);
+}
+
+/** Up to eight round times, each as its distance in points from the start, and its label. */
+function timeTicks() {
+  const clockSteps = [1, 2, 5, 10, 15, 30];
+  const steps = [
+    ...[1, 2, 5, 10, 20, 50, 100, 200, 500],
+    ...clockSteps.map((seconds) => seconds * 1000),
+    ...clockSteps.map((minutes) => minutes * 60_000),
+    ...[1, 2, 3, 6, 12].map((hours) => hours * 3_600_000),
+  ];
+  const step = steps.find((own) => own * 8 >= length) ?? Math.ceil(length / 8 / DAY) * DAY;
+  const ticks = [];
+  for (let time = Math.ceil(charts.start / step) * step; time <= charts.start + length; time += step) {
+    const text = new Date(time).toISOString();
+    let label = text.slice(11, step < 60_000 ? 19 : 16);
+    if (step < 1000) label = text.slice(14, step < 100 ? 23 : 21);
+    if (step >= 60_000 && time % DAY === 0) label = text.slice(5, 10);
+    ticks.push({ point: (time - charts.start) / charts.step, label });
+  }
+  return ticks;
 }
 
 function chart(/** @type {string} */ title, /** @type {number} */ index) {
@@ -90,10 +113,12 @@ function chart(/** @type {string} */ title, /** @type {number} */ index) {
       svg("text", { x: LEFT - 6, y: at + 4, "text-anchor": "end" }, short(step * tick)),
     );
   }
-  for (const [half, anchor] of ["start", "middle", "end"].entries()) {
-    const point = (points * half) / 2;
-    const label = clock(point) + (anchor === "end" ? " UTC" : "");
-    picture.append(svg("text", { x: x(point), y: HEIGHT - 6, "text-anchor": anchor }, label));
+  for (const { point, label } of timeTicks()) {
+    const at = x(point);
+    picture.append(svg("line", { x1: at, x2: at, y1: TOP, y2: BOTTOM + 4 }));
+    // The last label would be cut off at the edge.
+    if (at + 3 * label.length > WIDTH) continue;
+    picture.append(svg("text", { x: at, y: HEIGHT - 6, "text-anchor": "middle" }, label));
   }
   for (const { line, values } of lines) {
     // A value holds for its whole step, so one between two gaps is a line too.
@@ -143,19 +168,23 @@ function checkbox(/** @type {number} */ line) {
   return box;
 }
 
-/** Cells of names, then of numbers. A path that is not the only name comes last, as it is long. */
-function arranged(/** @type {Node[]} */ cells) {
+/**
+ * Cells of names, then of numbers. A path that is not the only name comes last, as it is long.
+ * Otherwise an empty cell does, to take the rest of the width.
+ */
+function arranged(/** @type {Node[]} */ cells, /** @type {string} */ tag) {
   const last = sheet.names.length - 1;
-  if (last > 0 && sheet.names[last] === "cgroup") cells.push(...cells.splice(last, 1));
+  const isPathLast = last > 0 && sheet.names[last] === "cgroup";
+  cells.push(isPathLast ? cells.splice(last, 1)[0] : html(tag, {}));
   return cells;
 }
 
-const rows = sheet.lines.map(({ names, numbers }, line) => ({
+const rows = sheet.lines.map(({ names, numbers, tone }, line) => ({
   keys: [...names, ...numbers.map(([, value]) => value)],
   text: names.join(" ").toLowerCase(),
   element: html(
     "tr",
-    {},
+    tone ? { class: tone } : {},
     html("td", {}, series.has(line) ? checkbox(line) : ""),
     ...arranged([
       ...names.map((name) =>
@@ -166,7 +195,7 @@ const rows = sheet.lines.map(({ names, numbers }, line) => ({
         ),
       ),
       ...numbers.map(([text, value]) => html("td", { title: value ?? "" }, text)),
-    ]),
+    ], "td"),
   ),
 }));
 
@@ -190,14 +219,14 @@ const filter = /** @type {HTMLInputElement} */ (find("#filter"));
 filter.oninput = () => {
   for (const { element, text } of rows) element.hidden = !text.includes(filter.value.toLowerCase());
 };
-find("#title").append(sheet.title);
+find("#title").append(sheet.title, points ? ". The charts' times are UTC." : "");
 find("#notes").append(...sheet.notes.map((note) => html("li", {}, note)));
 find("thead").append(
   html(
     "tr",
     {},
     html("th", {}, series.size ? "draw" : ""),
-    ...arranged([...sheet.names, ...sheet.numbers].map(heading)),
+    ...arranged([...sheet.names, ...sheet.numbers].map(heading), "th"),
   ),
 );
 find("tbody").append(...rows.map(({ element }) => element));

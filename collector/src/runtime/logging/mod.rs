@@ -8,7 +8,7 @@ mod subscriber;
 mod writer;
 
 pub use format::Format;
-pub use subscriber::{enable_debug, init, set_format};
+pub use subscriber::{enable_debug, init, set_format, set_quiet};
 pub use writer::{dropped_lines, finish, flush, set_exit_timeout, start_writer_thread};
 
 pub fn warn_all(warnings: impl IntoIterator<Item = impl std::fmt::Display>) {

@@ -20,6 +20,7 @@ const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
 static FORMAT: Mutex<Format> = Mutex::new(Format::Plain);
 static SHOWS_DEBUG: AtomicBool = AtomicBool::new(false);
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
 /// Sends this process's events to standard error, in the plain format.
 pub fn init() {
@@ -35,6 +36,11 @@ pub fn set_format(format: Format) {
 pub fn enable_debug() {
     SHOWS_DEBUG.store(true, Relaxed);
     let _ = tracing_log::LogTracer::init_with_filter(log::LevelFilter::Debug);
+}
+
+/// From now on, only errors are written.
+pub fn set_quiet() {
+    IS_QUIET.store(true, Relaxed);
 }
 
 #[derive(Default)]
@@ -75,7 +81,8 @@ impl Subscriber for Logger {
 
     fn event(&self, event: &Event<'_>) {
         let entry = Entry::of(event);
-        if !self.is_repeat(&entry, Instant::now()) {
+        let is_wanted = entry.level == Level::ERROR || !IS_QUIET.load(Relaxed);
+        if is_wanted && !self.is_repeat(&entry, Instant::now()) {
             let format = *FORMAT.lock().unwrap_or_else(PoisonError::into_inner);
             writer::write(&entry.to_line(format, jiff::Timestamp::now()));
         }

@@ -12,6 +12,11 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Whether the run has done all that it was to do.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::TimeUp | Self::Workload(0))
+    }
+
     pub fn exit_code(self) -> u8 {
         if let Self::Workload(code) = self { code } else { 0 }
     }

@@ -15,6 +15,7 @@ macro_rules! tests {
 
 mod changes;
 mod cluster;
+mod compare;
 mod counts;
 mod docker;
 mod events;
@@ -95,9 +96,14 @@ const MODULES: &[&[Test]] = &[
     persistence::TESTS,
     stored::TESTS,
     report::TESTS,
+    compare::TESTS,
     #[cfg(feature = "decoders")]
     otlp::TESTS,
     stat::TESTS,
+    stat::layouts::TESTS,
+    stat::counts::TESTS,
+    stat::list::TESTS,
+    stat::kernel_tests::TESTS,
     processes::TESTS,
     supervision::TESTS,
     profile::TESTS,

@@ -20,6 +20,7 @@ pub enum Need {
     Libpfm,
     StandIn,
     KernelTables,
+    NewerPerf,
     Duckdb,
     Chromium,
     Prometheus,
@@ -45,6 +46,7 @@ pub enum Need {
     Psi,
     Disk,
     Scenes,
+    Comparisons,
     TwoCpus,
     ManyCpus,
     X86,
@@ -93,6 +95,7 @@ impl Need {
             }),
             Self::StandIn => collector_tests::stand_in::library().exists(),
             Self::KernelTables => collector_tests::peers::Kernel::is_there(),
+            Self::NewerPerf => collector_tests::peers::Perf::V6_12.program().exists(),
             Self::Duckdb => Peers::Duckdb.are_there(),
             Self::Chromium => have(&["chromium"]),
             Self::Prometheus => Peers::Debian.are_there(),
@@ -129,6 +132,7 @@ impl Need {
             Self::Psi => fs::read("/proc/pressure/memory").is_ok() && Self::V2.is_met(),
             Self::Disk => collector_tests::stage::disk().is_some(),
             Self::Scenes => env::var_os("COLLECTOR_SCENES").is_some(),
+            Self::Comparisons => env::var_os("COLLECTOR_COMPARISONS").is_some(),
             Self::TwoCpus => online_cpus().len() >= 2,
             Self::ManyCpus => online_cpus().len() >= 16,
             Self::X86 => cfg!(target_arch = "x86_64"),
@@ -177,6 +181,7 @@ impl Need {
                 | Self::Libpfm
                 | Self::StandIn
                 | Self::KernelTables
+                | Self::NewerPerf
                 | Self::Duckdb
                 | Self::Chromium
                 | Self::Prometheus
@@ -207,8 +212,9 @@ impl Need {
             Self::Libpfm => "libpfm4 (apt install libpfm4)",
             Self::StandIn => "the stand-in PMU, which `cargo xtask test` builds",
             Self::KernelTables => {
-                "perf 6.12 and the kernel's tables, which `cargo xtask test` unpacks"
+                "perf 6.12, its tests and the kernel's tables, which `cargo xtask test` unpacks"
             }
+            Self::NewerPerf => "perf 6.12, which `cargo xtask test` unpacks",
             Self::Duckdb => "DuckDB, which cargo xtask test fetches with micromamba",
             Self::Chromium => "Chromium (apt install chromium)",
             Self::Prometheus => "curl, and the Prometheus that `cargo xtask test` unpacks",
@@ -242,6 +248,7 @@ impl Need {
             Self::Psi => "cgroup v2, and a kernel with PSI turned on",
             Self::Disk => "/var/tmp on a block device",
             Self::Scenes => "minutes, PostgreSQL and stress-ng (cargo xtask scenes)",
+            Self::Comparisons => "minutes (cargo xtask comparisons)",
             Self::TwoCpus => "two CPUs",
             Self::ManyCpus => "16 CPUs",
             Self::X86 => "x86-64",

@@ -1,13 +1,13 @@
 //! `collector report` on a fleet's files, and its page in a browser.
 
-use std::{fs, process::Command, thread::sleep};
+use std::{fs, thread::sleep};
 
 use collector_tests::{
     cgroup::Sandbox,
     daemon::Daemon,
     fleet, ms,
-    peers::duckdb,
-    run::{Call, collector},
+    peers::{dom_of, duckdb},
+    run::collector,
     wait_until,
     worker::Worker,
 };
@@ -169,13 +169,7 @@ fn the_page_draws_and_sorts_and_shows_hostile_names_as_text() {
     collector("report").arg(&file).arg("-o").arg(&page).output().success();
     fs::write(&page, fs::read_to_string(&page).unwrap() + PROBE).unwrap();
 
-    // The tests run as root, whom Chromium's sandbox refuses.
-    let browser = Call(Command::new("chromium"))
-        .words("--headless --no-sandbox --disable-gpu --disable-dev-shm-usage --no-first-run --dump-dom")
-        .words("--disable-background-networking --disable-component-update --disable-sync --disable-quic")
-        .arg(format!("--user-data-dir={}", directory.path().join("profile").display()))
-        .arg(format!("file://{}", page.display()));
-    let dom = browser.output().success().stdout;
+    let dom = dom_of(&page);
     let probe = dom
         .split_once("<title>probe:")
         .and_then(|(_, rest)| rest.split_once(":probe"))

@@ -105,9 +105,7 @@ fn the_page_shows_hostile_names_as_text() {
     collector(format!("--neighbours -I 200ms -d 1s {selection} -o")).arg(&run).output().success();
     collector("explain").arg(&run).arg("-o").arg(&page).output().success();
 
-    let browser = Call(Command::new("chromium")).words("--headless --no-sandbox --dump-dom");
-    let profile = format!("--user-data-dir={}", directory.path().display());
-    let dom = browser.arg(profile).arg(&page).output().success().stdout;
+    let dom = collector_tests::peers::dom_of(&page);
     assert!(!dom.contains("<script") && !dom.contains("<img"), "{dom}");
     for text in ["&lt;script&gt;alert(1)%1B[2J'", "&lt;img src=x&gt;\"&amp;amp;%FF"] {
         assert!(dom.contains(&format!("behind {}/{text}.</h2>", sandbox.path)), "{dom}");

@@ -1,14 +1,9 @@
 //! A profile's formats, in other projects' readers.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use collector_tests::{
-    cgroup::Sandbox,
-    code::HOSTILE,
-    folded::Folded,
-    peers::Peers,
-    run::{Call, collector},
-    worker::Worker,
+    cgroup::Sandbox, code::HOSTILE, folded::Folded, peers::Peers, run::collector, worker::Worker,
 };
 
 use super::FAULTS;
@@ -128,9 +123,7 @@ fn the_flame_graph_names_pods_zooms_and_searches_in_a_browser() {
     let svg = fs::read_to_string(&page).unwrap();
     fs::write(&page, svg.trim_end().strip_suffix("</svg>").unwrap().to_owned() + PROBE).unwrap();
 
-    let browser = Call(Command::new("chromium")).words("--headless --no-sandbox --dump-dom");
-    let profile = format!("--user-data-dir={}", directory.path().join("profile").display());
-    let dom = browser.arg(profile).arg(&page).output().success().stdout;
+    let dom = collector_tests::peers::dom_of(&page);
     let probe =
         dom.split_once("probe:|").and_then(|(_, rest)| rest.split_once("|:probe")).expect(&dom);
     assert_eq!(

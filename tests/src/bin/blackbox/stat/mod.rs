@@ -1,19 +1,23 @@
 //! `collector stat`, and the link named `perf`, against perf itself.
 
+pub mod counts;
+pub mod kernel_tests;
+pub mod layouts;
+pub mod list;
+
 use std::{fs, path::Path, process::Command};
 
 use collector_tests::{
     cgroup::{Sandbox, mount},
     inspect, online_cpus, program,
-    run::{Call, Ended, collector, confined},
+    run::{Call, collector, confined},
     wait_until,
     worker::{CALLS, Worker, enter},
 };
 
-use crate::{assert_touches, show};
+use crate::assert_touches;
 
 tests! {
-    each_command_line_gives_what_perf_gives needs Perf TwoCpus,
     mesos_checks_the_version_and_the_events_through_the_link,
     mesos_samples_a_thousand_cgroups_with_one_counter_for_each_event_and_cpu,
     the_deliberate_differences_from_perf_hold,
@@ -22,176 +26,6 @@ tests! {
     ones_own_workload_needs_no_root needs UnprivilegedPerf,
     the_perf_event_hierarchy_is_preferred needs PerfEventV1 V2,
     instructions_of_a_workload_are_counted_and_scaled needs ExactPmu,
-}
-
-/// `~` is a workload that makes 100 calls, then 20 in a thread and 3 in a child; `@` one that makes
-/// them in the cgroup `%/a`, and 7 in `%/b`. `#` is the event that counts calls, `&` a process that
-/// is always running, and `=` an output file.
-const COMMAND_LINES: [&str; 62] = [
-    "~",
-    "-- ~",
-    "-x, ~",
-    "-j ~",
-    "-e # ~",
-    "--event # --event cs -x; -- ~",
-    r"-e #,task-clock -x \t ~",
-    "-e {#,cs} --json-output ~",
-    "-e #,#,faults/name=mine/ -x, ~",
-    "-e syscalls:sys_e*_getppid -x, ~",
-    "-e # --no-inherit -x, ~",
-    "-e # -i ~",
-    "-e #,task-clock -r 3 ~",
-    "-e # --repeat 2 -x, ~",
-    "-e # -r2 -j ~",
-    "-d -x, ~",
-    "-dd ~",
-    "-d -d --detailed -j ~",
-    "-e # --no-scale --no-big-num ~",
-    "-e cs,faults --all-user -x, ~",
-    "-e faults,task-clock --all-kernel ~",
-    "-e faults:u,faults:k,cpu-clock ~",
-    "-e cycles -x, ~",
-    "-e # -o = ~",
-    "-e # --output = --append -x, ~",
-    "-e # --log-fd 1 -x, ~",
-    "-e cs false",
-    "-e cs -x, -- sh -c exit\u{a0}7",
-    "-a -e cs -r 2 -I 100 --interval-count 1 -x,",
-    "-e task-clock -r 2 -p & --timeout 100",
-    "-a -e # -G %/a, -x, @",
-    "-a -e # -G %/a @",
-    "-a ~",
-    "--all-cpus -x, ~",
-    "-a -j -e cpu-clock,cs ~",
-    "-a -A -e cpu-clock,cs ~",
-    "-a --no-aggr -x, ~",
-    "-aA -j -e cs ~",
-    "-C 0 -e cpu-clock ~",
-    "--cpu 0-1 -A -x, -e cs ~",
-    "-e cpu-clock --timeout 100",
-    "-e cpu-clock,cs -I 100 --interval-count 2",
-    "-a -A -e cs --interval-print 100 --interval-count 2",
-    "-a -A -x, -e cpu-clock -I100 --interval-count 1",
-    "-a -j -e cs -I 100 --interval-count 2",
-    "-e # -I 10000 -x, ~",
-    "-a -e cs -x, --timeout 100 -- sleep 10",
-    "-a -D 50 -e cs -x, -- sleep 0.2",
-    "-p & -e task-clock,cs -- sleep 0.1",
-    "--pid & -a -x, --log-fd 1 --event cycles,task-clock -- sleep 0.1",
-    "-t & -e task-clock --timeout 100",
-    "--tid & -j -e task-clock -I 100 --interval-count 1",
-    "-a -e #,cs -G %/b @",
-    "-a -e #,cpu-clock,cs -G %/a -x, @",
-    "-a -e #,#,cs -G %/a,%/b -x, @",
-    "-a -e cs,#,# -G ,%,/%/b/ -j @",
-    "--all-cpus --field-separator , --log-fd 1 --event # --cgroup %/a --event # --cgroup %/b -- @",
-    "-a -e #,cpu-clock --for-each-cgroup %/b,%/a @",
-    "-a -e # --for-each-cgroup ^%/.$ -x, @",
-    "-a -e # --for-each-cgroup %/[a],^%$ -j @",
-    "-C 0 -A -e # --for-each-cgroup %/a -x, @",
-    "-a -r 2 -e # --for-each-cgroup %/a,%/b -x, @",
-];
-
-/// A line with each number made a `9` for its whole part and one for each decimal, and without what
-/// depends on the numbers: padding, the prefix of a rate, and the spread.
-fn shape(line: &str) -> String {
-    let line = line.split("( +-").next().unwrap().replace(['K', 'M', 'G'], "");
-    // perf prints a null pointer where there is no unit.
-    let line = line.replace("(null)", "");
-    if line.starts_with("# started on") {
-        return format!("{} words", line.split_whitespace().count());
-    }
-    let keeps_decimals = !line.contains(" +- ");
-    let (mut shape, mut in_decimals) = (String::new(), false);
-    for character in
-        line.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ").chars()
-    {
-        in_decimals = (character == '.' && shape.ends_with('9'))
-            || (in_decimals && character.is_ascii_digit());
-        match character.is_ascii_digit() {
-            true if shape.ends_with('9') && !(in_decimals && keeps_decimals) => {}
-            true => shape.push('9'),
-            false => shape.push(character),
-        }
-    }
-    shape
-}
-
-/// The counts of calls, which are known, and the columns in which the comments start.
-fn exact_parts(text: &str) -> (Vec<u64>, Vec<Option<usize>>) {
-    let count = |line: &str| {
-        let before = &line[..line.find("syscalls:sys_e")?];
-        let number = before
-            .rsplit(|c: char| !c.is_ascii_digit() && c != '.')
-            .find(|word| !word.is_empty())?;
-        Some(number.parse::<f64>().unwrap() as u64)
-    };
-    (text.lines().filter_map(count).collect(), text.lines().map(|line| line.find(" # ")).collect())
-}
-
-fn each_command_line_gives_what_perf_gives() {
-    let (sandbox, directory) = (Sandbox::for_perf(), tempfile::tempdir().unwrap());
-    let ([a, b], file) = (["a", "b"].map(|name| sandbox.make(name)), directory.path().join("out"));
-    let mut spinner = Worker::start();
-    spinner.tell("repeat 1000000000 burn 1; nap 1 1000");
-    let link = link_named_perf(directory.path());
-    let steps = ["call 100", "thread call 20", "fork call 3"].map(String::from);
-    let in_cgroups =
-        [&["pin 0".into(), enter(&a)], &steps[..], &[enter(&b), "call 7".into()]].concat();
-    let workload = [program("workload").display().to_string()];
-
-    show(format_args!("{} command lines", COMMAND_LINES.len()));
-    let mut differences = Vec::new();
-    for line in COMMAND_LINES {
-        let expand = |word: &str| match word {
-            "~" => [&workload[..], &steps].concat(),
-            "@" => [&workload[..], &in_cgroups].concat(),
-            "&" => vec![spinner.pid().to_string()],
-            "=" => vec![file.display().to_string()],
-            _ => vec![
-                word.replace('#', CALLS).replace('%', &sandbox.path[1..]).replace('\u{a0}', " "),
-            ],
-        };
-        let run = |perf: &Path| {
-            fs::write(&file, "earlier\n").unwrap();
-            // Confined, because perf mounts tracefs where it finds none.
-            let call = Call(Command::new(program("confine")))
-                .words("-- /usr/bin/env LC_ALL=C")
-                .arg(perf)
-                .arg("stat");
-            let Ended { code, stdout, stderr } =
-                call.args(line.split(' ').flat_map(expand)).output();
-            // Not part of the output: our messages, and perf's on overriding, killing and enabling.
-            let is_remark = |line: &&str| {
-                ["collector: ", "PID/TID switch", "sleep: Terminated", "Events "]
-                    .iter()
-                    .any(|start| line.starts_with(start))
-            };
-            let stderr: Vec<_> = stderr.lines().filter(|line| !is_remark(line)).collect();
-            let streams = [stdout, stderr.join("\n"), fs::read_to_string(&file).unwrap()];
-            (
-                (
-                    code,
-                    streams.each_ref().map(|text| {
-                        (text.lines().map(shape).collect::<Vec<_>>(), exact_parts(text))
-                    }),
-                ),
-                streams.concat(),
-            )
-        };
-        // perf loses the exit code of a workload that ends before it waits, so it gets a few tries.
-        let ours = run(&link);
-        let mut tries = (0..4).map(|_| run(Path::new("perf")));
-        let theirs =
-            tries.find(|theirs| theirs.0 == ours.0).unwrap_or_else(|| run(Path::new("perf")));
-        if ours.0 != theirs.0 {
-            differences.push(format!(
-                "{line}\nours, {:?}:\n{}\nperf's, {:?}:\n{}",
-                ours.0.0, ours.1, theirs.0.0, theirs.1
-            ));
-        }
-    }
-    assert!(differences.is_empty(), "{}", differences.join("\n\n"));
 }
 
 fn link_named_perf(directory: &Path) -> std::path::PathBuf {
@@ -207,6 +41,13 @@ fn mesos_checks_the_version_and_the_events_through_the_link() {
     perf("stat --log-fd 2 --event cycles --event task-clock true").success().says("task-clock");
     perf("stat --log-fd 2 --event cylces true").fails(2, "did you mean cycles?");
     assert!(perf("list").success().stdout.contains("page-faults"));
+    let version = |setting: &str| {
+        let mut call = Call(Command::new(&link)).arg("--version");
+        call.0.env("COLLECTOR_PERF_VERSION", setting);
+        call.output()
+    };
+    assert_eq!(version("6.12").success().stdout, "perf version 6.12.0\n");
+    version("5.10").fails(2, "6.1 or 6.12");
     perf("record -a").fails(2, "perf record is not supported");
 }
 
@@ -317,8 +158,15 @@ fn a_failed_write_keeps_the_lines_of_another_writer() {
 
 fn other_flags_and_subcommands_are_refused_by_name() {
     for (words, message) in [
-        ("--per-core -a true", "does not support --per-core"),
-        ("-v true", "does not support -v"),
+        ("--per-core true", "add -a"),
+        ("--per-thread true", "use it with -p"),
+        ("--table true", "add -r N"),
+        ("--filter fd==1 true", "no event before it"),
+        ("-e cs --filter fd==1 true", "not a tracepoint"),
+        ("-e syscalls:sys_enter_read --filter nofield==1 true", "nofield"),
+        ("--cputype none true", "no core type none"),
+        ("-I 1x true", "1x"),
+        ("report", "perf stat report is not supported"),
         ("-T true", "does not support -T"),
         ("-a -e cs -G / -M ipc true", "use --for-each-cgroup"),
         ("record true", "perf stat record is not supported"),
