@@ -15,7 +15,7 @@ use super::link_named_perf;
 use crate::pmu::SAPPHIRE_RAPIDS;
 
 tests! {
-    all_pass_but_for_stat_record needs X86 Host StandIn KernelTables Libpfm Interpreters TwoCpus,
+    all_pass_but_for_stat_record_and_mem_loads needs X86 Host StandIn KernelTables Libpfm Interpreters TwoCpus,
 }
 
 /// Each script, and the least number of times that it calls `perf stat` if it has something to try.
@@ -35,8 +35,12 @@ const SCRIPTS: [(&str, usize); 13] = [
     ("stat_metrics_values.sh", 15),
 ];
 
-const EXPECTED_FAILURES: [&str; 2] =
-    ["stat record and report test [Failed]", "stat record and script test [Failed]"];
+const EXPECTED_FAILURES: [&str; 3] = [
+    "stat record and report test [Failed]",
+    "stat record and script test [Failed]",
+    // It counts `mem-loads`, which reads 0 unless it is sampled. We call that not supported.
+    "Topdown weak groups test [Failed events not supported]",
+];
 
 /// With the events that Linux has in sysfs for this CPU, as far as the scripts name them.
 fn machine() -> StandIn {
@@ -86,7 +90,7 @@ fn write_wrapper(directory: &Path, steps: &str) {
     fs::set_permissions(directory.join("perf"), fs::Permissions::from_mode(0o755)).unwrap();
 }
 
-fn all_pass_but_for_stat_record() {
+fn all_pass_but_for_stat_record_and_mem_loads() {
     let names = fs::read_dir(Kernel::perf_tests()).unwrap().map(|entry| entry.unwrap().file_name());
     let count = names.filter(|name| name.as_encoded_bytes().starts_with(b"stat")).count();
     assert_eq!(count, SCRIPTS.len());

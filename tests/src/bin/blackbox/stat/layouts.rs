@@ -204,11 +204,12 @@ fn exact_parts(text: &str) -> (Vec<u64>, Vec<Option<usize>>) {
 }
 
 /// Messages that are no part of the output: ours, and those of perf.
-const REMARKS: [&str; 6] = [
+const REMARKS: [&str; 7] = [
     "collector: ",
     "PID/TID switch",
     "sleep: Terminated",
     "Events ",
+    "WARNING: events were regrouped",
     "Using CPUID",
     "Control descriptor",
 ];
