@@ -59,8 +59,8 @@ pub struct Args {
     /// directory of stored runs, or a time range FROM..TO within the FILEs
     #[arg(long, num_args = 2, value_names = ["A", "B"], action = clap::ArgAction::Set, help_heading = "Comparing")]
     compare: Vec<PathBuf>,
-    /// Which figures come first and give the verdict [default: rates for a store, a time range or
-    /// runs that lasted whole seconds, and otherwise totals]
+    /// Which figures come first and give the verdict [default: totals for --repeat. Otherwise rates
+    /// for a store, a time range or runs that lasted whole seconds, and else totals]
     #[arg(
         long,
         value_name = "FIGURES",
@@ -120,6 +120,9 @@ fn sort_key(text: &str) -> Result<SortKey, String> {
 fn limit(text: &str) -> Result<Limit, String> {
     let (figure, percent) =
         text.rsplit_once('=').ok_or("expected FIGURE=PERCENT, such as cpu-clock=5%")?;
+    if figure.contains('=') && figure.contains(',') && !figure.contains('/') {
+        return Err("give one figure, and repeat the option for each further one".into());
+    }
     Ok(Limit { figure: figure.trim().into(), percent: values::percent(percent)? })
 }
 

@@ -302,7 +302,9 @@ impl Args {
     fn check_workload(&self) -> Result<(), Failure> {
         let was_given = |word: &str| env::args_os().any(|given| given == word);
         let first = self.workload.first().and_then(|word| word.to_str());
-        let Some(first) = first.filter(|_| !was_given("--")) else { return Ok(()) };
+        let is_after_dashes =
+            env::args_os().rev().nth(self.workload.len()).is_some_and(|word| word == "--");
+        let Some(first) = first.filter(|_| !is_after_dashes) else { return Ok(()) };
         if first.len() >= 3 && ["record", "report"].iter().any(|name| name.starts_with(first)) {
             return Err(Failure::usage(format!("perf stat {first} is not supported"))
                 .with_hint("to run a program of that name, put -- before it"));

@@ -90,6 +90,10 @@ pub fn find(query: &Query) -> Result<EventList> {
                     candidates
                         .extend(all.iter().filter(|own| kinds.contains(&own.origin)).cloned());
                 }
+                // As in perf, a pattern that matches nothing is no error.
+                None if query.is_like_perf => {
+                    candidates.extend(matching(catalog, &all, pattern).unwrap_or_default());
+                }
                 None => candidates.extend(matching(catalog, &all, pattern)?),
             }
         }

@@ -191,7 +191,8 @@ impl Session<'_> {
             sink.begin(self.is_named_file)?;
         }
         let tasks = if let Meter::Direct(counter) = &meter { counter.tasks() } else { Vec::new() };
-        sink.begin_run(number, self.events.events(), &tasks)?;
+        let may_pause = start != Start::Immediately || self.supervision.control.is_some();
+        sink.begin_run(number, self.events.events(), &tasks, may_pause)?;
         let delay = if let Start::After(delay) = start { delay } else { Duration::ZERO };
         let schedule = Schedule {
             start: Instant::now() + delay,

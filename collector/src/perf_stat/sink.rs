@@ -86,9 +86,16 @@ impl StatSink {
     }
 
     /// `number` starts at 1. `tasks` are the processes or threads that have rows.
-    pub fn begin_run(&mut self, number: u64, events: &[Event], tasks: &[Pid]) -> io::Result<()> {
+    pub fn begin_run(
+        &mut self,
+        number: u64,
+        events: &[Event],
+        tasks: &[Pid],
+        may_pause: bool,
+    ) -> io::Result<()> {
         self.printer.learn_names(tasks);
-        if events.iter().any(|event| event.tool_time.is_some()) {
+        // The times in `/proc` would include those in which nothing is counted.
+        if !may_pause && events.iter().any(|event| event.tool_time.is_some()) {
             self.proc_times = ProcTimes::start(&self.options, tasks);
         }
         if self.options.verbose && self.options.is_repeated() {

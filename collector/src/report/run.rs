@@ -50,11 +50,11 @@ pub fn run(options: &Options) -> Result<u8> {
     }
     let metrics;
     let mut comparison = None;
-    let mut excesses = Vec::new();
+    let mut findings = gate::Findings::default();
     if let [a, b] = &summaries[..] {
         metrics = [a, b].map(|summary| summary.events.all_metrics());
         let comparison = comparison.insert(Comparison::new([a, b], &metrics, options));
-        excesses = gate::check(comparison, &options.limits, &names)?;
+        findings = gate::check(comparison, &options.limits, &names)?;
     }
 
     let bytes = match (options.format, &comparison) {
@@ -83,10 +83,11 @@ pub fn run(options: &Options) -> Result<u8> {
         }
     };
     destination.answer(|out| Ok(out.write_all(&bytes)?))?;
-    for excess in &excesses {
+    console.warn_all(findings.doubts);
+    for excess in &findings.excesses {
         error!("{excess}");
     }
-    Ok(if excesses.is_empty() { 0 } else { WORSE })
+    Ok(if findings.excesses.is_empty() { 0 } else { WORSE })
 }
 
 fn with_warnings(mut sheet: Sheet, console: &Console) -> Sheet {

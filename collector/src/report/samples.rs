@@ -90,6 +90,11 @@ impl Run {
         self.number != Some(RunNumber::Unfinished)
     }
 
+    /// Whether it is one of the runs of `--repeat`.
+    pub fn is_repeated(&self) -> bool {
+        self.number.is_some()
+    }
+
     /// Whether its length is a whole number of seconds, as when `--duration` has ended it.
     pub fn is_timed(&self) -> bool {
         let seconds = self.sample.duration_ns() / 1e9;

@@ -24,6 +24,15 @@ impl Change<'_> {
         self.totals[1].or(self.totals[0])
     }
 
+    /// The only side that has its group, unless both have.
+    pub fn only_side(&self) -> Option<&'static str> {
+        match self.totals {
+            [Some(_), None] => Some("A"),
+            [None, Some(_)] => Some("B"),
+            _ => None,
+        }
+    }
+
     /// `None` for a change from 0.
     pub fn percent(&self) -> Option<f64> {
         let [a, b] = self.estimates.map(|estimate| estimate.value);

@@ -21,6 +21,7 @@ use statistics::Interval;
 
 use super::{
     options::{Basis, Options},
+    samples::Run,
     totals::{Summary, Total},
 };
 use crate::{events::Metric, stored::Period};
@@ -40,15 +41,19 @@ pub struct Comparison<'a> {
     notes: Vec<String>,
 }
 
-/// The stored rows do not say what they measured. A store, a time range and a run of whole seconds
-/// are taken for a part of something that goes on.
+/// Only the rows of `--repeat` say what they measured. Otherwise a store, a time range and a run of
+/// whole seconds are taken for a part of something that goes on.
 fn usual_basis(summaries: [&Summary; 2], options: &Options) -> Basis {
     let samples = summaries.map(|summary| &summary.samples);
-    let mut runs = samples.iter().flat_map(|own| &own.runs);
-    let is_of_a_service = options.inputs.iter().any(|input| input.period != Period::ALL)
+    let runs = || samples.iter().flat_map(|own| &own.runs);
+    let is_of_a_service = has_time_range(options)
         || samples.iter().any(|own| own.is_of_a_store)
-        || runs.all(|run| run.is_timed() || !run.is_finished());
-    if is_of_a_service { Basis::Rates } else { Basis::Totals }
+        || runs().all(Run::is_timed);
+    if is_of_a_service && !runs().all(Run::is_repeated) { Basis::Rates } else { Basis::Totals }
+}
+
+fn has_time_range(options: &Options) -> bool {
+    options.inputs.iter().any(|input| input.period != Period::ALL)
 }
 
 impl<'a> Comparison<'a> {
@@ -90,6 +95,10 @@ impl<'a> Comparison<'a> {
         }
         if basis == Basis::Totals {
             this.add([Figure::Elapsed; 2], [[None; 2]]);
+            if has_time_range(options) {
+                this.notes
+                    .push("a run that the time range cuts short counts as a whole run".into());
+            }
         }
 
         let count = this.leading.len() + this.others.len();

@@ -8,8 +8,11 @@ use distrs::StudentsT;
 
 /// The chance that any interval of one comparison misses the true change.
 const ERROR_RATE: f64 = 0.05;
-/// A higher one would leave less than one independent sample in 64.
-const MAX_CORRELATION: f64 = 0.95;
+/// Two samples give so wide an interval that it would hide any change.
+pub const MIN_SAMPLES: usize = 3;
+/// However correlated the samples seem, they count as this many independent ones. The estimate of
+/// the correlation is too rough to let it hide a large change.
+const MIN_INDEPENDENT_SAMPLES: f64 = 4.0;
 
 /// How uncertain one side's figure is.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +24,7 @@ pub struct Noise {
 impl Noise {
     /// From the figure's value without each sample in turn, in the order of time.
     pub fn of(leaving_one_out: &[f64]) -> Option<Self> {
-        if leaving_one_out.len() < 2 {
+        if leaving_one_out.len() < MIN_SAMPLES {
             return None;
         }
         let count = leaving_one_out.len() as f64;
@@ -31,11 +34,13 @@ impl Noise {
         let products: f64 = pairs.map(|pair| (pair[0] - mean) * (pair[1] - mean)).sum();
         let measured = if squares > 0.0 { products / squares } else { -1.0 };
         // In a short series, the measured correlation is too low by about this much.
-        let correlation = (measured + (1.0 + 4.0 * measured) / count).clamp(0.0, MAX_CORRELATION);
-        let inflation = (1.0 + correlation) / (1.0 - correlation);
+        let correlation = (measured + (1.0 + 4.0 * measured) / count).clamp(0.0, 1.0);
+        let independent = count * (1.0 - correlation) / (1.0 + correlation);
+        let independent = independent.max(MIN_INDEPENDENT_SAMPLES.min(count));
         let noise = Self {
-            variance: squares * (count - 1.0) / count * inflation,
-            degrees_of_freedom: (count / inflation - 1.0).max(1.0),
+            // Correlated samples also differ less from their own mean than from the true one.
+            variance: squares * (count - 1.0).powi(2) / count / (independent - 1.0),
+            degrees_of_freedom: independent - 1.0,
         };
         noise.variance.is_finite().then_some(noise)
     }
@@ -160,12 +165,22 @@ mod tests {
     }
 
     #[test]
+    fn twice_as_much_is_always_found_even_if_the_runs_drift() {
+        for (count, correlation) in [(3, 0.0), (5, 0.0), (10, 0.0), (10, 0.95)] {
+            assert_eq!(reported(10, count, correlation, 2.0), 1000, "{count} {correlation}");
+        }
+        let drifting = mean_of(&[443., 439., 442., 450., 410., 402., 398., 391., 393., 405.]);
+        let interval = Interval::of_change(mean_of(&[17., 25., 20., 19., 21., 20.]), drifting, 8);
+        assert!(interval.unwrap().low > 1000.0, "{interval:?}");
+    }
+
+    #[test]
     fn the_interval_is_students_if_a_is_exact() {
         // The mean is 110, and its standard error 5.7735. For 2 degrees of freedom, t is 4.3027.
         let found = Interval::of_change(mean_of(&[100.0; 3]), mean_of(&[100.0, 120.0, 110.0]), 1);
         let Interval { low, high } = found.unwrap();
         assert!((low + 14.84).abs() < 0.01 && (high - 34.84).abs() < 0.01, "{found:?}");
-        assert_eq!(Interval::of_change(mean_of(&[1.0]), mean_of(&[1.0, 2.0]), 1), None);
+        assert_eq!(Interval::of_change(mean_of(&[1.0, 2.0]), mean_of(&[1.0, 2.0, 3.0]), 1), None);
     }
 
     proptest! {
@@ -173,8 +188,8 @@ mod tests {
 
         #[test]
         fn the_interval_holds_the_measured_change_and_swapping_the_sides_keeps_the_verdict(
-            a in prop::collection::vec(0.0..1e12, 2..20),
-            b in prop::collection::vec(0.0..1e12, 2..20),
+            a in prop::collection::vec(0.0..1e12, 3..20),
+            b in prop::collection::vec(0.0..1e12, 3..20),
             shift in 0.0..1e13,
             figures in 1..10_000usize,
         ) {

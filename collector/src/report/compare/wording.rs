@@ -2,14 +2,24 @@
 
 use anyhow::Result;
 
-use super::{Comparison, change::Change, figure::Figure, side::Side, statistics::Interval};
+use super::{
+    Comparison,
+    change::Change,
+    figure::Figure,
+    side::Side,
+    statistics::{Interval, MIN_SAMPLES},
+};
 use crate::{
     output::table::ESTIMATE,
     report::{
         options::{Basis, SortKey},
         sheet::{Line, NameColumns, Sheet, Tone, title},
+        totals::Total,
     },
 };
+
+pub(super) const NO_COUNTS: &str = "the selected cgroups have no counts on either side";
+pub(super) const NO_COUNTS_HINT: &str = "a COMMAND is counted only if it runs in a selected cgroup";
 
 fn percent_text(percent: f64) -> String {
     let decimals = if percent.abs() < 0.095 && percent != 0.0 { 2 } else { 1 };
@@ -18,10 +28,11 @@ fn percent_text(percent: f64) -> String {
 
 fn interval_text(Interval { low, high }: Interval) -> String {
     match (low.is_finite(), high.is_finite()) {
+        (true, false) if low <= -100.0 => "unbounded".into(),
         (true, true) => format!("{} to {}", percent_text(low), percent_text(high)),
         (true, false) => format!("{} or more", percent_text(low)),
         (false, true) => format!("{} or less", percent_text(high)),
-        (false, false) => "-".into(),
+        (false, false) => "unbounded".into(),
     }
 }
 
@@ -29,12 +40,19 @@ pub(super) fn change_text(change: &Change<'_>) -> String {
     change.percent().map_or("from 0".into(), percent_text)
 }
 
+fn group_name(total: &Total, names: &NameColumns) -> String {
+    let mut parts = names.of(total);
+    parts.retain(|name| !name.is_empty());
+    parts.join(" ")
+}
+
 /// The figure and its group.
 pub(super) fn subject(change: &Change<'_>, names: &NameColumns) -> String {
     let figure = change.figures[0].name();
-    let Some(mut group) = change.total().map(|total| names.of(total)) else { return figure };
-    group.retain(|name| !name.is_empty());
-    format!("{figure} of {}", group.join(" "))
+    match change.total() {
+        Some(total) => format!("{figure} of {}", group_name(total, names)),
+        None => figure,
+    }
 }
 
 /// Such as `cpu-clock of /a changed by +9.8% (+8.1% to +11.6%)`.
@@ -79,7 +97,9 @@ fn line(change: &Change<'_>, names: &NameColumns, is_leading: bool) -> Line {
     }
     numbers.push((change_text(change), change.percent()));
     let low = change.interval.map(|interval| interval.low).filter(|low| low.is_finite());
-    numbers.push((change.interval.map_or("-".into(), interval_text), low));
+    // A percentage of 0 means nothing.
+    let interval = change.interval.filter(|_| change.percent().is_some());
+    numbers.push((interval.map_or("-".into(), interval_text), interval.and(low)));
     let mut all_names = vec![result(change, is_leading).into(), change.figures[0].name()];
     all_names
         .extend(change.total().map_or(vec![String::new(); names.0.len()], |total| names.of(total)));
@@ -101,20 +121,25 @@ impl Comparison<'_> {
 
     /// Why there are no intervals, and how to get them.
     pub(super) fn why_not_judged(&self) -> Option<(String, &'static str)> {
-        let sides = match self.sides.each_ref().map(|side| side.samples.len() < 2) {
-            [false, false] => return None,
-            [true, false] => "A has",
-            [false, true] => "B has",
-            [true, true] => "each side has",
+        let (sides, count) = match self.sides.each_ref().map(|side| side.samples.len()) {
+            [a, b] if a.min(b) >= MIN_SAMPLES => return None,
+            [a, b] if a == b => ("each side has", a),
+            [a, b] if a < b => ("A has", a),
+            [_, b] => ("B has", b),
         };
-        Some(match self.basis {
-            Basis::Totals => {
-                (format!("{sides} only one run"), "measure several runs, with --repeat 10")
-            }
-            Basis::Rates => {
-                (format!("{sides} only one interval"), "measure with --interval or --repeat")
-            }
+        let (sample, hint) = match self.basis {
+            Basis::Totals => ("run", "measure several runs, with --repeat 10"),
+            Basis::Rates => ("interval", "measure more intervals, with --interval"),
+        };
+        Some(match count {
+            1 => (format!("{sides} only one {sample}"), hint),
+            _ => (format!("{sides} only {count} {sample}s"), hint),
         })
+    }
+
+    /// Whether any group has a count.
+    pub(super) fn has_counts(&self) -> bool {
+        self.leading.iter().any(|change| change.total().is_some())
     }
 
     pub(super) fn verdict(&self, names: &NameColumns) -> (String, Option<Tone>) {
@@ -124,8 +149,15 @@ impl Comparison<'_> {
             let first = first.unwrap_or_default();
             return (format!("{first}Noise cannot be judged, because {cause}: {hint}."), None);
         }
-        let mut clear = changes.filter(|change| change.is_clear());
-        let Some(first) = clear.next() else { return ("No clear change.".into(), None) };
+        let mut clear = changes.clone().filter(|change| change.is_clear());
+        let Some(first) = clear.next() else {
+            // It shows how large a change the noise may hide.
+            let interval = changes.next().and_then(|first| {
+                let interval = interval_text(first.interval?);
+                Some(format!(" For {}, the interval is {interval}.", subject(first, names)))
+            });
+            return (format!("No clear change.{}", interval.unwrap_or_default()), None);
+        };
         let more = match clear.count() {
             0 => String::new(),
             1 => " There is 1 more clear change.".into(),
@@ -150,7 +182,7 @@ impl Comparison<'_> {
         }
     }
 
-    fn all_notes(&self) -> Vec<String> {
+    fn all_notes(&self, names: &NameColumns) -> Vec<String> {
         let mut notes = self.notes.clone();
         for (label, side) in ["A", "B"].into_iter().zip(&self.sides) {
             let runs = &side.summary.samples.runs;
@@ -164,13 +196,20 @@ impl Comparison<'_> {
         }
         let all = || self.leading.iter().chain(&self.others);
         if all().any(|change| change.interval.is_some()) {
-            notes.push(format!(
-                "the intervals of all {} figures hold together with 95% confidence",
-                all().count()
-            ));
+            notes.push("all the intervals hold together with 95% confidence".into());
         }
-        if all().next().is_none() {
-            notes.push("nothing that both sides have counted has occurred".into());
+        if !self.has_counts() {
+            notes.push(format!("{NO_COUNTS}; {NO_COUNTS_HINT}"));
+        }
+        for label in ["A", "B"] {
+            let own = self.leading.iter().filter(|change| change.only_side() == Some(label));
+            if let Some(total) = own.filter_map(Change::total).next() {
+                notes.push(format!(
+                    "some groups are only in {label}, such as {}; if a cgroup has another name on \
+                     each side, select its parent, or use --group-by",
+                    group_name(total, names)
+                ));
+            }
         }
         if all().any(|change| {
             (0..2).any(|side| Side::is_scaled(change.figures[side], change.totals[side]))
@@ -198,7 +237,7 @@ impl Comparison<'_> {
             Basis::Rates => ["Rates and ratios:", "Totals, which depend on each side's length:"],
         };
         let mut sheets = [sheet(leading, &self.leading, true), sheet(others, &self.others, false)];
-        sheets[1].notes = self.all_notes();
+        sheets[1].notes = self.all_notes(names);
         if let Some(key) = sort {
             for sheet in &mut sheets {
                 let order = sheet.order_by(key)?;

@@ -98,7 +98,8 @@ fn more_cpu_time_for_the_same_work_leads_and_is_worse() {
     assert!(first_line(&slower).ends_with(&["worse", "cpu-clock", &bench.sandbox.path]));
     assert!(slower.stdout.contains("Ranked by totals") && slower.stdout.contains("page-faults/s"));
     assert!(verdict(&bench.compare("9.csv 1.csv")).starts_with("B is better"));
-    assert_eq!(verdict(&bench.compare("9.csv 9.csv")), "No clear change.");
+    assert!(verdict(&bench.compare("9.csv 9.csv")).starts_with("No clear change. For cpu-clock"));
+    bench.compare("1.csv 9.csv --from 1h --fail-if-worse cpu-clock=10%").fails(3, "cpu-clock of");
 
     let once = bench.compare("1-once.csv 9-once.csv").success();
     assert!(verdict(&once).contains("Noise cannot be judged"), "{}", once.stdout);
@@ -144,6 +145,18 @@ fn the_exit_code_tells_of_a_figure_beyond_its_limit() {
     // A check that could never fail is refused.
     check("a.csv b.csv", "cycles=5%").fails(2, "do not both have values");
     check("a.csv once.csv", &format!("{CALLS}=5%")).fails(2, "B has only one run");
+    check("a.csv b.csv", &format!("{CALLS}=-150%")).fails(2, "cannot fall");
+    check("a.csv b.csv", &format!("{CALLS}/s=5%")).fails(2, "change --rank-by");
+    check("a.csv b.csv", "cs=5%,faults=5%").fails(2, "repeat the option");
+    let idle = format!("--cgroups {} -e {CALLS} --repeat 3 -o idle.csv", bench.sandbox.path);
+    bench.collector(idle).words("-- true").output().success();
+    check("idle.csv idle.csv", &format!("{CALLS}=5%")).fails(2, "only if it runs in a selected");
+    let renamed =
+        fs::read_to_string(bench.path("b.csv")).unwrap().replace(&bench.sandbox.path, "/x");
+    fs::write(bench.path("renamed.csv"), renamed).unwrap();
+    check("a.csv renamed.csv", &format!("{CALLS}=5%")).fails(2, "no group is on both sides");
+    assert!(bench.compare("a.csv renamed.csv").stdout.contains("only in B, such as /x;"));
+    check("a.csv b.csv", &format!("{CALLS}=9.99%")).success().says("more runs would tell");
     check("a.csv b.csv", CALLS).fails(2, "FIGURE=PERCENT");
 }
 
@@ -223,12 +236,12 @@ fn many_comparisons_tell_a_tenth_more_work_from_noise() {
             bench.store(&format!("--repeat 10 -o {file}.csv"), &script).success();
         }
         let same = bench.compare("a.csv b.csv").success();
-        if verdict(&same) != "No clear change." {
+        if !verdict(&same).starts_with("No clear change.") {
             false_changes += 1;
             println!("{}", verdict(&same));
         }
         let more = bench.compare("b.csv c.csv").success();
-        found += usize::from(verdict(&more).starts_with("B is worse"));
+        found += usize::from(verdict(&more).starts_with("B is worse: cpu-clock"));
     }
     show(format_args!("of {count}: {false_changes} false changes, {found} slowdowns found"));
     assert!(100 * false_changes <= 5 * count && 100 * found >= 90 * count);

@@ -48,6 +48,7 @@ fn mesos_checks_the_version_and_the_events_through_the_link() {
     };
     assert_eq!(version("6.12").success().stdout, "perf version 6.12.0\n");
     version("5.10").fails(2, "6.1 or 6.12");
+    assert_eq!(perf("list nothing-like-it").success().stdout, "");
     perf("record -a").fails(2, "perf record is not supported");
 }
 
@@ -166,6 +167,7 @@ fn other_flags_and_subcommands_are_refused_by_name() {
         ("-e syscalls:sys_enter_read --filter nofield==1 true", "nofield"),
         ("--cputype none true", "no core type none"),
         ("-I 1x true", "1x"),
+        ("record -e cs -- true", "perf stat record is not supported"),
         ("report", "perf stat report is not supported"),
         ("-T true", "does not support -T"),
         ("-a -e cs -G / -M ipc true", "use --for-each-cgroup"),
