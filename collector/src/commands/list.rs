@@ -78,7 +78,7 @@ pub fn run(args: &Args, is_called_as_perf: bool) -> Result<u8> {
     if is_like_perf {
         return Ok(0);
     }
-    if let Some(note) = list.note_on_unavailable() {
+    for note in list.notes() {
         info!("{note}");
     }
     if args.patterns.is_empty() && args.cpu_model.is_none() {

@@ -6,9 +6,9 @@ use globset::{GlobBuilder, GlobSet};
 
 use crate::{
     error::{Failure, Result},
-    events::{Catalog, Encoding, EventSet, LOST_TIME, Listed, Origin, ToolTime},
+    events::{Catalog, Computed, Encoding, EventSet, LOST_TIME, Listed, Origin, ToolTime},
     host::{cpus::CpuSet, privilege::Privilege},
-    kernel::perf::opens,
+    kernel::{bpf::has_lost_time, perf::opens},
     text::{escape_os, nearest, suggest},
 };
 
@@ -46,11 +46,20 @@ pub struct EventList {
     /// How many events matched, but cannot be opened.
     unavailable: usize,
     has_hardware_pmu: bool,
+    /// The lost time events that matched, but which this kernel cannot measure.
+    unmeasured: Vec<String>,
 }
 
 impl EventList {
-    /// Says how many events were left out and why, if any were.
-    pub fn note_on_unavailable(&self) -> Option<String> {
+    /// Says which events were left out and why, if any were.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let unmeasured = (!self.unmeasured.is_empty()).then(|| {
+            format!("left out, because this machine cannot measure them: {}", self.unmeasured.join(", "))
+        });
+        self.note_on_unavailable().into_iter().chain(unmeasured)
+    }
+
+    fn note_on_unavailable(&self) -> Option<String> {
         let events = match self.unavailable {
             0 => return None,
             1 => "1 event is".into(),
@@ -111,7 +120,7 @@ pub fn find(query: &Query) -> Result<EventList> {
         is_privileged: Privilege::of_this_process().blocker().is_none(),
     };
     let has_hardware_pmu = catalog.cores().next().is_some();
-    let mut list = EventList { events: Vec::new(), unavailable: 0, has_hardware_pmu };
+    let mut list = EventList { events: Vec::new(), unavailable: 0, has_hardware_pmu, unmeasured: Vec::new() };
     for listed in candidates {
         let mut unsupported = None;
         let encodings = match (listed.origin, &listed.encoding) {
@@ -127,6 +136,7 @@ pub fn find(query: &Query) -> Result<EventList> {
         };
         match encodings {
             Some(encodings) => list.events.push(AvailableEvent { listed, encodings, unsupported }),
+            None if LOST_TIME.contains(&listed.name.as_str()) => list.unmeasured.push(listed.name),
             None => list.unavailable += 1,
         }
     }
@@ -216,7 +226,11 @@ impl Trial<'_> {
     /// The name of the first event that cannot be opened.
     fn first_refused<'a>(&self, set: &'a EventSet) -> Result<Option<&'a str>> {
         for event in set.events().iter().filter(|_| !self.query.is_for_another_cpu) {
-            if !opens(event, &self.cpus, self.is_privileged)? {
+            let is_counted = match event.computed() {
+                Some(Computed::Wait(which)) => has_lost_time(which),
+                _ => opens(event, &self.cpus, self.is_privileged)?,
+            };
+            if !is_counted {
                 return Ok(Some(&event.name));
             }
         }

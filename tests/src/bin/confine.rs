@@ -103,6 +103,10 @@ fn main() -> anyhow::Result<()> {
         unshare(UnshareFlags::NEWCGROUP | UnshareFlags::NEWPID)?;
         unmount(&point, UnmountFlags::DETACH)?;
         mount("none", &point, "cgroup2", MountFlags::empty(), None)?;
+        // Its root would still be the host's, and `stat` prefers it.
+        if let Some(v1) = cgroup_mount(Some("perf_event")) {
+            unmount(&v1, UnmountFlags::DETACH)?;
+        }
         return as_first_process(command);
     }
     if args.seccomp {

@@ -12,5 +12,7 @@ mod syscall;
 pub use limits::raise_limits;
 pub use offsets::Offsets;
 pub use pins::{Pinning, Pins};
+#[cfg(feature = "cli")]
+pub use stall_offsets::has_lost_time;
 pub use stall_offsets::why_not_counted;
 pub(super) use syscall::{Map, MapShape, Program, ProgramKind, fdinfo_number};

@@ -81,6 +81,13 @@ pub(super) fn memory_hooks(
     all.into_iter().filter(|(_, own)| offsets.in_memstall != 0 && exists(own)).collect()
 }
 
+/// Whether this kernel has what a lost time event needs.
+#[cfg(feature = "cli")]
+pub fn has_lost_time(event: u64) -> bool {
+    Btf::of_this_kernel()
+        .is_ok_and(|btf| why_not_counted(&stall_offsets(&btf, &[event]), event).is_none())
+}
+
 /// Why a lost time event cannot be counted with these offsets.
 pub fn why_not_counted(offsets: &StallOffsets, event: u64) -> Option<&'static str> {
     Some(match event {

@@ -254,10 +254,9 @@ fn what_list_shows_can_be_counted() {
             .output()
             .success()
             .rows();
-        assert!(
-            rows.0.len() == 2 * some.len()
-                && rows.0.iter().all(|row| row.status != "not-supported")
-        );
+        for name in some {
+            assert_ne!(rows.one("/", name).status, "not-supported", "{name}");
+        }
     }
     assert_eq!(names(collector("list --format json MAJOR-F").output()), ["major-faults"]);
     assert_eq!(names(collector("list --format json *:sys_enter_getppi?").output()), [CALLS]);
