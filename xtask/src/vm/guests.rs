@@ -81,7 +81,8 @@ pub const GUESTS: &[Guest] = &[
         quick_tests: Some(
             "--skip names:: --skip http:: --skip otlp:: --skip serve:: --skip sched::replay \
              --skip supervision:: --skip selection:: --skip does_not_fit --skip sampling:: \
-             --skip explain:: \
+             --skip explain:: --skip released:: --skip stopping:: --skip persistence:: \
+             --skip report:: --skip pmu:: \
              | it_works_without_btf | true_cost | died_before | another_cpuset",
         ),
         ..X86
@@ -91,7 +92,7 @@ pub const GUESTS: &[Guest] = &[
         about: "Debian's newest kernel, pure cgroup v2",
         is_quick: true,
         quick_tests: Some(
-            "counts:: | changes:: | machines:: | waits:: | stalls:: | its_quota_is | its_own_memory_limit | confirm_the_budget | what_runs_while | a_quota_slows",
+            "counts:: | changes:: | machines:: | waits:: | stalls:: | confirm_the_budget | what_runs_while | a_quota_slows",
         ),
         ..X86
     },

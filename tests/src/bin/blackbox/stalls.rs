@@ -4,7 +4,7 @@ use std::fs;
 
 use collector_tests::{ms, online_cpus, run::collector, stage::Stage, wait_until};
 
-use crate::{assert_near, show};
+use crate::{assert_near, needs::Need, show};
 
 tests! {
     io_wait_agrees_with_psi_and_direct_io_is_exact needs Disk Psi,
@@ -18,6 +18,11 @@ const MB: u64 = 1 << 20;
 
 fn cpu() -> u32 {
     *online_cpus().last().unwrap()
+}
+
+/// Under emulation, the kernel's own steps around a wait take a part of it that varies.
+fn percent_from_psi() -> f64 {
+    if Need::Guest.is_met() { 20.0 } else { 10.0 }
 }
 
 fn io_wait_agrees_with_psi_and_direct_io_is_exact() {
@@ -35,7 +40,7 @@ fn io_wait_agrees_with_psi_and_direct_io_is_exact() {
         [0, 1, 2].map(|event| rows.total(&cgroup.path, events.split(',').nth(event).unwrap()));
     let kernels = cgroup.pressure("io");
     show(format_args!("{:+.1}%", 100.0 * (wait as f64 / kernels as f64 - 1.0)));
-    assert_near("io-wait", wait, kernels, 10.0);
+    assert_near("io-wait", wait, kernels, percent_from_psi());
     // The file system also writes its own records.
     assert!((256 * MB..257 * MB).contains(&bytes), "{bytes}");
     assert!(memory < wait / 100, "{memory}");
@@ -72,7 +77,7 @@ fn memory_stall_agrees_with_psi() {
         kernels / 1_000_000,
         100.0 * (1.0 - paging as f64 / stall as f64)
     ));
-    assert_near("memory-stall", stall, kernels, 10.0);
+    assert_near("memory-stall", stall, kernels, percent_from_psi());
     assert!(0 < paging && paging < stall && paging <= io && hits > 0, "{paging} {io} {hits}");
 }
 
