@@ -54,7 +54,10 @@ impl EventList {
     /// Says which events were left out and why, if any were.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         let unmeasured = (!self.unmeasured.is_empty()).then(|| {
-            format!("left out, because this machine cannot measure them: {}", self.unmeasured.join(", "))
+            format!(
+                "left out, because this machine cannot measure them: {}",
+                self.unmeasured.join(", ")
+            )
         });
         self.note_on_unavailable().into_iter().chain(unmeasured)
     }
@@ -120,7 +123,8 @@ pub fn find(query: &Query) -> Result<EventList> {
         is_privileged: Privilege::of_this_process().blocker().is_none(),
     };
     let has_hardware_pmu = catalog.cores().next().is_some();
-    let mut list = EventList { events: Vec::new(), unavailable: 0, has_hardware_pmu, unmeasured: Vec::new() };
+    let mut list =
+        EventList { events: Vec::new(), unavailable: 0, has_hardware_pmu, unmeasured: Vec::new() };
     for listed in candidates {
         let mut unsupported = None;
         let encodings = match (listed.origin, &listed.encoding) {

@@ -37,8 +37,10 @@ enum Part {
     Reports,
     /// `report` on ten times the rows
     Report,
-    /// `explain` beside `report`, and the daemon with --neighbours
+    /// `explain` beside `report`
     Explain,
+    /// The daemon's CPU and memory with --neighbours
+    Neighbours,
     /// Redis and its benchmark client
     Redis,
     /// The start of a run, with the default events and with vendors' names
@@ -135,6 +137,8 @@ fn main() -> Result<()> {
     }
     if is_wanted(Part::Explain) {
         stored::explain(&bench, &mut sheet);
+    }
+    if is_wanted(Part::Neighbours) {
         serve::with_neighbours(&bench, &mut sheet);
     }
     if is_wanted(Part::Redis) {

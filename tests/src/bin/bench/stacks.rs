@@ -70,10 +70,15 @@ fn command(bench: &Bench, tool: Tool, stage: &Stage, words: &str) -> Call {
     call
 }
 
-fn record(bench: &Bench, tool: Tool, stage: &Stage, options: &str) -> Run {
+/// The server's processes, with commas between them.
+fn pids(stage: &Stage) -> String {
     let procs =
         fs::read_to_string(stage.sandbox.at(SERVER).directory.join("cgroup.procs")).unwrap();
-    let options = format!("{options} -e cpu-clock -p {}", Vec::from_iter(procs.lines()).join(","));
+    Vec::from_iter(procs.lines()).join(",")
+}
+
+fn record(bench: &Bench, tool: Tool, stage: &Stage, options: &str) -> Run {
+    let options = format!("{options} -e cpu-clock");
     if tool == Ours {
         return command(bench, tool, stage, "profile").words(options).start_as_it_is(None);
     }
@@ -134,13 +139,17 @@ pub fn compare(bench: &Bench, sheet: &mut Sheet) {
     for program in programs.into_iter().filter(|_| bench.has(Classic)) {
         sheet.section(&format!("the stacks of {}, sampled by both tools at once", program.name));
         let Some(stage) = program.start(bench) else { continue };
-        let perf = record(bench, Classic, &stage, "-F 907 -N -B --call-graph dwarf,16384");
-        let ours = record(bench, Ours, &stage, "--format folded");
+        // With `-p`, perf would start and stop a timer at each switch, and so inflate the kernel's share.
+        let options = format!("-F 907 -N -B --call-graph dwarf,16384 -C {}", bench.cpu);
+        let perf = record(bench, Classic, &stage, &options);
+        let pids = pids(&stage);
+        let ours = record(bench, Ours, &stage, &format!("--format folded -p {pids}"));
         sleep(ms(10_000));
         perf.signal(Signal::INT);
         let ours = Folded::parse(&ours.interrupt().stdout).0;
         perf.wait();
-        let script = command(bench, Classic, &stage, "script --no-inline -F ip,sym")
+        let script = command(bench, Classic, &stage, "script --no-inline -F ip,sym --pid")
+            .arg(pids)
             .output()
             .success()
             .stdout;
@@ -155,7 +164,7 @@ pub fn compare(bench: &Bench, sheet: &mut Sheet) {
             |totals: &BTreeMap<&str, f64>, name: &str| totals.get(name).copied().unwrap_or(0.0);
         // The programs' own entry points have no symbol in a stripped file.
         let [our_rest, perfs_rest] =
-            [&our_totals, &perfs_totals].map(|totals| 100.0 - of(totals, "start_main"));
+            [&our_totals, &perfs_totals].map(|totals| (100.0 - of(totals, "start_main")).max(0.0));
         sheet.result(
             "samples that do not reach __libc_start_main: perf",
             &Series(vec![perfs_rest]),
@@ -196,12 +205,8 @@ pub fn cost(bench: &Bench, sheet: &mut Sheet) {
     let [cpus, stops] = bench.turns([Ours, Classic], |tool| {
         bench.programs.get(&tool)?;
         let before = childrens_cpu();
-        let run = record(
-            &bench,
-            tool,
-            &stage,
-            if tool == Ours { "-F 997" } else { "-F 997 --call-graph dwarf" },
-        );
+        let stacks = if tool == Ours { "" } else { "--call-graph dwarf" };
+        let run = record(&bench, tool, &stage, &format!("-F 997 {stacks} -p {}", pids(&stage)));
         sleep(ms(30_000));
         let stopped = Instant::now();
         run.signal(Signal::INT);

@@ -62,6 +62,7 @@ pub fn explain(bench: &Bench, sheet: &mut Sheet) {
 
     sheet.section("explain: 360 intervals of 300 pods and their containers");
     let page = format!("explain -o {}", directory.path().join("page.html").display());
+    let bench = Bench { rounds: bench.rounds.min(3), ..bench.clone() };
     let [time, memory] = bench.turns(["report", "explain", &page], |words| {
         Some(time_and_memory(collector(words).arg(&store)))
     });
