@@ -80,7 +80,8 @@ impl Ranking {
                 self.neighbours.push(Neighbour { path: path.clone(), recent, new, series: None });
             }
         }
-        self.neighbours.sort_by(|a, b| b.recent.total_cmp(&a.recent).then(a.path.cmp(&b.path)));
+        self.neighbours
+            .sort_by(|a, b| b.recent.total_cmp(&a.recent).then_with(|| a.path.cmp(&b.path)));
 
         let all: u64 = new.iter().map(|(_, amount)| amount).sum();
         self.name_bursts(least_burst.max(all / BURST_FRACTION), drain);

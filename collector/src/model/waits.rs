@@ -2,17 +2,18 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use collector_common::Contention;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::Histogram;
 use crate::{
     cgroups::IDLE,
-    labels::{Labels, ancestors, is_within},
+    labels::{Labels, ancestors},
 };
 
 /// What stands for a cgroup's own tasks, where its blockers are listed.
@@ -109,23 +110,9 @@ impl Waits {
     }
 }
 
-/// Remembers which of a path's ancestors, itself included, pass a test. The nearest comes first.
-struct Lineages<'a, F> {
-    test: F,
-    known: HashMap<&'a str, Vec<Arc<str>>>,
-}
-
-impl<'a, F: FnMut(&str) -> bool> Lineages<'a, F> {
-    fn new(test: F) -> Self {
-        Self { test, known: HashMap::new() }
-    }
-
-    fn of(&mut self, path: &'a str) -> &[Arc<str>] {
-        let test = &mut self.test;
-        let find = || ancestors(path).filter(|path| test(path)).map(Arc::from).collect();
-        self.known.entry(path).or_insert_with(find)
-    }
-}
+/// A path and its ancestors, the nearest first, each as its place among the sorted paths. There can
+/// be tens of thousands of pairs, and comparing their paths as text would take most of a drain.
+type Lineage = Vec<usize>;
 
 impl RawWaits {
     /// Sums up the tree, for the cgroups that are `wanted`. A blocker goes by its nearest ancestor
@@ -135,33 +122,56 @@ impl RawWaits {
         wanted: impl FnMut(&str) -> bool,
         can_be_named: impl FnMut(&str) -> bool,
     ) -> WaitsByCgroup {
-        let mut waiters = Lineages::new(wanted);
-        let mut names = Lineages::new(can_be_named);
-        let nothing = Arc::<Labels>::default();
-        let mut all = WaitsByCgroup::new();
+        let in_pairs = self.pairs.iter().flat_map(|pair| [&*pair.waiter, &*pair.blocker]);
+        let own_paths = in_pairs.chain(self.histograms.iter().map(|(path, _)| &**path));
+        let own_paths = FxHashSet::from_iter(own_paths);
+        let paths = BTreeSet::from_iter(own_paths.iter().flat_map(|path| ancestors(path)));
+        let paths = Vec::from_iter(paths);
+        let lineage = |path| ancestors(path).flat_map(|own| paths.binary_search(&own)).collect();
+        let lineages: FxHashMap<&str, Lineage> =
+            own_paths.iter().map(|&path| (path, lineage(path))).collect();
+        let is_wanted = Vec::from_iter(paths.iter().copied().map(wanted));
+        let is_name = Vec::from_iter(paths.iter().copied().map(can_be_named));
+
+        let mut all = FxHashMap::<usize, (Waits, FxHashMap<usize, Contention>)>::default();
         for (path, histogram) in &self.histograms {
-            for waiter in waiters.of(path) {
-                all.entry(waiter.clone()).or_default().histogram.add(histogram);
+            for &waiter in lineages[&**path].iter().filter(|&&own| is_wanted[own]) {
+                all.entry(waiter).or_default().0.histogram.add(histogram);
             }
         }
         for ContentionPair { waiter, blocker, sums } in &self.pairs {
-            let name = names.of(blocker).first().filter(|name| !is_within(waiter, name));
-            let name = name.unwrap_or(blocker);
-            for waiter in waiters.of(waiter) {
-                let waits = all.entry(waiter.clone()).or_default();
-                if **blocker == *IDLE {
+            let is_idle = **blocker == *IDLE;
+            let [waiter, blocker] = [waiter, blocker].map(|path| &lineages[&**path]);
+            let name = blocker.iter().find(|&&own| is_name[own]);
+            let name = *name.filter(|name| !waiter.contains(name)).unwrap_or(&blocker[0]);
+            for waiter in waiter.iter().filter(|&&own| is_wanted[own]) {
+                let (waits, blockers) = all.entry(*waiter).or_default();
+                if is_idle {
                     waits.idle_ns += sums.waited_ns;
-                } else if is_within(blocker, waiter) {
+                } else if blocker.contains(waiter) {
                     waits.self_ns += sums.waited_ns;
                 } else {
-                    let new = || Blocker { waited_ns: 0, preemptions: 0, labels: nothing.clone() };
-                    let own = waits.blockers.entry(name.clone()).or_insert_with(new);
+                    let own = blockers.entry(name).or_insert(Contention { times: 0, waited_ns: 0 });
                     own.waited_ns += sums.waited_ns;
-                    own.preemptions += sums.times;
+                    own.times += sums.times;
                 }
             }
         }
-        all
+
+        let paths = Vec::from_iter(paths.into_iter().map(Arc::<str>::from));
+        let nothing = Arc::<Labels>::default();
+        let with_paths = |(waiter, (waits, blockers)): (usize, (Waits, FxHashMap<_, _>))| {
+            let mut blockers: Vec<(usize, Contention)> = Vec::from_iter(blockers);
+            blockers.sort_unstable_by_key(|&(name, _)| name);
+            let blockers = blockers.into_iter().map(|(name, Contention { times, waited_ns })| {
+                (
+                    paths[name].clone(),
+                    Blocker { waited_ns, preemptions: times, labels: nothing.clone() },
+                )
+            });
+            (paths[waiter].clone(), Waits { blockers: blockers.collect(), ..waits })
+        };
+        all.into_iter().map(with_paths).collect()
     }
 }
 

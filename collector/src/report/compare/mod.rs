@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use change::Change;
 use figure::{Figure, Importance};
 use side::Side;
-use statistics::Interval;
+use statistics::{ERROR_RATE, Interval};
 
 use super::{
     options::{Basis, Options},
@@ -28,6 +28,8 @@ use crate::{events::Metric, stored::Period};
 
 /// This is added to every total, so that an event which hardly occurs does not rank high.
 const BASELINE_EVENTS: f64 = 100.0;
+/// CPU time and instructions get this share of the error rate, so that their intervals are narrow.
+const MAIN_SHARE: f64 = 0.7;
 
 pub struct Comparison<'a> {
     basis: Basis,
@@ -101,15 +103,27 @@ impl<'a> Comparison<'a> {
             }
         }
 
-        let count = this.leading.len() + this.others.len();
-        for changes in [&mut this.leading, &mut this.others] {
-            for change in changes.iter_mut() {
-                change.interval =
-                    Interval::of_change(change.estimates[0], change.estimates[1], count);
-            }
-            rank(changes);
-        }
+        this.add_intervals();
+        rank(&mut this.leading);
+        rank(&mut this.others);
         this
+    }
+
+    /// The figures divide the error rate among them, as in a weighted Bonferroni correction.
+    fn add_intervals(&mut self) {
+        let is_main =
+            |change: &Change<'_>| change.figures[0].importance() <= Importance::Instructions;
+        let (main, mut rest): (Vec<_>, Vec<_>) =
+            self.leading.iter_mut().partition(|own| is_main(own));
+        rest.extend(&mut self.others);
+        let main_share = if main.is_empty() { 0.0 } else { MAIN_SHARE };
+        for (changes, share) in [(main, main_share), (rest, 1.0 - main_share)] {
+            let error_rate = ERROR_RATE * share / changes.len() as f64;
+            for change in changes {
+                let [a, b] = change.estimates;
+                change.interval = Interval::of_change(a, b, error_rate);
+            }
+        }
     }
 
     fn add(

@@ -7,7 +7,7 @@
 use distrs::StudentsT;
 
 /// The chance that any interval of one comparison misses the true change.
-const ERROR_RATE: f64 = 0.05;
+pub const ERROR_RATE: f64 = 0.05;
 /// Two samples give so wide an interval that it would hide any change.
 pub const MIN_SAMPLES: usize = 3;
 /// However correlated the samples seem, they count as this many independent ones. The estimate of
@@ -73,16 +73,16 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// It is wide enough for the intervals of this many `figures` to hold together (Bonferroni).
-    pub fn of_change(a: Estimate, b: Estimate, figures: usize) -> Option<Self> {
+    /// `error_rate` is the chance that it misses the true change.
+    pub fn of_change(a: Estimate, b: Estimate, error_rate: f64) -> Option<Self> {
         if a.value < 0.0 {
-            let Self { low, high } = Self::of_change(a.times(-1.0), b.times(-1.0), figures)?;
+            let Self { low, high } = Self::of_change(a.times(-1.0), b.times(-1.0), error_rate)?;
             return Some(Self { low: -high, high: -low });
         }
         let noises = [a.noise?, b.noise?];
         let variance = noises[0].variance + noises[1].variance;
         let parts = noises.map(|own| (own.variance / variance).powi(2) / own.degrees_of_freedom);
-        let tail = ERROR_RATE / 2.0 / figures as f64;
+        let tail = error_rate / 2.0;
         let degrees_of_freedom = (1.0 / (parts[0] + parts[1])).max(1.0);
         let t = StudentsT::ppf(1.0 - tail, degrees_of_freedom);
 
@@ -142,7 +142,7 @@ mod tests {
         let mut is_clear = |figure| {
             let means = [100.0, if figure == 0 { 100.0 * factor } else { 100.0 }];
             let [a, b] = means.map(|mean| mean_of(&series(&mut random, count, mean, correlation)));
-            Interval::of_change(a, b, figures).unwrap().is_clear()
+            Interval::of_change(a, b, ERROR_RATE / figures as f64).unwrap().is_clear()
         };
         (0..1000).filter(|_| (0..figures).any(&mut is_clear)).count()
     }
@@ -170,17 +170,25 @@ mod tests {
             assert_eq!(reported(10, count, correlation, 2.0), 1000, "{count} {correlation}");
         }
         let drifting = mean_of(&[443., 439., 442., 450., 410., 402., 398., 391., 393., 405.]);
-        let interval = Interval::of_change(mean_of(&[17., 25., 20., 19., 21., 20.]), drifting, 8);
+        let interval = Interval::of_change(
+            mean_of(&[17., 25., 20., 19., 21., 20.]),
+            drifting,
+            ERROR_RATE / 8.0,
+        );
         assert!(interval.unwrap().low > 1000.0, "{interval:?}");
     }
 
     #[test]
     fn the_interval_is_students_if_a_is_exact() {
         // The mean is 110, and its standard error 5.7735. For 2 degrees of freedom, t is 4.3027.
-        let found = Interval::of_change(mean_of(&[100.0; 3]), mean_of(&[100.0, 120.0, 110.0]), 1);
+        let found =
+            Interval::of_change(mean_of(&[100.0; 3]), mean_of(&[100.0, 120.0, 110.0]), ERROR_RATE);
         let Interval { low, high } = found.unwrap();
         assert!((low + 14.84).abs() < 0.01 && (high - 34.84).abs() < 0.01, "{found:?}");
-        assert_eq!(Interval::of_change(mean_of(&[1.0, 2.0]), mean_of(&[1.0, 2.0, 3.0]), 1), None);
+        assert_eq!(
+            Interval::of_change(mean_of(&[1.0, 2.0]), mean_of(&[1.0, 2.0, 3.0]), ERROR_RATE),
+            None
+        );
     }
 
     proptest! {
@@ -195,10 +203,10 @@ mod tests {
         ) {
             let b = Vec::from_iter(b.iter().map(|value| value + shift));
             let [a, b] = [&a, &b].map(|values| mean_of(values));
-            let interval = Interval::of_change(a, b, figures).unwrap();
+            let interval = Interval::of_change(a, b, ERROR_RATE / figures as f64).unwrap();
             let change = 100.0 * (b.value / a.value - 1.0);
             prop_assert!(interval.low <= change && change <= interval.high, "{interval:?} {change}");
-            prop_assert_eq!(interval.is_clear(), Interval::of_change(b, a, figures).unwrap().is_clear());
+            prop_assert_eq!(interval.is_clear(), Interval::of_change(b, a, ERROR_RATE / figures as f64).unwrap().is_clear());
         }
     }
 }
