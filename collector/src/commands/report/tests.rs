@@ -174,11 +174,10 @@ fn rows_by_cpu_are_summed_unless_they_are_asked_for() {
 fn two_ranges_compare_as_two_files_do_and_the_cgroup_that_changed_comes_first() {
     let runs = Runs::new(&[("m", &[tree(1, 500)]), ("n", &[tree(2, 2000), tree(3, 2000)])]);
     let compared = runs.text("--compare @/0.csv @/1.csv").unwrap();
-    assert!(compared.lines().nth(3).unwrap().ends_with("/a/x"), "{compared}");
-    assert_eq!(
-        runs.text("@ --compare ..2023-11-14T22:13:21Z 2023-11-14T22:13:21Z..").unwrap(),
-        compared
-    );
+    let ranges = runs.text("@ --compare ..2023-11-14T22:13:21Z 2023-11-14T22:13:21Z..").unwrap();
+    assert!(compared.lines().nth(3).unwrap().starts_with("instructions/s of /a/x"), "{compared}");
+    // The first two lines name the sides.
+    assert!(ranges.lines().skip(2).eq(compared.lines().skip(2)), "{ranges}");
     assert_eq!(runs.values("--compare @/0.csv @/1.csv --cgroups a/x", "side"), ["A=500", "B=4000"]);
 }
 

@@ -99,7 +99,9 @@ impl<'a> Figure<'a> {
         match self {
             Self::Elapsed => shown(time, value as u64),
             Self::Total(_, event) if event.is_time() => shown(time, value as u64),
-            Self::Total(..) if value.fract() == 0.0 => shown(magnitude, value as u64),
+            Self::Total(..) if value >= 100.0 || (value - value.round()).abs() < 1e-6 => {
+                shown(magnitude, value.round() as u64)
+            }
             _ => shown(decimal, value),
         }
     }

@@ -175,7 +175,12 @@ impl<'a> Comparison<'a> {
 /// the elapsed time come before all, since they are what a reader looks for.
 fn rank(changes: &mut [Change<'_>]) {
     let class = |change: &Change<'_>| {
-        (change.is_idle(), !change.is_clear(), change.figures[0].importance())
+        (
+            change.is_idle(),
+            !change.is_clear(),
+            change.percent() == Some(0.0),
+            change.figures[0].importance(),
+        )
     };
     // The size of what is only noise says nothing.
     let weight = |change: &Change<'_>| match change.interval {

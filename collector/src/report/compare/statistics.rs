@@ -36,11 +36,13 @@ impl Noise {
         // In a short series, the measured correlation is too low by about this much.
         let correlation = (measured + (1.0 + 4.0 * measured) / count).clamp(0.0, 1.0);
         let independent = count * (1.0 - correlation) / (1.0 + correlation);
-        let independent = independent.max(MIN_INDEPENDENT_SAMPLES.min(count));
+        let least = MIN_INDEPENDENT_SAMPLES.min(count);
+        let independent = independent.max(least);
         let noise = Self {
             // Correlated samples also differ less from their own mean than from the true one.
             variance: squares * (count - 1.0).powi(2) / count / (independent - 1.0),
-            degrees_of_freedom: independent - 1.0,
+            // The higher the correlation, the more its own error matters.
+            degrees_of_freedom: (independent * independent / count).max(least) - 1.0,
         };
         noise.variance.is_finite().then_some(noise)
     }

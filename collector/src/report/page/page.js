@@ -76,7 +76,11 @@ function timeTicks() {
   ];
   const step = steps.find((own) => own * 8 >= length) ?? Math.ceil(length / 8 / DAY) * DAY;
   const ticks = [];
-  for (let time = Math.ceil(charts.start / step) * step; time <= charts.start + length; time += step) {
+  for (
+    let time = Math.ceil(charts.start / step) * step;
+    time <= charts.start + length;
+    time += step
+  ) {
     const text = new Date(time).toISOString();
     let label = text.slice(11, step < 60_000 ? 19 : 16);
     if (step < 1000) label = text.slice(14, step < 100 ? 23 : 21);
@@ -186,16 +190,19 @@ const rows = sheet.lines.map(({ names, numbers, tone }, line) => ({
     "tr",
     tone ? { class: tone } : {},
     html("td", {}, series.has(line) ? checkbox(line) : ""),
-    ...arranged([
-      ...names.map((name) =>
-        html(
-          "td",
-          { class: "name", title: name },
-          html("div", {}, html("bdi", { dir: "ltr" }, name)),
+    ...arranged(
+      [
+        ...names.map((name) =>
+          html(
+            "td",
+            { class: "name", title: name },
+            html("div", {}, html("bdi", { dir: "ltr" }, name)),
+          ),
         ),
-      ),
-      ...numbers.map(([text, value]) => html("td", { title: value ?? "" }, text)),
-    ], "td"),
+        ...numbers.map(([text, value]) => html("td", { title: value ?? "" }, text)),
+      ],
+      "td",
+    ),
   ),
 }));
 
