@@ -3,13 +3,15 @@
 use std::{cell::OnceCell, io, path::Path};
 
 use super::{
-    MAX_EVENTS,
     pmu::{self, Pmu},
     tables::Location,
     tracefs::Tracefs,
     vendor::Vendor,
 };
 use crate::error::PublicResult;
+
+/// The most events in one run. Each is read at every switch between cgroups.
+pub const MAX_EVENTS: usize = 128;
 
 /// What a run counts. It decides which metrics would be wrong.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

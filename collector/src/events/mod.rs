@@ -33,8 +33,8 @@ pub(crate) mod tracefs;
 mod vendor;
 mod vendor_lookup;
 
-pub use catalog::Catalog;
 pub(crate) use catalog::Coverage;
+pub use catalog::{Catalog, MAX_EVENTS};
 pub(crate) use event::{Computed, Frequency, Limitation, ToolTime};
 pub use event::{Encoding, Event};
 pub(crate) use generic::LOST_TIME;
@@ -43,6 +43,6 @@ pub(crate) use listing::{Listed, Origin};
 pub use metrics::Metric;
 pub use modifiers::Modifiers;
 use parse_error::ParseError;
-pub use set::{EventSet, MAX_EVENTS};
+pub use set::EventSet;
 pub(crate) use spec::{EventRequest, EventSpec};
 pub(crate) use stored::StoredMetric;

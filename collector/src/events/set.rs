@@ -11,9 +11,6 @@ use crate::{
     warning::Warning,
 };
 
-/// The most events in one run. Each is read at every switch between cgroups.
-pub const MAX_EVENTS: usize = 128;
-
 /// The group of `slots` and the events that it must lead, whichever braces they are written in.
 const SLOTS_GROUP: usize = 0;
 
