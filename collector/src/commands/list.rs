@@ -19,8 +19,8 @@ pub struct Args {
     /// and the CPU vendor's events and metrics are left out
     #[arg(value_name = "PATTERN")]
     patterns: Vec<String>,
-    /// The output format. json is JSON Lines, and includes each event's encoding [default: table,
-    /// or the layout of perf list if the program is called as perf]
+    /// The output format. json is JSON Lines, and includes each event's encoding. If the program
+    /// is called as perf, the default is the layout of perf list [default: table]
     #[arg(long, ignore_case = true)]
     format: Option<Answer>,
     /// Print only the names, with spaces between them, as perf list does

@@ -35,6 +35,14 @@ fn tour(parent: &Cgroup, count: u64) -> u64 {
     (0..count).map(|stop| 1 + stop % 7).sum()
 }
 
+/// Where the kernel traces no switch away from process 1, the collector adds a hook for that once it
+/// has missed one. It cannot while it is stopped, so process 1 is given orphans to reap before.
+fn suspend(run: &collector_tests::run::Run) {
+    let orphans = "for turn in $(seq 20); do (true &); sleep 0.01; done";
+    assert!(std::process::Command::new("sh").args(["-c", orphans]).status().unwrap().success());
+    run.signal(Signal::STOP);
+}
+
 #[track_caller]
 fn assert_toured(rows: &Rows, parent: &Cgroup, count: u64) {
     let mut calls = vec![0; count as usize];
@@ -43,7 +51,9 @@ fn assert_toured(rows: &Rows, parent: &Cgroup, count: u64) {
             calls[stop.parse::<usize>().unwrap()] += row.value.unwrap();
         }
     }
-    assert!((0..count).all(|stop| calls[stop as usize] == 1 + stop % 7));
+    let wrong = (0..count).zip(calls).filter(|&(stop, calls)| calls != 1 + stop % 7);
+    let wrong = Vec::from_iter(wrong.take(20));
+    assert!(wrong.is_empty(), "these cgroups have these wrong counts: {wrong:?}");
 }
 
 fn ten_thousand_cgroups_run_in_one_interval_and_more_with_the_option() {
@@ -52,7 +62,7 @@ fn ten_thousand_cgroups_run_in_one_interval_and_more_with_the_option() {
         sandbox.make_many(count as usize);
         let run = count_calls(&sandbox, options);
         // Stopped, so that the kernel's tables must hold them all at once.
-        run.signal(Signal::STOP);
+        suspend(&run);
         tour(&sandbox, count);
         run.signal(Signal::CONT);
         assert_toured(&run.stop(), &sandbox, count);
@@ -105,7 +115,7 @@ fn a_full_queue_gives_the_counts_to_the_nearest_known_ancestor() {
     let sandbox = Sandbox::new();
     let (jobs, mut worker) = (sandbox.make("jobs"), Worker::start());
     let run = count_calls(&sandbox, "--max-cgroups 80 -I 20ms");
-    run.signal(Signal::STOP);
+    suspend(&run);
     (0..300).for_each(|job| pass_through(&mut worker, &jobs, format!("job{job}")));
     let stays = jobs.make("unheard/of");
     Worker::inside(&stays).ask("call 5000");
@@ -125,7 +135,7 @@ fn a_full_queue_does_not_lose_a_cgroup_that_a_glob_would_have_chosen() {
     let (sandbox, mut worker) = (Sandbox::new(), Worker::start());
     let run =
         collector(format!("-e {CALLS} --max-cgroups 80 --cgroups {}/job*", sandbox.path)).start();
-    run.signal(Signal::STOP);
+    suspend(&run);
     (0..300).for_each(|job| pass_through(&mut worker, &sandbox, format!("job{job}")));
     run.signal(Signal::CONT);
     let rows = run.interrupt().says("changed faster").rows();
@@ -136,7 +146,7 @@ fn a_full_queue_does_not_lose_a_cgroup_that_a_glob_would_have_chosen() {
 fn a_collector_that_is_stopped_for_a_minute_under_churn_loses_no_count() {
     let (sandbox, mut worker) = (Sandbox::new(), Worker::start());
     let run = count_calls(&sandbox, "-I 1s");
-    run.signal(Signal::STOP);
+    suspend(&run);
     let (began, mut jobs) = (Instant::now(), 0);
     while began.elapsed() < Duration::from_secs(60) {
         pass_through(&mut worker, &sandbox, format!("job{jobs}"));

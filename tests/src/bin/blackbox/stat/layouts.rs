@@ -200,7 +200,9 @@ fn exact_parts(text: &str) -> (Vec<u64>, Vec<Option<usize>>) {
             .find(|word| !word.is_empty())?;
         Some(number.parse::<f64>().unwrap() as u64)
     };
-    (text.lines().filter_map(count).collect(), text.lines().map(|line| line.find(" # ")).collect())
+    // The headings of `--table` are indented by the number of decimals, which varies.
+    let comment_column = |line: &str| line.find(" # ").filter(|_| !line.ends_with(':'));
+    (text.lines().filter_map(count).collect(), text.lines().map(comment_column).collect())
 }
 
 /// Messages that are no part of the output: ours, and those of perf.
