@@ -28,8 +28,7 @@ pub struct Guest {
     pub arch: Arch,
     pub kernel: Kernel,
     pub cpus: u32,
-    /// Its CPUs are in two sockets and two NUMA nodes, with two dies in a socket and two threads
-    /// in a core.
+    /// Its CPUs are in two sockets and two NUMA nodes, with two threads in a core.
     pub has_topology: bool,
     pub layout: Layout,
     pub boot_options: &'static str,

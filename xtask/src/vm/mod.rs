@@ -111,9 +111,9 @@ fn cpu_options(guest: &Guest) -> String {
              -numa cpu,node-id={id},socket-id={id}"
         )
     };
-    // Only an Intel CPU tells the guest of its dies and threads.
+    // Only an Intel CPU tells the guest of its threads. With dies too, QEMU aborts.
     format!(
-        "-cpu max,vendor=GenuineIntel -smp {},sockets=2,dies=2,threads=2 {} {}",
+        "-cpu max,vendor=GenuineIntel -smp {},sockets=2,threads=2 {} {}",
         guest.cpus,
         node(0),
         node(1)

@@ -18,7 +18,7 @@ use crate::{
     error::Failure,
     events::{Encoding, Event, Modifiers},
     host::cpus::Cpu,
-    text::escape_prose,
+    text::escape_os,
 };
 
 /// What one counter counts.
@@ -207,7 +207,7 @@ impl Counter {
         let Some(filter) = &event.filter else { return Ok(()) };
         self.set_filter(filter).map_err(|error| {
             let directory = event.name.split(':').take(2).collect::<Vec<_>>().join("/");
-            let filter = escape_prose(filter);
+            let filter = escape_os(filter);
             Failure::usage(format!("the kernel refuses the filter `{filter}` for {}", event.name))
                 .with_cause(error.to_string())
                 .with_hint(format!(

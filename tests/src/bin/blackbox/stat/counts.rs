@@ -65,7 +65,7 @@ fn cpus_are_grouped_as_perf_groups_them() {
     }
     show(format_args!("{sizes:?} lines"));
     if Need::ManyCpus.is_required() {
-        assert!([2, 4, 32].iter().all(|size| sizes.contains(size)), "the guest lacks its topology");
+        assert!([2, 32].iter().all(|size| sizes.contains(size)), "the guest lacks its topology");
     }
 }
 
