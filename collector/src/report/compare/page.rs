@@ -85,7 +85,9 @@ fn chart(
     let summary = format!("{} {}", change_text(change), result(change, true).trim_matches('-'));
     let class = class(tone(change));
     writeln!(html, "<section><h2>{subject}</h2><p class=\"change {class}\">{summary}</p>")?;
-    writeln!(html, "<svg viewBox=\"0 0 {WIDTH} 170\" role=\"img\" aria-label=\"{subject}\">")?;
+    // In an attribute, a quote in a cgroup's name would end the value.
+    let label = subject.replace('"', "&quot;");
+    writeln!(html, "<svg viewBox=\"0 0 {WIDTH} 170\" role=\"img\" aria-label=\"{label}\">")?;
     for tick in (low as i32..=high as i32).map(|tick| f64::from(tick) * step) {
         let (at, label) = (y(tick), escape_xml(&change.figures[0].show(tick)));
         writeln!(html, "<line x1=\"{LEFT}\" x2=\"{WIDTH}\" y1=\"{at:.1}\" y2=\"{at:.1}\"/>")?;
