@@ -19,10 +19,10 @@ pub fn escape_prose(text: impl AsRef<std::ffi::OsStr>) -> String {
     escape_os(text).replace("%25", "%")
 }
 
-/// Control characters are escaped already. XML forbids two characters more.
+/// For text and for attributes. Control characters are escaped already. XML forbids two characters more.
 pub fn escape_xml(name: &str) -> String {
     let name = name.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    name.replace('\u{fffe}', "%EF%BF%BE").replace('\u{ffff}', "%EF%BF%BF")
+    name.replace('"', "&quot;").replace('\u{fffe}', "%EF%BF%BE").replace('\u{ffff}', "%EF%BF%BF")
 }
 
 pub fn escape_into(text: &mut String, name: &[u8]) {
@@ -187,6 +187,11 @@ mod tests {
         assert_eq!(nearest("cylces", names), Some("cycles"));
         assert_eq!(nearest("db", names), Some("db.service"));
         assert_eq!(nearest("weather", names), None);
+    }
+
+    #[test]
+    fn a_name_cannot_leave_an_attribute_or_an_element() {
+        assert_eq!(escape_xml("a\" b=<c>&"), "a&quot; b=&lt;c&gt;&amp;");
     }
 
     proptest! {

@@ -2,7 +2,7 @@
 
 use std::{fmt, fs, path::PathBuf};
 
-use super::CgroupPath;
+use super::{CgroupPath, membership::Membership, namespace::OutsideMount};
 use crate::{
     error::{Failure, Result},
     host::mounts::{self, Mount},
@@ -19,9 +19,9 @@ pub struct Hierarchy {
     pub mount_point: PathBuf,
     /// The cgroup that shows at the mount point.
     pub mount_root: CgroupPath,
-    /// The mount starts above the root of our cgroup namespace. Its root is then called `/`, and
-    /// the paths in `/proc/PID/cgroup` do not start there.
-    pub above_namespace: bool,
+    /// If the mount starts outside our cgroup namespace. Its root is then called `/`, and the paths
+    /// in `/proc/PID/cgroup` do not start there.
+    pub(super) outside: Option<OutsideMount>,
 }
 
 impl Hierarchy {
@@ -39,7 +39,7 @@ impl Hierarchy {
                 !one.is_v2(),
                 !one.has("perf_event"),
                 one.mount_root.names().count(),
-                one.above_namespace,
+                one.is_above_namespace(),
             )
         });
         Ok(all)
@@ -58,14 +58,33 @@ impl Hierarchy {
                     .then_some((id, controllers))
             })?,
         };
-        let mount_root = CgroupPath::parse(&mount.root);
-        Some(Self {
+        let mut lines = membership.lines().filter_map(|line| Membership::parse(line.as_bytes()));
+        let mut hierarchy = Self {
             id,
             controllers,
             mount_point: mount.point.clone(),
-            above_namespace: mount_root.is_none(),
-            mount_root: mount_root.unwrap_or_default(),
-        })
+            mount_root: CgroupPath::parse(&mount.root).unwrap_or_default(),
+            outside: None,
+        };
+        let own = lines.find(|&line| hierarchy.has_line(line)).map(|line| line.path);
+        hierarchy.outside = OutsideMount::new(&mount.point, &mount.root, own);
+        Some(hierarchy)
+    }
+
+    pub(super) fn has_line(&self, line: Membership<'_>) -> bool {
+        line.is_in(self.id, &self.controllers)
+    }
+
+    pub fn is_above_namespace(&self) -> bool {
+        self.outside.is_some()
+    }
+
+    /// A path as `/proc/PID/cgroup` gives it, if it can be told where that is in this mount.
+    pub(super) fn locate(&self, path: &[u8]) -> Option<CgroupPath> {
+        match &self.outside {
+            Some(outside) => outside.locate(path),
+            None => CgroupPath::parse(path),
+        }
     }
 
     /// The one that a run counts when no value points to another.
@@ -81,13 +100,13 @@ impl Hierarchy {
             Failure::cgroup(format!("there is no process {pid}"))
                 .with_hint("`ps -e` lists the running ones")
         })?;
-        let line = membership
-            .split(|&byte| byte == b'\n')
-            .find_map(|line| line.strip_prefix(format!("{}:", self.id).as_bytes()));
-        let path =
-            line.and_then(|line| CgroupPath::parse(line.splitn(2, |&byte| byte == b':').nth(1)?));
-        path.filter(|path| !self.above_namespace && path.below(&self.mount_root).is_some()).ok_or_else(|| {
-            Failure::cgroup(format!("the cgroup of process {pid} cannot be found in {self} from this cgroup namespace")).with_hint("give its directory to --cgroups")
+        let mut lines = membership.split(|&byte| byte == b'\n').filter_map(Membership::parse);
+        let path = lines.find(|&line| self.has_line(line)).and_then(|line| self.locate(line.path));
+        path.filter(|path| path.below(&self.mount_root).is_some()).ok_or_else(|| {
+            Failure::cgroup(format!(
+                "the cgroup of process {pid} cannot be found in {self} from this cgroup namespace"
+            ))
+            .with_hint("give the container a mount of the host's /sys/fs/cgroup")
         })
     }
 
@@ -99,7 +118,7 @@ impl Hierarchy {
             controllers: Vec::new(),
             mount_point: directory.into(),
             mount_root: CgroupPath::default(),
-            above_namespace: false,
+            outside: None,
         }
     }
 

@@ -1,10 +1,13 @@
 //! Which cgroups to report: the mounts, the ways to name a cgroup, the selector, and the tracker
 //! that maps ids to paths.
 
+mod ancestry;
 mod hierarchy;
 mod id;
 mod list_file;
+mod membership;
 mod mounts;
+mod namespace;
 mod path;
 mod request;
 mod resolver;
@@ -17,6 +20,7 @@ mod tracker;
 mod tree;
 mod walk;
 
+pub use ancestry::{ancestors, directories, is_within, lineage, split_systemd_request};
 pub use hierarchy::Hierarchy;
 pub use id::{CgroupId, HOST, IDLE, UNATTRIBUTED};
 pub use list_file::read as read_list;

@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     CgroupPath, Hierarchy,
+    membership::Membership,
     selection::{find_separator, is_glob},
 };
 
@@ -27,12 +28,11 @@ pub struct Mounts<'a> {
 
 impl<'a> Mounts<'a> {
     pub fn locate(self, text: &[u8]) -> Option<Place<'a>> {
-        if let Some((id, path)) = membership_line(text) {
-            let hierarchy = self.all.iter().find(|one| one.id == id)?;
-            return Some(Place {
-                hierarchy,
-                path: CgroupPath::parse(path).filter(|_| !hierarchy.above_namespace),
-            });
+        if let Some(line) = Membership::parse(text) {
+            let mounts = self.all.iter().filter(|one| one.has_line(line));
+            let mut places =
+                mounts.map(|hierarchy| Place { hierarchy, path: hierarchy.locate(line.path) });
+            return places.clone().find(|place| place.path.is_some()).or_else(|| places.next());
         }
         let path = Path::new(OsStr::from_bytes(text));
         let climbs = path.components().any(|part| part == Component::ParentDir);
@@ -78,7 +78,7 @@ impl<'a> Mounts<'a> {
         while !text.is_empty() {
             let points = self.all.iter().map(|one| one.mount_point.as_os_str().as_bytes());
             let mut start = points.filter(|point| text.starts_with(point)).map(<[u8]>::len).max();
-            start = start.or(membership_line(text).map(|(_, path)| text.len() - path.len()));
+            start = start.or(Membership::parse(text).map(|line| text.len() - line.path.len()));
             let start = start.unwrap_or(0);
             let end = find_separator(&text[start..]).map_or(text.len(), |comma| start + comma);
             parts.push(text[..end].trim_ascii());
@@ -87,15 +87,6 @@ impl<'a> Mounts<'a> {
         parts.retain(|part| !part.is_empty());
         parts
     }
-}
-
-/// The hierarchy's id and the path in `0::/a` or `4:cpu,cpuacct:/a`.
-pub fn membership_line(text: &[u8]) -> Option<(u32, &[u8])> {
-    // It is asked of the whole rest of a list at each part, so it must not search far.
-    let (id, rest) = text.split_at(text.iter().position(|byte| !byte.is_ascii_digit())?);
-    let id = str::from_utf8(id).ok()?.parse().ok()?;
-    let path = rest.strip_prefix(b":")?.splitn(2, |&byte| byte == b':').nth(1)?;
-    path.starts_with(b"/").then_some((id, path))
 }
 
 /// The parts of a list that names no mount of this machine's.

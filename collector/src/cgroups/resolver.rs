@@ -4,7 +4,9 @@ use std::{env, ffi::OsStr, os::unix::ffi::OsStrExt as _, path::Path};
 
 use super::{
     CgroupPath, CgroupRequest, CgroupSpec, Hierarchy, Selection, Value,
-    mounts::{Mounts, Place, membership_line},
+    membership::Membership,
+    mounts::{Mounts, Place},
+    request::one_line_per_process,
     selection::{Patterns, at_any_depth, is_glob},
     walk::{Found, OpenMount},
 };
@@ -28,11 +30,7 @@ impl CgroupRequest {
             .ok()
             .filter(|here| all.iter().any(|one| here.starts_with(&one.mount_point)));
         let mounts = Mounts { all, working_cgroup: here.as_deref() };
-        let parts = self.values.iter().flat_map(|value| mounts.parts(&value.text));
-        let hierarchy = match parts.filter_map(|part| mounts.locate(part)).next() {
-            Some(place) => place.hierarchy,
-            None => Hierarchy::usual(all)?,
-        };
+        let hierarchy = self.choose_mount(mounts)?;
         if !hierarchy.is_v2() && hierarchy.controller().is_none() {
             return Err(Failure::cgroup(format!(
                 "{hierarchy} has no controller, so a task's cgroup in it cannot be looked up at a context switch")).with_hint("name the cgroup under the v2 mount, or under a controller's mount"));
@@ -46,7 +44,7 @@ impl CgroupRequest {
             globs: Vec::new(),
             may_be_missing: self.may_be_missing,
         };
-        for value in &self.values {
+        for value in one_line_per_process(&self.values, |line| hierarchy.has_line(line)) {
             resolver.add_value(value).map_err(|failure| match &value.line {
                 Some((_, place)) => failure.within(place),
                 None => failure,
@@ -71,8 +69,27 @@ impl CgroupRequest {
             globs: Patterns::new(globs)?,
             excluded: Patterns::new(excluded)?,
             depth: self.depth,
+            ..Selection::default()
         };
         Ok(CgroupSpec { hierarchy: hierarchy.clone(), selection })
+    }
+
+    /// The first value that is in a particular hierarchy decides.
+    fn choose_mount<'a>(&self, mounts: Mounts<'a>) -> Result<&'a Hierarchy> {
+        let is_mounted = |line: Membership<'_>| mounts.all.iter().any(|one| one.has_line(line));
+        let values = one_line_per_process(&self.values, is_mounted);
+        let parts = || values.iter().flat_map(|value| mounts.parts(&value.text));
+        let first = match parts().find_map(|part| mounts.locate(part)) {
+            Some(place) => place.hierarchy,
+            None => Hierarchy::usual(mounts.all)?,
+        };
+        // A container may have the host's mount beside its own, which shows only itself.
+        let is_wider = |one: &&Hierarchy| one.id == first.id && one.is_above_namespace();
+        let Some(wider) = mounts.all.iter().find(is_wider) else { return Ok(first) };
+        let mut lines = parts().filter_map(Membership::parse);
+        let is_too_narrow = lines.any(|line| first.locate(line.path).is_none())
+            || self.processes.iter().any(|pid| first.cgroup_of(&pid.to_string()).is_err());
+        Ok(if is_too_narrow { wider } else { first })
     }
 }
 
@@ -148,9 +165,14 @@ impl Resolver<'_> {
 
     fn path_of(&self, text: &[u8]) -> Result<CgroupPath> {
         let (ours, value) = (self.hierarchy, || escape(text));
-        let path = match self.mounts.locate(text) {
+        let place = match Membership::parse(text).filter(|&line| ours.has_line(line)) {
+            Some(line) => Some(Place { hierarchy: ours, path: ours.locate(line.path) }),
+            None => self.mounts.locate(text),
+        };
+        let path = match place {
             Some(Place { hierarchy, .. })
-                if hierarchy.id != ours.id || hierarchy.above_namespace != ours.above_namespace =>
+                if hierarchy.id != ours.id
+                    || hierarchy.is_above_namespace() != ours.is_above_namespace() =>
             {
                 return Err(Failure::cgroup(format!(
                     "{} is in {hierarchy}, but this run counts {ours}",
@@ -159,12 +181,12 @@ impl Resolver<'_> {
                 .with_hint("a run counts one hierarchy, so start one collector for each"));
             }
             Some(place) => place.path,
-            None if membership_line(text).is_some() => {
+            None if Membership::parse(text).is_some() => {
                 return Err(Failure::cgroup(format!(
                     "{} is in a hierarchy that is not mounted here",
                     value()
                 ))
-                .with_hint(format!("use the line that starts with {}:", ours.id)));
+                .with_hint(format!("use the line for {ours}, or give all the lines")));
             }
             None => CgroupPath::parse(text),
         };
@@ -255,7 +277,7 @@ mod tests {
                     controllers,
                     mount_point,
                     mount_root: CgroupPath::default(),
-                    above_namespace: false,
+                    outside: None,
                 }
             };
             let all = vec![
@@ -325,6 +347,28 @@ mod tests {
             machine.resolve(&["~/v2/a", "~/cpu,cpuacct/a"]).unwrap_err().contains("one hierarchy")
         );
         assert!(machine.resolve(&["~/systemd/a"]).unwrap_err().contains("no controller"));
+    }
+
+    #[test]
+    fn a_v1_line_goes_by_its_controllers_whatever_its_number() {
+        let machine = Machine::with(&["a"]);
+        for line in ["9:cpu,cpuacct:/a", "5:cpuacct,cpu:/a", "1:cpu:/a"] {
+            assert_eq!(machine.resolve(&[line]).unwrap(), "4 /a");
+        }
+        assert!(machine.resolve(&["4:memory:/a"]).unwrap_err().contains("not mounted here"));
+    }
+
+    #[test]
+    fn a_whole_membership_file_gives_one_cgroup_for_each_process() {
+        let mut machine = Machine::with(&["a", "b", "c"]);
+        machine.all[1].controllers = vec!["perf_event".into()];
+        let hybrid = ["7:memory:/gone", "6:perf_event:/a", "1:name=systemd:/c", "0::/b"];
+        assert_eq!(machine.resolve(&hybrid).unwrap(), "0 /b");
+        let other = ["6:perf_event:/a", "0::/c"];
+        assert_eq!(machine.resolve(&[&hybrid[..], &other].concat()).unwrap(), "0 /b /c");
+        assert_eq!(machine.resolve(&["6:perf_event:/a", "0::/"]).unwrap(), "4 /a");
+        machine.all.remove(0);
+        assert_eq!(machine.resolve(&hybrid).unwrap(), "4 /a");
     }
 
     #[test]

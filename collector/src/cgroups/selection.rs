@@ -131,6 +131,8 @@ pub struct Selection {
     pub globs: Patterns,
     pub excluded: Patterns,
     pub depth: Option<Depth>,
+    /// A container that lies outside its pod counts where the kernel has it, as it does in perf.
+    pub follows_directories: bool,
 }
 
 impl Selection {

@@ -23,6 +23,7 @@ pub struct Selector {
     excluded: Patterns,
     depth: Depth,
     is_explicit: bool,
+    pub(super) follows_directories: bool,
 }
 
 impl Selector {
@@ -38,7 +39,7 @@ impl Selector {
     }
 
     fn build(selection: Selection, is_explicit: bool) -> Self {
-        let Selection { named, globs, excluded, depth } = selection;
+        let Selection { named, globs, excluded, depth, follows_directories } = selection;
         Self {
             deepest_named: named.iter().map(|path| path.names().count() as u32).max(),
             named: named.iter().map(ToString::to_string).collect(),
@@ -47,6 +48,7 @@ impl Selector {
             excluded,
             depth: depth.unwrap_or(if is_explicit { Depth(0) } else { Depth::ALL }),
             is_explicit,
+            follows_directories,
         }
     }
 

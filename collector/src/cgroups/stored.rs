@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, ops::Bound, os::unix::ffi::OsStrExt as _, path:
 
 use super::{
     CgroupPath, CgroupRequest, Patterns, Selection,
-    mounts::{membership_line, split_list},
+    membership::Membership,
+    mounts::split_list,
+    request::one_line_per_process,
     selection::{at_any_depth, is_glob},
 };
 use crate::{
@@ -22,7 +24,7 @@ const MOUNTS: [&str; 5] = [
 ];
 
 fn path_of(text: &[u8]) -> Result<CgroupPath> {
-    let spelt = unescape(membership_line(text).map_or(text, |(_, path)| path));
+    let spelt = unescape(Membership::parse(text).map_or(text, |line| line.path));
     let path = CgroupPath::parse(&spelt).filter(|_| !text.is_empty()).ok_or_else(|| {
         Failure::cgroup(format!("{:?} names no cgroup", escape(text)))
             .with_hint("write its path from the root")
@@ -83,7 +85,7 @@ impl CgroupRequest {
         let mut globs = Vec::new();
         let mut excluded = Vec::new();
         let mut expected = ExpectedPaths::default();
-        for value in &self.values {
+        for value in one_line_per_process(&self.values, |_| true) {
             let whole = path_of(&value.text)?;
             let mut plain = Vec::new();
             for part in split_list(&value.text) {
@@ -115,6 +117,7 @@ impl CgroupRequest {
             globs: Patterns::new(globs)?,
             excluded: Patterns::new(excluded)?,
             depth: self.depth,
+            ..Selection::default()
         };
         Ok(StoredCgroupSpec { selection, expected })
     }

@@ -352,9 +352,7 @@ impl Tracker {
     pub fn restore(&mut self, saved: impl IntoIterator<Item = SavedCgroup>) {
         for SavedCgroup { id, parent, path, is_live } in saved {
             let path = path.and_then(|path| CgroupPath::parse(&unescape(path.as_bytes())));
-            let root = self.tree.root;
-            let node =
-                path.map(|path| path.names().fold(root, |node, name| self.tree.child(node, name)));
+            let node = path.map(|path| self.tree.find_or_create(&path));
             self.place(id, parent, node);
             if !is_live {
                 self.remove(id);

@@ -10,19 +10,27 @@ use std::{
 
 use slab::Slab;
 
-use super::{CgroupPath, IDLE, Selector, UNATTRIBUTED, Verdict};
-use crate::text::escape_into;
+use super::{
+    CgroupPath, IDLE, Selector, UNATTRIBUTED, Verdict,
+    ancestry::{pod_elsewhere, split_systemd_request},
+};
+use crate::text::{escape_into, unescape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NodeId(u32);
 
 #[derive(Debug, Default)]
 struct Node {
-    parent: Option<NodeId>,
-    /// The parent's id, then the node's own name.
+    directory: Option<NodeId>,
+    /// The pod of a container that lies outside it. It is the parent in place of `directory`.
+    pod: Option<NodeId>,
+    /// The directory's id, then the node's own name.
     key: Arc<[u8]>,
     /// As the output spells it. Built when first needed.
     path: Option<Arc<str>>,
+    /// The number of names in its path.
+    names: u32,
+    /// The number of its ancestors.
     level: u32,
     verdict: Verdict,
     /// The nearest node with a row, itself included.
@@ -50,10 +58,10 @@ pub struct PathTree {
 impl PathTree {
     pub fn new(mut selector: Selector, mount_root: &CgroupPath) -> Self {
         let mut nodes = Slab::new();
-        let mut add_permanent = |parent, path: &str, verdict: Verdict| {
+        let mut add_permanent = |directory, path: &str, verdict: Verdict| {
             let id = NodeId(nodes.vacant_key() as u32);
             nodes.insert(Node {
-                parent,
+                directory,
                 path: Some(path.into()),
                 level: u32::from(path != "/"),
                 verdict,
@@ -99,27 +107,48 @@ impl PathTree {
     }
 
     /// Finds or creates a node. The caller must retain it, or it is never freed.
-    pub(super) fn child(&mut self, parent: NodeId, name: &[u8]) -> NodeId {
-        let key = key(parent, name);
+    pub(super) fn child(&mut self, directory: NodeId, name: &[u8]) -> NodeId {
+        let key = key(directory, name);
         if let Some(&child) = self.children.get(&key[..]) {
             return child;
         }
         let key: Arc<[u8]> = key.into();
-        let &Node { level, verdict: parent_verdict, row: row_above, .. } = self.node(parent);
-        let node =
-            Node { parent: Some(parent), key: key.clone(), level: level + 1, ..Node::default() };
+        let names = self.node(directory).names + 1;
+        let node = Node { directory: Some(directory), key: key.clone(), names, ..Node::default() };
         let child = NodeId(self.nodes.insert(node) as u32);
         self.children.insert(key, child);
-        self.retain(parent);
+        self.retain(directory);
+        let pod = self.pod_elsewhere(child);
+        if let Some(pod) = pod {
+            self.retain(pod);
+        }
 
-        let verdict = match self.selector.judge_without_path(level + 1, parent_verdict) {
+        let &Node { level, verdict: parent_verdict, row: row_above, .. } =
+            self.node(pod.unwrap_or(directory));
+        let verdict = match self.selector.judge_without_path(names, parent_verdict) {
             Some(verdict) => verdict,
             None => self.selector.judge(&self.build_path(child), Some(parent_verdict), false),
         };
         let node = self.node_mut(child);
+        node.pod = pod;
+        node.level = level + 1;
         node.verdict = verdict;
         node.row = if verdict.is_shown { Some(child) } else { row_above };
         child
+    }
+
+    /// Finds or creates the node of a container's pod, if the container lies outside it.
+    fn pod_elsewhere(&mut self, id: NodeId) -> Option<NodeId> {
+        split_systemd_request(str::from_utf8(self.own_name(id)).ok()?)?;
+        if self.selector.follows_directories {
+            return None;
+        }
+        let pod = CgroupPath::parse(&unescape(pod_elsewhere(&self.build_path(id))?.as_bytes()))?;
+        Some(self.find_or_create(&pod))
+    }
+
+    pub(super) fn find_or_create(&mut self, path: &CgroupPath) -> NodeId {
+        path.names().fold(self.root, |directory, name| self.child(directory, name))
     }
 
     pub(super) fn find(&self, path: &CgroupPath) -> Option<NodeId> {
@@ -141,7 +170,10 @@ impl PathTree {
             }
             let node = self.nodes.remove(id.0 as usize);
             self.children.remove(&node.key);
-            next = node.parent;
+            if let Some(pod) = node.pod {
+                self.release(pod);
+            }
+            next = node.directory;
         }
     }
 
@@ -182,8 +214,9 @@ impl PathTree {
         self.always_listed.iter().map(|(path, &id)| (path, id))
     }
 
+    /// The node whose counts include this one's.
     pub fn parent(&self, id: NodeId) -> Option<NodeId> {
-        self.node(id).parent
+        self.node(id).pod.or(self.node(id).directory)
     }
 
     pub(super) fn own_name(&self, id: NodeId) -> &[u8] {
@@ -221,7 +254,7 @@ impl PathTree {
     fn build_path(&self, id: NodeId) -> String {
         let mut path = String::new();
         let mut pending = Vec::new();
-        for id in std::iter::successors(Some(id), |&id| self.parent(id)) {
+        for id in std::iter::successors(Some(id), |&id| self.node(id).directory) {
             if let Some(known) = &self.node(id).path {
                 path.push_str(known);
                 break;

@@ -62,6 +62,8 @@ pub struct Args {
     /// Write to FILE [default: standard output]
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Output")]
+    host_name: options::HostName,
     /// Show debug messages from the BPF programs
     #[arg(long, help_heading = "Output")]
     debug: bool,
@@ -76,6 +78,7 @@ pub struct Args {
 pub fn run(mut args: Args) -> Result<u8> {
     let mut supervision = args.supervisor.open()?;
     args.supervisor.refuse_to_close_output(args.output.as_deref())?;
+    args.host_name.apply()?;
     if args.debug {
         logging::enable_debug();
     }

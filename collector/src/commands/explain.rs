@@ -62,6 +62,8 @@ pub struct Args {
     /// [default: standard output]
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Output")]
+    host_name: options::HostName,
     #[command(flatten)]
     supervisor: options::Supervisor,
 }
@@ -70,6 +72,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let supervision = args.supervisor.open()?;
     let output = args.output.as_deref();
     args.supervisor.refuse_to_close_output(output)?;
+    args.host_name.apply()?;
     let options = Options {
         period: period(args.range.from, args.range.to)?,
         is_list: args.cgroups.is_empty(),

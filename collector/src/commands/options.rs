@@ -14,7 +14,7 @@ use crate::{
     counter::CounterOptions,
     error::{Failure, Result},
     events::EventRequest,
-    labels::{By, LabelSpec, Matcher, Sources},
+    labels::{By, LabelSpec, Matcher, Sources, WorkloadRules},
     runtime::{
         supervision::{Control, Parent, Ready, Supervision},
         values,
@@ -22,7 +22,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[group(args = ["cgroups", "cgroups_from", "cgroup_of", "depth", "exclude", "max_cgroups", "pod", "container", "unit", "job"])]
+#[group(args = ["cgroups", "cgroups_from", "cgroup_of", "depth", "exclude", "max_cgroups", "namespace", "pod", "container", "unit", "job"])]
 #[command(next_help_heading = "Cgroups")]
 pub struct Cgroups {
     /// Select cgroups. A value is a cgroup directory, a path from the cgroup root, a line of
@@ -52,6 +52,10 @@ pub struct Cgroups {
 /// The options about names that also work on stored data, without a runtime or a kubelet.
 #[derive(clap::Args)]
 pub struct Chosen {
+    /// Select the pods in this Kubernetes namespace. With --pod or --container, look for those only
+    /// in this namespace. Globs are allowed
+    #[arg(long, value_name = "NAME")]
+    namespace: Vec<String>,
     /// Select Kubernetes pods by name. Globs are allowed
     #[arg(long, value_name = "NAMESPACE/NAME")]
     pod: Vec<String>,
@@ -62,7 +66,7 @@ pub struct Chosen {
     /// Select systemd units by name. Globs are allowed
     #[arg(long, value_name = "NAME")]
     unit: Vec<String>,
-    /// Select Slurm jobs by ID. Globs are allowed
+    /// Select batch jobs by ID. Globs are allowed
     #[arg(long, value_name = "ID")]
     job: Vec<String>,
     /// Add each cgroup's pod, container, unit and other names to its rows
@@ -72,7 +76,8 @@ pub struct Chosen {
 
 impl Chosen {
     pub fn is_empty(&self) -> bool {
-        self.pod.is_empty()
+        self.namespace.is_empty()
+            && self.pod.is_empty()
             && self.container.is_empty()
             && self.unit.is_empty()
             && self.job.is_empty()
@@ -80,6 +85,7 @@ impl Chosen {
 
     pub fn matchers(&self) -> Result<Vec<Matcher>> {
         let options = [
+            (By::Namespace, &self.namespace),
             (By::Pod, &self.pod),
             (By::Container, &self.container),
             (By::Unit, &self.unit),
@@ -114,6 +120,10 @@ pub struct Names {
     /// Get these pod labels from the container runtime, and add each as label_KEY
     #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
     pod_labels: Vec<String>,
+    /// Treat the cgroups that match GLOB as workloads of this KIND: container, pod, service, job or
+    /// vm. In NAME, {2} stands for the second name in the path [default NAME: the last one]
+    #[arg(long = "workload", value_name = "GLOB=KIND[:NAME]")]
+    workload_rules: Vec<String>,
 }
 
 impl Names {
@@ -127,6 +137,7 @@ impl Names {
             cri: self.cri.clone(),
             docker: self.docker.clone(),
             pod_labels: self.pod_labels.iter().map(|key| key.trim().into()).collect(),
+            workloads: WorkloadRules::parse(&self.workload_rules)?,
         };
         Ok(LabelSpec { matchers: self.chosen.matchers()?, sources, as_fields: self.chosen.names })
     }
@@ -165,6 +176,39 @@ pub struct Overhead {
     /// cost more, sample time slices, and give each estimate its error [default: count exactly]
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     pub max_overhead: Option<f64>,
+}
+
+#[derive(clap::Args)]
+pub struct HostName {
+    /// Call this machine NAME in the output, for example by its Kubernetes node name [default:
+    /// $COLLECTOR_HOST_NAME, or the host name]
+    #[arg(long, value_name = "NAME", value_parser = host_name)]
+    host_name: Option<String>,
+}
+
+fn host_name(text: &str) -> Result<String, String> {
+    /// As in DNS, and in Kubernetes.
+    const MAX_BYTES: usize = 253;
+    match text.trim() {
+        name if (1..=MAX_BYTES).contains(&name.len()) => Ok(name.into()),
+        _ => Err(format!("write a name of 1 to {MAX_BYTES} bytes")),
+    }
+}
+
+impl HostName {
+    /// Must be called before anything is written.
+    pub fn apply(&self) -> Result<()> {
+        const VARIABLE: &str = "COLLECTOR_HOST_NAME";
+        let variable = std::env::var_os(VARIABLE).unwrap_or_default();
+        if let Some(name) = &self.host_name {
+            crate::host::set_name(name);
+        } else if !variable.is_empty() {
+            let name = host_name(&variable.to_string_lossy())
+                .map_err(|hint| Failure::usage(format!("{VARIABLE} is invalid")).with_hint(hint))?;
+            crate::host::set_name(&name);
+        }
+        Ok(())
+    }
 }
 
 #[derive(clap::Args)]

@@ -54,6 +54,11 @@ pub struct Args {
     #[cfg(feature = "parquet")]
     #[arg(long, conflicts_with_all = ["compare", "output", "format", "from", "to", "group_by", "sort"])]
     recover: bool,
+    /// Instead of reporting, write the journal of a store or a run that is still in progress as
+    /// Parquet, for programs such as DuckDB. The journal stays as it is
+    #[cfg(feature = "parquet")]
+    #[arg(long, conflicts_with_all = ["recover", "compare", "format", "from", "to", "group_by", "sort", "cgroups", "cgroups_from", "depth", "exclude", "Chosen", "events", "metrics", "per_cpu"])]
+    snapshot: bool,
 
     /// Show what changed from A to B, and whether that is more than noise. Each is a file or a
     /// directory of stored runs, or a time range FROM..TO within the FILEs
@@ -130,6 +135,17 @@ pub fn run(args: &Args) -> Result<u8> {
     #[cfg(feature = "parquet")]
     if args.recover {
         return report::recover(&args.files);
+    }
+    #[cfg(feature = "parquet")]
+    if args.snapshot {
+        let output = args.output.as_deref();
+        Format::choose(Some(Format::Parquet), output)?;
+        if Format::choose(None, output)?.as_text().is_some_and(|text| text != output::Format::Table)
+        {
+            let failure = Failure::usage("--snapshot writes only Parquet");
+            return Err(failure.with_hint("give -o a name that ends in .parquet").into());
+        }
+        return report::snapshot(&args.files, output);
     }
     report::run(&args.resolve()?)
 }

@@ -42,6 +42,8 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     ready_fd: Option<RawFd>,
     #[command(flatten)]
+    host_name: options::HostName,
+    #[command(flatten)]
     cgroups: options::Cgroups,
     #[command(flatten)]
     events: options::Events,
@@ -49,6 +51,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     let ready = args.ready_fd.map(Ready::adopt).transpose()?;
+    args.host_name.apply()?;
     let request = args.cgroups.request()?;
     let events = args.events.request()?;
     let mut labels = args.cgroups.names.resolve()?;

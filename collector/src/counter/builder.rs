@@ -82,6 +82,12 @@ impl Builder {
         self.by(By::Container, name)
     }
 
+    /// Adds the pods of a Kubernetes namespace. With [`Self::pod`] or [`Self::container`], it narrows
+    /// those to the namespace instead.
+    pub fn namespace(self, name: impl Into<String>) -> Self {
+        self.by(By::Namespace, name)
+    }
+
     /// Adds systemd's units of this name. A service needs no `.service`.
     pub fn unit(self, name: impl Into<String>) -> Self {
         self.by(By::Unit, name)

@@ -1,6 +1,6 @@
 //! Prometheus's text format and OpenMetrics, generated a chunk at a time as the reader takes them.
 
-use std::{io::Write as _, sync::Arc};
+use std::{borrow::Cow, io::Write as _, sync::Arc};
 
 use super::{
     snapshot::{Measure, Member, Snapshot, Value, WaitHistogram},
@@ -106,7 +106,12 @@ impl Exposition {
         let cpu = cpu.map(|cpu| cpu.to_string()).unwrap_or_default();
         let mut start = Line::new(section.name_and_help().0);
         match section {
-            Section::Info => start.labels(info_labels(path, labels)).end(out, 1),
+            Section::Info => {
+                for (name, value) in info_labels(path, labels) {
+                    start.label(name, &value);
+                }
+                start.end(out, 1);
+            }
             Section::PerEvent(measure) => {
                 start
                     .label("cgroup", path)
@@ -234,8 +239,10 @@ fn names(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {
 pub fn info_labels<'a>(
     path: &'a str,
     labels: &'a Labels,
-) -> impl Iterator<Item = (&'a str, &'a str)> {
-    [("cgroup", path), ("kind", labels.kind().as_str())].into_iter().chain(names(labels))
+) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
+    let all = [("cgroup", path), ("kind", labels.kind().as_str())].into_iter().chain(names(labels));
+    all.map(|(name, value)| (name, value.into()))
+        .chain([("name", labels.name_or_path(path).into())])
 }
 
 /// A metric's name and labels, without the closing brace.

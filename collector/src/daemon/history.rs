@@ -142,7 +142,7 @@ impl History {
             let ends_interval = part.ends_interval;
             history.merge(part.into_report(events, label_cache), ends_interval);
         }
-        history.finished.extend(history.current.take().map(Arc::new));
+        history.end_interval();
         Ok(history)
     }
 
@@ -182,10 +182,16 @@ impl History {
             Some(current) => current.followed_by(&report),
             None => report,
         };
+        self.current = Some(merged);
         if ends_interval {
-            self.finished.push_back(merged.into());
-        } else {
-            self.current = Some(merged);
+            self.end_interval();
+        }
+    }
+
+    fn end_interval(&mut self) {
+        if let Some(mut report) = self.current.take() {
+            report.keep_main_blockers();
+            self.finished.push_back(report.into());
         }
     }
 
@@ -226,7 +232,7 @@ impl History {
 
     /// No further drain comes. The journal is converted once everything is stored.
     pub fn close(&mut self) {
-        self.finished.extend(self.current.take().map(Arc::new));
+        self.end_interval();
         self.is_closing = true;
     }
 

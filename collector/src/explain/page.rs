@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::Cause,
-    output::numbers::{self, shown},
+    output::numbers::{self, round_step, shown},
     text::escape_xml,
 };
 
@@ -95,12 +95,6 @@ fn section(page: &mut String, charts: &Charts<'_>, wording: &Wording) -> fmt::Re
     writeln!(page, "</section>")
 }
 
-/// The distance between the lines of a scale up to `most`: 1, 2 or 5 times a power of ten.
-fn tick_for(most: f64) -> f64 {
-    let power = 10f64.powf((most / 4.0).log10().floor());
-    power * [1.0, 2.0, 5.0].into_iter().find(|times| times * power * 4.0 >= most).unwrap_or(10.0)
-}
-
 fn chart(page: &mut String, title: &str, charts: &Charts<'_>, bands: &[Band]) -> fmt::Result {
     if bands.is_empty() {
         return Ok(());
@@ -113,7 +107,7 @@ fn chart(page: &mut String, title: &str, charts: &Charts<'_>, bands: &[Band]) ->
 
     let height_of = |step: usize| bands.iter().map(|band| band.values[step]).sum::<f64>();
     let most = (0..charts.steps.len()).map(height_of).fold(0.0, f64::max);
-    let tick = tick_for(most);
+    let tick = round_step(most / 4.0);
     let ticks = (most / tick).ceil();
     let y = |value: f64| BOTTOM - (BOTTOM - TOP) * value / (ticks * tick);
     let range = (charts.end - charts.start).max(1);

@@ -9,8 +9,9 @@ use collector_common::Shape;
 
 use super::finding::{Certainty, Culprit};
 use crate::{
+    cgroups::{ancestors, is_within},
     events::EventSet,
-    labels::{Kind, Labels, ancestors, is_within},
+    labels::{Kind, Labels},
     model::{LossEvents, Report, Row},
     report::Span,
 };
@@ -117,7 +118,7 @@ impl Activity {
                 .collect();
             users.sort_by_key(|&(_, amount)| Reverse(amount));
             for (row, amount) in users.into_iter().take(USERS) {
-                let mut above = ancestors(row.cgroup()).filter_map(|path| report.find(path));
+                let mut above = ancestors(row.cgroup()).filter_map(|path| report.find(&path));
                 let is_workload =
                     |row: &Row<'_>| row.labels().is_some_and(|own| own.kind() != Kind::Other);
                 let (cgroup, labels) = above.find(is_workload).unwrap_or(row).shared();

@@ -51,10 +51,10 @@ pub fn shell_word(text: &str) -> String {
 
 /// The shortest options that select a cgroup.
 fn selection(path: &str, labels: &Labels) -> String {
-    let id = labels.get("container_id").and_then(|id| id.get(..12));
+    let id = labels.short_id();
     let unit = labels.get(UNIT).filter(|unit| path.strip_prefix("/system.slice/") == Some(unit));
     let (option, value) = match (labels.kind(), labels.title(), id, unit) {
-        (Kind::Pod, Some(name), ..) => ("--pod", name),
+        (Kind::Pod, Some(name), ..) if labels.get("pod_uid").is_some() => ("--pod", name),
         (Kind::Container, _, Some(id), _) => ("--container", id.into()),
         (Kind::Service, _, _, Some(unit)) if !unit.contains('\\') => ("--unit", unit.into()),
         _ => ("--cgroups", path.into()),

@@ -1,5 +1,7 @@
 //! Facts about this machine, such as those that decide whether two hosts' counts are comparable.
 
+use std::sync::OnceLock;
+
 use super::{read_field, read_line};
 use crate::text::{escape_cell, escape_os};
 
@@ -66,7 +68,19 @@ pub fn reports_steal_time() -> bool {
         || Machine::this().virtualization == "none"
 }
 
-/// The host name, safe to print.
+static GIVEN_NAME: OnceLock<String> = OnceLock::new();
+
+/// Replaces the host name for the rest of this process's life.
+pub fn set_name(name: &str) {
+    GIVEN_NAME.get_or_init(|| escape_cell(name.as_bytes()));
+}
+
+pub fn given_name() -> Option<&'static str> {
+    GIVEN_NAME.get().map(String::as_str)
+}
+
+/// The name that was given, or else the host name. It is safe to print.
 pub fn name() -> String {
-    escape_cell(rustix::system::uname().nodename().to_bytes())
+    given_name()
+        .map_or_else(|| escape_cell(rustix::system::uname().nodename().to_bytes()), String::from)
 }

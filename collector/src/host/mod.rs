@@ -20,6 +20,6 @@ pub mod topology;
 
 pub use clock::{monotonic_ns, own_monotonic_ns};
 pub use descriptors::keep_spare_descriptors;
-pub use machine::{has_nmi_watchdog, name};
+pub use machine::{given_name, has_nmi_watchdog, name, set_name};
 use read::read_mounted;
 pub use read::{names_in, read_field, read_line};

@@ -3,10 +3,11 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{
-    Filter, LabelSpec, Labels, RefreshTrigger, Sources, ancestors, lookup::Lookup, path::labels_of,
+    Filter, LabelSpec, Labels, RefreshTrigger, Sources, WorkloadRules, lookup::Lookup,
+    path::labels_with_rules,
 };
 use crate::{
-    cgroups::{HOST, IDLE, Selection, UNATTRIBUTED, Verdict},
+    cgroups::{HOST, IDLE, Selection, UNATTRIBUTED, Verdict, ancestors},
     error::Result,
     warning::Warning,
 };
@@ -29,6 +30,7 @@ pub struct LabelCache {
     /// The labels' names, in the order of their fields.
     pub fields: Arc<[String]>,
     lookup: Lookup,
+    rules: WorkloadRules,
     filter: Filter,
     /// With the standard hasher, because unprivileged users choose the keys.
     known: HashMap<Box<str>, Known>,
@@ -47,6 +49,7 @@ impl LabelCache {
         Ok(Self {
             fields: sources.fields()?.into(),
             lookup: Lookup::new(sources)?,
+            rules: sources.workloads.clone(),
             filter,
             known: HashMap::new(),
             round: 0,
@@ -121,9 +124,9 @@ impl LabelCache {
     pub fn look_up(&mut self, path: &str) -> &Known {
         let mut unknown = Vec::new();
         let mut above = None;
-        let parent = [HOST, IDLE, UNATTRIBUTED].contains(&path).then_some("/");
+        let parent = [HOST, IDLE, UNATTRIBUTED].contains(&path).then_some("/".into());
         for path in ancestors(path).chain(parent) {
-            match self.known.get_mut(path).filter(|known| known.round >= self.stale_before) {
+            match self.known.get_mut(&*path).filter(|known| known.round >= self.stale_before) {
                 Some(known) => {
                     known.round = self.round;
                     above = Some(known.verdict);
@@ -133,7 +136,7 @@ impl LabelCache {
             }
         }
         for path in unknown.into_iter().rev() {
-            let known = self.work_out(path, above);
+            let known = self.work_out(&path, above);
             above = Some(known.verdict);
             self.known.insert(path.into(), known);
         }
@@ -141,7 +144,7 @@ impl LabelCache {
     }
 
     fn work_out(&mut self, path: &str, above: Option<Verdict>) -> Known {
-        let mut labels = labels_of(path);
+        let mut labels = labels_with_rules(path, &self.rules);
         let is_complete = self.lookup.complete(&mut labels);
         let before = self.known.get(path).map(|known| &known.labels);
         // A source forgets a container before its last counts have been reported.

@@ -25,14 +25,18 @@ impl Filter {
         } else {
             Selector::beside_labels(selection)
         };
-        Self { selector, matchers, selects_workloads: false }
+        Self { selector, matchers: Matcher::combine(matchers), selects_workloads: false }
     }
 
     /// If nothing is selected, it shows the root, its children, and every container, pod, service,
     /// job and VM.
     pub fn defaulting_to_workloads(selection: Selection, matchers: Vec<Matcher>) -> Self {
         let selects_workloads = selection.is_empty() && matchers.is_empty();
-        Self { selector: Selector::beside_labels(selection), matchers, selects_workloads }
+        Self {
+            selector: Selector::beside_labels(selection),
+            matchers: Matcher::combine(matchers),
+            selects_workloads,
+        }
     }
 
     /// `parent` is `None` for the root.

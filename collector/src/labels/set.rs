@@ -28,6 +28,10 @@ pub const KIND: &str = "kind";
 /// A row has a field `unit` already, so there systemd's unit goes by this name.
 pub const UNIT: &str = "unit_name";
 
+/// Docker's short id. A shorter prefix of an id could be meant as a name.
+pub const SHORT_ID: usize = 12;
+pub const FULL_ID: usize = 64;
+
 /// What a cgroup represents. Its descendants are [`Kind::Other`], with the same labels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -107,8 +111,16 @@ impl Labels {
 
     /// What to call the cgroup at `path` where nothing else says which it is.
     pub(crate) fn name_or_path(&self, path: &str) -> String {
-        let unit = self.get(UNIT).filter(|unit| path.ends_with(&format!("/{unit}")));
+        let unit = self
+            .get(UNIT)
+            .filter(|unit| self.kind == Kind::Service || path.ends_with(&format!("/{unit}")));
         self.title().unwrap_or_else(|| unit.unwrap_or(path).into())
+    }
+
+    /// A hash is cut as Docker cuts it. Other ids may differ only at their end.
+    pub(crate) fn short_id(&self) -> Option<&str> {
+        let id = self.get("container_id")?;
+        Some(id.get(..SHORT_ID).filter(|_| id.len() == FULL_ID).unwrap_or(id))
     }
 
     /// The shortest name by which a person knows the cgroup itself, if it has one.
@@ -120,9 +132,9 @@ impl Labels {
             (Kind::Container, Some(pod), Some(container)) => Some(format!("{pod}/{container}")),
             (Kind::Container | Kind::Vm, _, Some(container)) => Some(container.into()),
             (Kind::Container, pod, None) => {
-                let id = self.get("container_id")?;
-                let short = &id[..id.floor_char_boundary(12)];
-                Some(format!("{}/{short}", pod.as_deref().or(self.get("runtime"))?))
+                let id = self.short_id()?;
+                let owner = pod.as_deref().or(self.get("runtime"));
+                Some(owner.map_or(id.into(), |owner| format!("{owner}/{id}")))
             }
             (Kind::Job, ..) => Some(format!("job {}", self.get("job_id")?)),
             _ => None,

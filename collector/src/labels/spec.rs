@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{FIELDS, MAX_FIELDS, Matcher};
+use super::{FIELDS, MAX_FIELDS, Matcher, WorkloadRules};
 use crate::error::{Failure, Result};
 
 /// Which labels select cgroups, where labels come from, and whether the output has them.
@@ -15,7 +15,7 @@ pub struct LabelSpec {
 }
 
 /// Where names are looked up.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Sources {
     /// The directory that holds `pods` and `containers`, if not the usual one.
     pub kubelet_logs: Option<PathBuf>,
@@ -23,6 +23,7 @@ pub struct Sources {
     pub docker: Option<PathBuf>,
     /// The keys of the pod labels to take.
     pub pod_labels: Vec<String>,
+    pub workloads: WorkloadRules,
 }
 
 impl Sources {

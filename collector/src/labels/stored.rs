@@ -1,10 +1,10 @@
 //! Labels that were stored with their rows, and filtering rows by those alone.
 
-use super::{
-    FIELDS, Filter, KIND, Kind, Labels, Matcher, ancestors, field_of_pod_label, path::labels_of,
-};
+use std::collections::HashMap;
+
+use super::{FIELDS, Filter, KIND, Kind, Labels, Matcher, field_of_pod_label, path::labels_of};
 use crate::{
-    cgroups::{ExpectedPaths, HOST, IDLE, StoredCgroupSpec, UNATTRIBUTED, Verdict},
+    cgroups::{ExpectedPaths, HOST, IDLE, StoredCgroupSpec, UNATTRIBUTED, Verdict, ancestors},
     error::Result,
     text::unescape,
     warning::Warning,
@@ -50,11 +50,17 @@ impl Labels {
 pub struct StoredFilter {
     filter: Filter,
     expected: ExpectedPaths,
+    /// The rows whose kind is from `--workload`, so that their descendants' paths do not tell it.
+    stored_kinds: HashMap<String, Kind>,
 }
 
 impl StoredFilter {
     pub fn new(cgroups: StoredCgroupSpec, matchers: Vec<Matcher>) -> Self {
-        Self { filter: Filter::new(cgroups.selection, matchers), expected: cgroups.expected }
+        Self {
+            filter: Filter::new(cgroups.selection, matchers),
+            expected: cgroups.expected,
+            stored_kinds: HashMap::new(),
+        }
     }
 
     /// Whether each plain name has matched a stored row.
@@ -73,8 +79,15 @@ impl StoredFilter {
             "" => return root.is_covered(),
             _ => {}
         }
+        if !self.filter.matchers.is_empty()
+            && labels.kind != Kind::Other
+            && labels.kind != labels_of(path).kind
+        {
+            self.stored_kinds.insert(path.into(), labels.kind);
+        }
         // The nearest selected ancestor decides, so the search goes upwards and stops there.
         for (levels, ancestor) in (0..).zip(ancestors(path)) {
+            let ancestor = &*ancestor;
             let unselected = Some(Verdict::default());
             let verdict = if ancestor == "/" {
                 root
@@ -82,6 +95,7 @@ impl StoredFilter {
                 self.filter.judge(ancestor, labels, unselected)
             } else {
                 let mut own = labels_of(ancestor);
+                own.kind = self.stored_kinds.get(ancestor).copied().unwrap_or(own.kind);
                 own.fill_from(labels);
                 self.filter.judge(ancestor, &own, unselected)
             };

@@ -35,6 +35,7 @@ pub fn selection(
         globs: patterns(globs),
         excluded: patterns(excluded),
         depth: depth.map(Depth),
+        ..Selection::default()
     }
 }
 

@@ -15,9 +15,8 @@ use super::{
     scale::{estimate_at_rate_of, parts, scale_part, sliver_for},
 };
 use crate::{
-    cgroups::{CgroupId, Update, UpdateKind},
+    cgroups::{CgroupId, Update, UpdateKind, ancestors},
     kernel::counting::Column,
-    labels::ancestors,
     model::{Interval, Sum},
 };
 
@@ -154,7 +153,7 @@ impl Lifetimes {
             self.by_path.insert(path.clone(), id);
             open.lifetime.path = path;
         } else {
-            let parent = ancestors(&path).nth(1).and_then(|path| self.by_path.get(path).copied());
+            let parent = ancestors(&path).nth(1).and_then(|path| self.by_path.get(&*path).copied());
             let lifetime = Lifetime {
                 path,
                 parent,
@@ -170,13 +169,16 @@ impl Lifetimes {
 
     /// What arrives after a lifetime has been closed goes to the nearest open ancestor of `path`.
     pub fn add(&mut self, id: CgroupId, path: impl FnOnce() -> Arc<str>, words: &[u64]) {
-        let ancestor =
-            || ancestors(&path()).skip(1).find_map(|path| self.by_path.get(path).copied());
+        let ancestor = || self.nearest_open_above(&path());
         let Some(id) = self.open.contains_key(&id).then_some(id).or_else(ancestor) else { return };
         let Some(Open { lifetime, .. }) = self.open.get_mut(&id) else { return };
         lifetime.words.resize(words.len(), 0);
         add_words(&mut lifetime.words, words);
         self.mark(id, Unsaved::Words);
+    }
+
+    fn nearest_open_above(&self, path: &str) -> Option<CgroupId> {
+        ancestors(path).skip(1).find_map(|path| self.by_path.get(&*path).copied())
     }
 
     /// The next lifetime that had ended by `posted_ns`. Children come before their parent, also if
@@ -199,14 +201,19 @@ impl Lifetimes {
     }
 
     pub fn add_to_parent(&mut self, child: &Lifetime, sums: &[Sum]) {
-        let Some(id) = child.parent else { return };
+        // A walk can find a container that lies outside its pod before it finds the pod.
+        let Some(id) = child.parent.or_else(|| self.nearest_open_above(&child.path)) else {
+            return;
+        };
         let Some(Open { lifetime: parent, .. }) = self.open.get_mut(&id) else { return };
         parent.scaled.resize(sums.len(), Sum::default());
         for (total, &sum) in parent.scaled.iter_mut().zip(sums) {
             total.add(sum);
         }
         self.mark(id, Unsaved::Everything);
-        self.set_open_children(id, |count| count.saturating_sub(1));
+        if child.parent.is_some() {
+            self.set_open_children(id, |count| count.saturating_sub(1));
+        }
     }
 
     fn set_open_children(&mut self, id: CgroupId, change: fn(u32) -> u32) {

@@ -1,9 +1,15 @@
 //! Labelling a finished report's rows, and dropping those that nobody selected.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use super::{Report, Row, Sum};
-use crate::labels::{Kind, LabelCache, Labels, lineage};
+use crate::{
+    cgroups::lineage,
+    labels::{Kind, LabelCache, Labels},
+};
+
+/// For one row, in one interval.
+const BLOCKERS: usize = 8;
 
 impl Report {
     /// Gives each row its labels, and with `as_fields` has the formats write them.
@@ -22,8 +28,7 @@ impl Report {
     /// Works out what each row that is shown has waited behind, if contention is tracked. People know
     /// a container or a service, not the cgroups that it makes for itself, so blockers go by those.
     pub(crate) fn attribute_waits(&mut self, label_cache: &mut LabelCache) {
-        /// In one interval. A blocker must also have taken more than this fraction of it.
-        const BLOCKERS: usize = 8;
+        /// A blocker must have taken more than this fraction of the interval.
         const LEAST_FRACTION: u64 = 10_000;
         let Some(raw) = self.raw_waits.take() else { return };
         let mut all = raw.by_cgroup(
@@ -35,6 +40,17 @@ impl Report {
         }
         self.waits = Some(all);
         self.label_blockers(label_cache);
+    }
+
+    /// For a store, most of whose space blockers would otherwise take. Each row keeps its largest,
+    /// and those that could matter to a verdict.
+    pub(crate) fn keep_main_blockers(&mut self) {
+        const LEAST_FRACTION: u64 = 1000;
+        let least_ns = self.duration().as_nanos() as u64 / LEAST_FRACTION;
+        for waits in self.waits.iter_mut().flat_map(|all| all.values_mut()) {
+            let large = waits.blockers.values().filter(|blocker| blocker.waited_ns > least_ns);
+            waits.keep_largest(large.count().clamp(1, BLOCKERS), 0);
+        }
     }
 
     pub(crate) fn label_blockers(&mut self, label_cache: &mut LabelCache) {
@@ -59,7 +75,7 @@ impl Report {
             self.lines.drain(..).partition(|line| line.is_shown);
         let busy = kept.iter().filter(|line| !line.is_at_rest());
         let heirs: HashMap<_, _> =
-            busy.map(|line| ((&*line.cgroup, line.cpu), line.counts.start)).collect();
+            busy.map(|line| ((Cow::from(&*line.cgroup), line.cpu), line.counts.start)).collect();
         for line in dropped.iter().filter(|line| !line.is_at_rest()) {
             let mut above = lineage(&line.cgroup);
             let Some(&heir) = above.find_map(|path| heirs.get(&(path, line.cpu))) else { continue };

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Histogram;
 use crate::{
-    cgroups::IDLE,
-    labels::{Labels, ancestors},
+    cgroups::{IDLE, ancestors},
+    labels::Labels,
 };
 
 /// What stands for a cgroup's own tasks, where its blockers are listed.
@@ -130,8 +130,8 @@ impl RawWaits {
         let lineage = |path| ancestors(path).flat_map(|own| paths.binary_search(&own)).collect();
         let lineages: FxHashMap<&str, Lineage> =
             own_paths.iter().map(|&path| (path, lineage(path))).collect();
-        let is_wanted = Vec::from_iter(paths.iter().copied().map(wanted));
-        let is_name = Vec::from_iter(paths.iter().copied().map(can_be_named));
+        let is_wanted = Vec::from_iter(paths.iter().map(|path| &**path).map(wanted));
+        let is_name = Vec::from_iter(paths.iter().map(|path| &**path).map(can_be_named));
 
         let mut all = FxHashMap::<usize, (Waits, FxHashMap<usize, Contention>)>::default();
         for (path, histogram) in &self.histograms {

@@ -48,6 +48,16 @@ pub(crate) fn shown<T>(write: fn(&mut String, T) -> std::fmt::Result, value: T) 
     text
 }
 
+/// The smallest of 1, 2 and 5 times a power of ten that is at least `least`.
+pub fn round_step(least: f64) -> f64 {
+    let power = 10f64.powf(least.log10().floor());
+    [1.0, 2.0, 5.0]
+        .into_iter()
+        .map(|times| times * power)
+        .find(|&step| step >= least)
+        .unwrap_or(10.0 * power)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -7,7 +7,9 @@ use std::{
 };
 
 use parquet::{
-    basic::{Compression, Encoding, LogicalType, Repetition, TimeUnit, Type as Physical},
+    basic::{
+        Compression, Encoding, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel,
+    },
     column::writer::ColumnWriter,
     data_type::ByteArray,
     errors::ParquetError,
@@ -48,6 +50,14 @@ pub const EMPTY_INTERVALS_KEY: &str = "collector.empty_intervals";
 /// The rows of a row group: the most that are buffered, and that a reader skips to find one.
 const GROUP_ROWS: usize = 1 << 16;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    /// Every reader has it.
+    Snappy,
+    /// For a store's files, with large pages, since one interval repeats much of the one before.
+    Zstd,
+}
+
 /// A time that was counted but has no rows, because no selected cgroup existed. It is recorded so
 /// that a reader does not take it for a gap. The times are in nanoseconds since 1970.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,7 +68,7 @@ pub struct EmptyInterval {
 }
 
 #[derive(Clone, Default)]
-pub struct Column {
+struct Column {
     /// 1 for each row that has a value, else 0.
     levels: Vec<i16>,
     integers: Vec<i64>,
@@ -69,22 +79,19 @@ pub struct Column {
 
 impl Column {
     /// Parquet keeps an unsigned integer in a signed one's bits.
-    pub fn integer(&mut self, number: impl Into<Option<u64>>) {
+    fn integer(&mut self, number: impl Into<Option<u64>>) {
         let number = number.into();
         self.levels.push(number.is_some().into());
         self.integers.extend(number.map(u64::cast_signed));
     }
 
-    pub fn float(&mut self, number: Option<f64>) {
+    fn float(&mut self, number: Option<f64>) {
         self.levels.push(number.is_some().into());
         self.floats.extend(number);
     }
 
     fn text(&mut self, text: Option<&str>, rows: usize) {
-        self.bytes(text.map(str::as_bytes), rows);
-    }
-
-    pub fn bytes(&mut self, text: Option<&[u8]>, rows: usize) {
+        let text = text.map(str::as_bytes);
         self.levels.resize(self.levels.len() + rows, text.is_some().into());
         match (text, self.texts.last_mut()) {
             (Some(text), Some((last, run))) if last.data() == text => *run += rows,
@@ -108,7 +115,7 @@ pub struct Encoder<W: Write + Send> {
     file: SerializedFileWriter<ChecksumWriter<W>>,
     labels: Vec<String>,
     /// One for each field, then for each label.
-    pub columns: Vec<Column>,
+    columns: Vec<Column>,
     empty_intervals: Vec<EmptyInterval>,
 }
 
@@ -164,10 +171,15 @@ impl<W: Write + Send> Encoder<W> {
         ];
         let metadata =
             metadata.into_iter().filter_map(|(key, value)| Some(KeyValue::new(key.into(), value?)));
-        Self::with(out, labels, metadata.collect())
+        Self::with(out, labels, metadata.collect(), Codec::Snappy)
     }
 
-    pub fn with(out: W, labels: Vec<String>, mut metadata: Vec<KeyValue>) -> io::Result<Self> {
+    pub fn with(
+        out: W,
+        labels: Vec<String>,
+        mut metadata: Vec<KeyValue>,
+        codec: Codec,
+    ) -> io::Result<Self> {
         // `finish` writes these two.
         metadata.retain(|pair| pair.key != checksums::KEY && pair.key != EMPTY_INTERVALS_KEY);
         let names = FIELDS.into_iter().chain(labels.iter().map(String::as_str));
@@ -182,8 +194,14 @@ impl<W: Write + Send> Encoder<W> {
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true);
-        // Counts seldom repeat but for zeros, which Snappy takes care of.
-        for name in ["value", "self_value", "count"] {
+        if codec == Codec::Zstd {
+            properties = properties
+                .set_compression(Compression::ZSTD(ZstdLevel::try_new(3).map_err(io_error)?))
+                .set_data_page_row_count_limit(2 * GROUP_ROWS);
+        }
+        // These seldom repeat, but for zeros and in adjacent rows, which the codec takes care of.
+        let varied = ["value", "self_value", "count", "enabled_ns", "running_ns", WAITED_BEHIND];
+        for name in varied {
             properties = properties
                 .set_column_dictionary_enabled(name.into(), false)
                 .set_column_encoding(name.into(), Encoding::PLAIN);
@@ -310,15 +328,9 @@ impl<W: Write + Send> Encoder<W> {
                 running.integer(counts.map(|counts| counts.running_ns));
                 status.text(Some(entry.status), 1);
             }
-            self.end_rows()?;
-        }
-        Ok(())
-    }
-
-    /// To be called when every column has been given as many rows.
-    pub fn end_rows(&mut self) -> io::Result<()> {
-        if self.columns[0].levels.len() >= GROUP_ROWS {
-            self.write_group().map_err(io_error)?;
+            if self.columns[0].levels.len() >= GROUP_ROWS {
+                self.write_buffered_rows()?;
+            }
         }
         Ok(())
     }
@@ -327,27 +339,36 @@ impl<W: Write + Send> Encoder<W> {
         &mut self.file.inner_mut().out
     }
 
-    fn write_group(&mut self) -> Result<(), ParquetError> {
-        let mut group = self.file.next_row_group()?;
-        for Column { levels, integers, floats, texts } in self.columns.iter_mut().map(take) {
-            let Some(mut column) = group.next_column()? else { break };
-            match column.untyped() {
-                ColumnWriter::Int64ColumnWriter(out) => {
-                    out.write_batch(&integers, Some(&levels), None)?
-                }
-                ColumnWriter::DoubleColumnWriter(out) => {
-                    out.write_batch(&floats, Some(&levels), None)?
-                }
+    fn write_buffered_rows(&mut self) -> io::Result<()> {
+        let mut columns = Vec::from_iter(self.columns.iter_mut().map(take));
+        self.write_group(|index, out| {
+            let Column { levels, integers, floats, texts } = take(&mut columns[index]);
+            let levels = Some(&levels[..]);
+            match out {
+                ColumnWriter::Int64ColumnWriter(out) => out.write_batch(&integers, levels, None)?,
+                ColumnWriter::DoubleColumnWriter(out) => out.write_batch(&floats, levels, None)?,
                 ColumnWriter::ByteArrayColumnWriter(out) => {
                     let texts =
                         texts.into_iter().flat_map(|(text, run)| std::iter::repeat_n(text, run));
-                    out.write_batch(&texts.collect::<Vec<_>>(), Some(&levels), None)?
+                    out.write_batch(&texts.collect::<Vec<_>>(), levels, None)?
                 }
                 _ => unreachable!("no field has another type"),
             };
-            column.close()?;
+            Ok(())
+        })
+    }
+
+    /// Writes a row group, for which `fill` writes each column in turn.
+    pub fn write_group(
+        &mut self,
+        mut fill: impl FnMut(usize, &mut ColumnWriter<'_>) -> Result<(), ParquetError>,
+    ) -> io::Result<()> {
+        let mut group = self.file.next_row_group().map_err(io_error)?;
+        for index in 0.. {
+            let Some(mut column) = group.next_column().map_err(io_error)? else { break };
+            fill(index, column.untyped()).and_then(|()| column.close()).map_err(io_error)?;
         }
-        group.close()?;
+        group.close().map_err(io_error)?;
         self.file.flush()?;
         self.file.inner_mut().end_group();
         Ok(())
@@ -356,7 +377,7 @@ impl<W: Write + Send> Encoder<W> {
     /// Writes the last rows and the footer.
     pub fn finish(mut self) -> io::Result<()> {
         if !self.columns[0].levels.is_empty() {
-            self.write_group().map_err(io_error)?;
+            self.write_buffered_rows()?;
         }
         if !self.empty_intervals.is_empty() {
             let json = serde_json::to_string(&self.empty_intervals)?;

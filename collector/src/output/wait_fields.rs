@@ -65,7 +65,7 @@ impl<'a> WaitCells<'a> {
     }
 }
 
-/// The reverse. A blocker has the names that were stored with it, or else those in its path.
+/// The reverse. A blocker has only the names that were stored with it.
 pub fn parse_wait_cells(behind: &str, histogram: &str) -> serde_json::Result<Waits> {
     let mut waits = Waits::default();
     if !histogram.trim().is_empty() {
@@ -78,8 +78,11 @@ pub fn parse_wait_cells(behind: &str, histogram: &str) -> serde_json::Result<Wai
             OTHERS => &mut waits.others_ns,
             _ => {
                 let path: Arc<str> = respell(&by).into();
-                let names = names.iter().map(|(name, value)| (&**name, &**value));
-                let labels = Labels::from_stored(&path, names.filter(|(name, _)| is_label(name)));
+                let pairs = names.iter().map(|(name, value)| (&**name, &**value));
+                let labels = match names.is_empty() {
+                    true => Labels::default(),
+                    false => Labels::from_stored(&path, pairs.filter(|(name, _)| is_label(name))),
+                };
                 let blocker = Blocker { waited_ns: 0, preemptions: 0, labels: labels.into() };
                 &mut waits.blockers.entry(path).or_insert(blocker).waited_ns
             }

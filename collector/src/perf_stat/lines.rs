@@ -99,7 +99,9 @@ impl Lines {
             if lines.iter().any(|line| line.cgroup.is_none()) {
                 named.push(CgroupPath::default());
             }
-            CgroupSpec { hierarchy, selection: Selection { named, ..Selection::default() } }
+            let follows_directories = options.labels.matchers.is_empty();
+            let selection = Selection { named, follows_directories, ..Selection::default() };
+            CgroupSpec { hierarchy, selection }
         });
         Ok(Self { events, lines, cgroups, label_names })
     }

@@ -1,6 +1,7 @@
 //! Finding the row under which a sample's cgroup is reported.
 
 use std::{
+    borrow::Cow,
     collections::{HashMap, HashSet},
     rc::Rc,
     sync::Arc,
@@ -10,10 +11,10 @@ use collector_common::Owner;
 
 use super::model::Row;
 use crate::{
-    cgroups::{CgroupId, CgroupSpec, IDLE, UNATTRIBUTED},
+    cgroups::{CgroupId, CgroupSpec, IDLE, UNATTRIBUTED, ancestors},
     counter::CgroupFollower,
     error::Result,
-    labels::{LabelCache, LabelSpec, ancestors},
+    labels::{LabelCache, LabelSpec},
     warning::Warning,
 };
 
@@ -94,7 +95,7 @@ impl Rows {
         self.warnings.extend(self.label_cache.take_warnings());
         let row = |path: &Rc<str>| {
             let shown = row_of(&mut self.label_cache, path)?;
-            let labels = with_labels.then(|| self.label_cache.look_up(shown).labels.clone());
+            let labels = with_labels.then(|| self.label_cache.look_up(&shown).labels.clone());
             Some((Rc::clone(path), Rc::new(Row { path: shown.into(), labels })))
         };
         self.sampled.iter().filter_map(row).collect()
@@ -102,6 +103,6 @@ impl Rows {
 }
 
 /// The cgroup itself or its nearest ancestor that is shown, so that no sample is in two rows.
-fn row_of<'a>(label_cache: &mut LabelCache, path: &'a str) -> Option<&'a str> {
+fn row_of<'a>(label_cache: &mut LabelCache, path: &'a str) -> Option<Cow<'a, str>> {
     ancestors(path).find(|path| label_cache.look_up(path).is_shown())
 }

@@ -3,16 +3,16 @@
 //! A group that is one cgroup gets that cgroup's counts, descendants included. Any other group gets
 //! only each row's own part, so that a child's counts are not added again with its parent's.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 
 use super::options::Options;
 use crate::{
-    cgroups::{CgroupRequest, Depth, IDLE},
+    cgroups::{CgroupRequest, Depth, IDLE, lineage},
     error::Failure,
     host::cpus::Cpu,
-    labels::{self, Labels, StoredFilter, field_of_pod_label, is_label, lineage},
+    labels::{self, Labels, StoredFilter, field_of_pod_label, is_label},
     model::{Count, Report, Row, Status, Sum},
     output::Origin,
     text::{escape_os, nearest, suggest},
@@ -172,7 +172,7 @@ impl Grouping {
 fn own_parts(report: &Report) -> Vec<Vec<Count>> {
     let busy = || report.rows().enumerate().filter(|(_, row)| !row.is_at_rest());
     let indices: HashMap<_, _> =
-        busy().map(|(index, row)| ((row.cgroup(), row.cpu()), index)).collect();
+        busy().map(|(index, row)| ((Cow::from(row.cgroup()), row.cpu()), index)).collect();
     let mut parts: Vec<_> = report.rows().map(|row| row.counts().to_vec()).collect();
     let mut children = HashMap::<usize, Vec<Sum>>::new();
     for (_, row) in busy() {

@@ -13,8 +13,8 @@ use super::{
     coverage::{Span, format_time},
 };
 use crate::{
+    cgroups::ancestors,
     error::Failure,
-    labels::ancestors,
     model::{Report, Row},
     output::Origin,
     runtime::destination::refuse_to_overwrite,
@@ -109,7 +109,7 @@ impl FileExtent {
 
     fn overlaps(&self, report: &Report, interval: Span) -> bool {
         let is_under = |lower: &HashSet<Arc<str>>, upper: &HashSet<Arc<str>>| {
-            lower.iter().any(|path| ancestors(path).any(|above| upper.contains(above)))
+            lower.iter().any(|path| ancestors(path).any(|above| upper.contains(&*above)))
         };
         (self.start..self.end).contains(&interval.start.midpoint(interval.end))
             && report.events().events().iter().any(|event| self.events.contains(&event.name))

@@ -13,10 +13,10 @@ pub mod fixture;
 mod formulas;
 mod groups;
 pub mod inputs;
+#[cfg(feature = "parquet")]
+mod journals;
 mod options;
 mod page;
-#[cfg(feature = "parquet")]
-mod recover;
 mod run;
 mod samples;
 mod sheet;
@@ -26,7 +26,7 @@ mod totals;
 
 pub use console::Console;
 pub use coverage::{Coverage, Span};
-pub use options::{Basis, Input, Limit, Options, OutputFormat, SortKey};
 #[cfg(feature = "parquet")]
-pub use recover::recover;
+pub use journals::{recover, snapshot};
+pub use options::{Basis, Input, Limit, Options, OutputFormat, SortKey};
 pub use run::{no_interval, run};

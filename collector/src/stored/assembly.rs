@@ -305,6 +305,8 @@ impl Assembly {
             for (path, blocker) in &mut one.blockers {
                 if let Some(labels) = report.find(path).and_then(|row| row.shared().1) {
                     blocker.labels.clone_from(labels);
+                } else if *blocker.labels == Labels::default() {
+                    blocker.labels = Labels::from_stored(path, []).into();
                 }
             }
         }

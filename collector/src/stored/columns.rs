@@ -8,7 +8,9 @@ use parquet::{
     column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader},
     data_type::{ByteArray, DataType},
     file::{
-        metadata::{ColumnChunkMetaData, KeyValue, ParquetMetaData, ParquetMetaDataReader},
+        metadata::{
+            ColumnChunkMetaData, KeyValue, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+        },
         reader::ChunkReader,
         serialized_reader::SerializedPageReader,
         statistics::Statistics,
@@ -122,9 +124,9 @@ impl Column {
         }
         let column = chunk.column_descr();
         ensure!(
-            matches!(chunk.compression(), Compression::UNCOMPRESSED | Compression::SNAPPY),
-            Failure::new("it is compressed with a codec other than Snappy")
-                .with_hint("rewrite it with Snappy")
+            !matches!(chunk.compression(), Compression::BROTLI(_) | Compression::LZO),
+            Failure::new("it is compressed with Brotli or LZO")
+                .with_hint("rewrite it with Snappy, zstd, gzip or LZ4")
         );
         ensure!(
             column.max_rep_level() == 0 && column.converted_type() != ConvertedType::DECIMAL,
@@ -262,7 +264,11 @@ impl<R: ChunkReader + 'static> Columns<R> {
         self.metadata.file_metadata().key_value_metadata().map_or(&[], Vec::as_slice)
     }
 
-    fn value_of(&self, key: &str) -> Option<String> {
+    pub fn row_groups(&self) -> &[RowGroupMetaData] {
+        self.metadata.row_groups()
+    }
+
+    pub fn value_of(&self, key: &str) -> Option<String> {
         self.key_values().iter().find(|pair| pair.key == key)?.value.as_deref().map(respell)
     }
 

@@ -92,7 +92,7 @@ impl Csv {
             ensure!(
                 !lines.line.contains(&0),
                 Failure::new("it is neither Parquet nor text")
-                    .with_hint("decompress it, or save it as CSV in UTF-8")
+                    .with_hint("save it as CSV in UTF-8, uncompressed or with gzip")
             );
             if !lines.advance()? {
                 break;

@@ -40,7 +40,9 @@ pub fn expand(path: &Path, warn: impl FnOnce(String)) -> Result<Vec<PathBuf>> {
     list_files(path, &mut all)?;
     all.sort();
     let (files, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|file| {
-        let extension = file.extension().unwrap_or_default();
+        let is_gzip = file.extension().is_some_and(|last| last.eq_ignore_ascii_case("gz"));
+        let plain = if is_gzip { file.with_extension("") } else { file.clone() };
+        let extension = plain.extension().unwrap_or_default();
         EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
     });
     if let [first, rest @ ..] = &others[..] {
@@ -50,8 +52,8 @@ pub fn expand(path: &Path, warn: impl FnOnce(String)) -> Result<Vec<PathBuf>> {
             more => format!("{first} and {more} more"),
         };
         warn(format!(
-            "skipped {files}: not the extension of a stored run; to read such a file, \
-             decompress it or name it directly"
+            "skipped {files}: not the extension of a stored run; to read such a file, name it \
+             directly"
         ));
     }
     ensure!(

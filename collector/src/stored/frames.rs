@@ -3,7 +3,7 @@
 //! After `MAGIC` come frames: a length of 8 bytes and a CRC-32 of 4, both little-endian, then that
 //! many bytes, which are a whole Parquet file of one report.
 
-use std::{fs::File, os::unix::fs::FileExt as _};
+use std::{fs::File, ops::Range, os::unix::fs::FileExt as _};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -28,7 +28,7 @@ pub fn frame(parquet: &[u8]) -> Vec<u8> {
 }
 
 pub struct Frames {
-    file: File,
+    pub file: File,
     options: ReadOptions,
     pub frame: Option<Columns<Bytes>>,
     /// Where this frame starts, and the next.
@@ -64,6 +64,20 @@ impl Frames {
             is_truncated: false,
             empty_intervals: Vec::new(),
         })
+    }
+
+    /// Returns whether there was one.
+    pub fn next_frame(&mut self) -> Result<bool> {
+        let Some(bytes) = self.read_frame()? else { return Ok(false) };
+        let frame = Columns::new(bytes, self.options)?;
+        self.empty_intervals.extend(frame.empty_intervals());
+        self.frame = Some(frame);
+        Ok(true)
+    }
+
+    /// Where this frame's Parquet file is.
+    pub fn parquet_place(&self) -> Range<u64> {
+        self.start + HEADER_BYTES..self.next
     }
 
     /// Only the last frame can be cut short, or be left unwritten by a loss of power.
@@ -126,10 +140,9 @@ impl Frames {
 impl Table for Frames {
     fn advance(&mut self) -> Result<bool> {
         while !self.frame.as_mut().map_or(Ok(false), Table::advance)? {
-            let Some(bytes) = self.read_frame()? else { return Ok(false) };
-            let frame = Columns::new(bytes, self.options)?;
-            self.empty_intervals.extend(frame.empty_intervals());
-            self.frame = Some(frame);
+            if !self.next_frame()? {
+                return Ok(false);
+            }
         }
         Ok(true)
     }

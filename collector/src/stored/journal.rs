@@ -17,13 +17,17 @@ use rustix::fs::OFlags;
 use super::{
     files::is_journal,
     frames::{Frames, MAGIC, frame},
-    table::{Cell, Period, ReadOptions, Table as _},
+    packing,
+    table::ReadOptions,
 };
 use crate::{
     error::Failure,
     host::{atomic_file::AtomicFile, place::Place},
     model::Report,
-    output::{Origin, parquet::Encoder},
+    output::{
+        Origin,
+        parquet::{Codec, Encoder},
+    },
     text::escape_os,
 };
 
@@ -82,7 +86,11 @@ impl Journal {
         let place = Place::find(to)?;
         let old = self.file.metadata()?;
         let new_file = AtomicFile::new(&place, &self.file)?;
-        let whole = copy(from.open(OFlags::RDONLY)?, &new_file.file)?;
+        let mut frames = Frames::new(from.open(OFlags::RDONLY)?, MAGIC, ReadOptions::ALL)?;
+        // The lock is our own, so no frame is being written.
+        frames.is_live = false;
+        let codec = if is_journal(path) { Codec::Zstd } else { Codec::Snappy };
+        let whole = packing::copy(frames, &new_file.file, codec)?;
         // A store takes a file's age from this.
         let _ = new_file.file.set_modified(old.modified()?);
         new_file.publish()?;
@@ -93,53 +101,34 @@ impl Journal {
     }
 }
 
-/// Copies cell by cell, so that no value is derived again. Returns how many bytes it has read.
-fn copy(journal: File, out: &File) -> Result<u64> {
-    let mut rows =
-        Frames::new(journal, MAGIC, ReadOptions { period: Period::ALL, is_scanning: false })?;
-    // The lock is our own, so no frame is being written.
-    rows.is_live = false;
-    let mut has_row = rows.advance()?;
-    let labels = rows.labels().to_vec();
-    let key_values = rows.frame.as_ref().map(|frame| frame.key_values().to_vec());
-    let mut encoder = Encoder::with(out, labels.clone(), key_values.unwrap_or_default())?;
-    while has_row {
-        ensure!(rows.labels().len() == labels.len(), "its intervals have different fields");
-        for (field, column) in encoder.columns.iter_mut().enumerate() {
-            match rows.cell(field) {
-                Cell::Null => column.integer(None),
-                Cell::Integer(number) => column.integer(number as u64),
-                Cell::Time(time) => column.integer(time.cast_unsigned()),
-                Cell::Float(number) => column.float(Some(number)),
-                Cell::Text(text) => column.bytes(Some(text), 1),
-            }
-        }
-        encoder.end_rows()?;
-        has_row = rows.advance()?;
-    }
-    for interval in rows.empty_intervals.drain(..) {
-        encoder.add_empty_interval(interval);
-    }
-    encoder.finish()?;
-    Ok(rows.bytes_read())
+/// The file, unless it is something other than a journal.
+pub fn open(path: &Path) -> Result<Option<File>> {
+    let file = Place::find(path).and_then(|place| place.open(OFlags::RDONLY));
+    let file = file.with_context(|| format!("cannot read {}", escape_os(path)))?;
+    let mut start = [0; MAGIC.len()];
+    let is_journal = file.read_exact_at(&mut start, 0).is_ok() && start == MAGIC;
+    Ok(is_journal.then_some(file))
+}
+
+/// The intervals that a journal has so far, as Parquet. Its writer is not disturbed.
+pub fn snapshot(journal: File) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    packing::copy(Frames::new(journal, MAGIC, ReadOptions::ALL)?, &mut bytes, Codec::Snappy)?;
+    Ok(bytes)
 }
 
 /// Packs a journal whose writer has exited. Returns the path of the Parquet file and the number of
 /// bytes that were left out, or `None` if the file is not a journal.
 pub fn recover(path: &Path) -> Result<Option<(PathBuf, u64)>> {
     let name = escape_os(path);
-    let opened =
-        Place::find(path).and_then(|place| Ok((place.open(OFlags::RDONLY)?, path.canonicalize()?)));
-    let (file, path) = opened.with_context(|| format!("cannot read {name}"))?;
-    let mut start = [0; MAGIC.len()];
-    if file.read_exact_at(&mut start, 0).is_err() || start != MAGIC {
-        return Ok(None);
-    }
+    let Some(file) = open(path)? else { return Ok(None) };
+    let path = path.canonicalize().with_context(|| format!("cannot read {name}"))?;
     let is_held = matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
     ensure!(
         !is_held,
-        Failure::new(format!("{name} is still being written"))
-            .with_hint("its writer converts it to Parquet when it stops")
+        Failure::new(format!("{name} is still being written")).with_hint(
+            "its writer converts it to Parquet when it stops, and --snapshot makes a copy now"
+        )
     );
     let to = if is_journal(&path) { path.with_extension("parquet") } else { path.clone() };
     let left_out = Journal { file, length: 0 }.pack(&path, &to)?;

@@ -7,6 +7,8 @@ mod assembly;
 #[cfg(feature = "parquet")]
 mod columns;
 mod csv;
+#[cfg(feature = "serve")]
+mod downsample;
 mod files;
 #[cfg(feature = "parquet")]
 mod frames;
@@ -14,6 +16,8 @@ mod gaps;
 #[cfg(feature = "parquet")]
 pub mod journal;
 mod json;
+#[cfg(feature = "parquet")]
+mod packing;
 #[cfg(feature = "parquet")]
 mod panics;
 mod playback;

@@ -51,6 +51,10 @@ pub struct ReadOptions {
     pub is_scanning: bool,
 }
 
+impl ReadOptions {
+    pub const ALL: Self = Self { period: Period::ALL, is_scanning: false };
+}
+
 /// Where a row starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {

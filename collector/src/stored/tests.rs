@@ -8,6 +8,7 @@ use proptest::prelude::*;
 
 use super::{journal::Journal, *};
 use crate::{
+    error::Failure,
     events::{Event, EventSet},
     host::{cpus::Cpu, text_file},
     labels::{self, Labels},
@@ -66,15 +67,25 @@ fn text(format: Format, reports: &[Report]) -> String {
     String::from_utf8(bytes).unwrap()
 }
 
+fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
 fn journal(path: &Path, reports: &[Report]) -> Journal {
     let mut journal = Journal::new(File::create(path).unwrap());
     reports.iter().for_each(|report| journal.append(report, "node", &Origin::here()).unwrap());
     journal
 }
 
-/// The run as CSV, JSON Lines, a journal, a packed journal, and Parquet that was written at once.
-fn in_every_format(directory: &Path, reports: &[Report]) -> [PathBuf; 5] {
-    let paths = ["a", "b", "c", "d", "e"].map(|name| directory.join(name));
+/// The run as CSV, JSON Lines, a journal, a packed journal, Parquet that was written at once, a
+/// store's file, and gzipped CSV.
+fn in_every_format(directory: &Path, reports: &[Report]) -> [PathBuf; 7] {
+    let paths = ["a", "b", "c", "d", "e", "f", "g"].map(|name| directory.join(name));
+    let of_a_store = directory.join("f.journal");
+    journal(&of_a_store, reports).pack(&of_a_store, &paths[5]).unwrap();
+    fs::write(&paths[6], gzip(text(Format::Csv, reports))).unwrap();
     fs::write(&paths[0], text(Format::Csv, reports)).unwrap();
     fs::write(&paths[1], text(Format::Json, reports)).unwrap();
     journal(&paths[2], reports);
@@ -86,7 +97,7 @@ fn in_every_format(directory: &Path, reports: &[Report]) -> [PathBuf; 5] {
     paths
 }
 
-fn read(path: &Path) -> anyhow::Result<(Vec<Report>, Vec<String>)> {
+pub fn read(path: &Path) -> anyhow::Result<(Vec<Report>, Vec<String>)> {
     let mut reader = Reader::open(path, Period::ALL)?;
     let reports = std::iter::from_fn(|| reader.next().transpose()).map(|next| Ok(next?.0));
     Ok((reports.collect::<anyhow::Result<_>>()?, reader.take_warnings()))
@@ -99,7 +110,7 @@ fn read_bytes(bytes: impl AsRef<[u8]>) -> anyhow::Result<(Vec<Report>, Vec<Strin
 }
 
 #[track_caller]
-fn assert_same(read: &[Report], written: &[Report]) {
+pub fn assert_same(read: &[Report], written: &[Report]) {
     assert_eq!(text(Format::Json, read), text(Format::Json, written));
 }
 
@@ -274,11 +285,11 @@ fn joined_files_are_played_each_by_its_own_header() {
 #[test]
 fn the_other_files_of_a_directory_get_a_warning() {
     let (directory, mut said) = (tempfile::tempdir().unwrap(), String::new());
-    for name in ["a.csv", "b.TSV", "c.csv.gz", "d.xlsx", ".hidden"] {
+    for name in ["a.csv", "b.TSV", "c.csv.xz", "d.xlsx", ".hidden"] {
         fs::write(directory.path().join(name), "").unwrap();
     }
     assert_eq!(expand(directory.path(), |warning| said = warning).unwrap().len(), 2);
-    assert!(said.contains("c.csv.gz and 1 more: not the extension"), "{said}");
+    assert!(said.contains("c.csv.xz and 1 more: not the extension"), "{said}");
 }
 
 /// The start and the end of each gap, as seconds of [`report`].
@@ -408,41 +419,41 @@ fn a_later_version_is_refused() {
         crate::output::parquet::VERSION_KEY.into(),
         "2".to_owned(),
     );
-    Encoder::with(&mut bytes, labels, vec![version]).unwrap().finish().unwrap();
+    Encoder::with(&mut bytes, labels, vec![version], crate::output::parquet::Codec::Snappy)
+        .unwrap()
+        .finish()
+        .unwrap();
     for later in [&bytes[..], b"collector journal 2\n"] {
         assert!(format!("{:#}", read_bytes(later).unwrap_err()).contains("version"));
     }
 }
 
-#[cfg(feature = "serve")]
 #[test]
-fn a_store_keeps_its_newest_intervals_within_its_limits_and_touches_no_other_file() {
-    let directory = tempfile::tempdir().unwrap();
-    let (notes, reports) = (directory.path().join("notes_1.txt"), run(60));
-    fs::write(&notes, "").unwrap();
-    let limits = store::Limits { bytes: 64_000, age: Duration::from_secs(3600) };
-    let mut store = store::Store::open(directory.path(), limits).unwrap();
-    assert!(store::Store::open(directory.path(), limits).is_err());
-    let files = || expand(directory.path(), drop).unwrap();
-    for report in &reports {
-        assert!(store.add(report).is_empty());
-        assert!(
-            files().iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= limits.bytes
-        );
+fn gzipped_text_reads_whole_or_is_refused() {
+    let reports = run(200);
+    let [first, second] = [&reports[..100], &reports[100..]].map(|part| text(Format::Csv, part));
+    assert_same(&read_bytes([gzip(&first), gzip(second)].concat()).unwrap().0, &reports);
+    for bytes in text_file::saved_forms(&first) {
+        assert_same(&read_bytes(gzip(bytes)).unwrap().0, &reports[..100]);
     }
-    let kept: Vec<_> = files().iter().flat_map(|file| read(file).unwrap().0).collect();
-    assert!(kept.len() > 10 && kept.len() < 60);
-    assert_same(&kept, &reports[60 - kept.len()..]);
+    let whole = gzip(first);
+    for length in [5, whole.len() / 2, whole.len() - 1] {
+        let error = Failure::of_any(read_bytes(&whole[..length]).unwrap_err()).to_string();
+        assert!(error.contains("gzip data is damaged or cut short"), "{error}");
+    }
+}
 
-    let oldest = files().remove(0);
-    assert!(store.pack().is_empty());
-    File::open(&oldest).unwrap().set_modified(reports[0].time() - limits.age).unwrap();
-    drop(store);
-    let mut store =
-        store::Store::open(directory.path(), store::Limits { bytes: u64::MAX, ..limits }).unwrap();
-    let before = files().len();
-    assert!(store.add(&report(61, &[])).is_empty());
-    assert!(!oldest.exists() && notes.exists() && files().len() == before);
+#[test]
+fn a_journal_of_several_row_groups_is_packed_and_copied_whole() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("run");
+    let reports = run(400);
+    let live = journal(&path, &reports);
+    let copy = journal::snapshot(File::open(&path).unwrap()).unwrap();
+    assert!(copy.starts_with(b"PAR1"));
+    assert_same(&read_bytes(copy).unwrap().0, &reports);
+    live.pack(&path, &path).unwrap();
+    assert_same(&read(&path).unwrap().0, &reports);
 }
 
 fn any_count() -> impl Strategy<Value = Count> {
@@ -487,9 +498,9 @@ fn no_cut_and_no_changed_bit_of_parquet_or_a_journal_gives_a_wrong_number() {
     let (directory, reports) = (tempfile::tempdir().unwrap(), run(2));
     let is_binary =
         |path: &std::path::PathBuf| fs::read(path).is_ok_and(|bytes| bytes.contains(&0));
-    let files =
-        Vec::from_iter(in_every_format(directory.path(), &reports).into_iter().filter(is_binary));
-    assert_eq!(files.len(), 3);
+    let [all @ .., _gzipped] = in_every_format(directory.path(), &reports);
+    let files = Vec::from_iter(all.into_iter().filter(is_binary));
+    assert_eq!(files.len(), 4);
     for whole in files.iter().map(|path| fs::read(path).unwrap()) {
         let is_journal = whole.starts_with(frames::MAGIC);
         for at in (0..whole.len()).step_by(if is_journal { 23 } else { 11 }) {

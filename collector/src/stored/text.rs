@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use flate2::read::MultiGzDecoder;
 
 use super::{
     record::Record,
@@ -21,8 +22,29 @@ const MAX_LINE_MIB: usize = 1;
 
 const FIRST_LINE: Position = Position { offset: 0, row: 1, header_offset: 0 };
 
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+/// Names gzip in the errors of its decoder.
+struct Gunzip<R>(MultiGzDecoder<R>);
+
+impl<R: Read> Read for Gunzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| {
+            Failure::new("its gzip data is damaged or cut short")
+                .with_cause(error)
+                .with_hint("copy the file again")
+                .into()
+        })
+    }
+}
+
+fn gunzip_if(is_gzip: bool, input: impl Read + Send + 'static) -> Box<dyn Read + Send> {
+    if is_gzip { Box::new(Gunzip(MultiGzDecoder::new(input))) } else { Box::new(input) }
+}
+
 pub struct Lines {
     file: File,
+    is_gzip: bool,
     encoding: Encoding,
     input: BufReader<Box<dyn Read + Send>>,
     pub line: Vec<u8>,
@@ -37,12 +59,17 @@ pub struct Lines {
 impl Lines {
     /// `start` has been read from the file, which may be a pipe.
     pub fn new(file: File, start: Vec<u8>) -> Result<Self> {
+        let is_gzip = start.starts_with(GZIP_MAGIC);
+        let mut input = gunzip_if(is_gzip, io::Cursor::new(start).chain(file.try_clone()?));
+        let mut start = Vec::new();
+        input.by_ref().take(32).read_to_end(&mut start)?;
         Ok(Self {
             encoding: Encoding::detect(&start),
             input: BufReader::with_capacity(
                 1 << 16,
-                Box::new(decoder(io::Cursor::new(start).chain(file.try_clone()?))),
+                Box::new(decoder(io::Cursor::new(start).chain(input))),
             ),
+            is_gzip,
             file,
             line: Vec::new(),
             is_truncated: false,
@@ -109,13 +136,17 @@ impl Lines {
 
     fn seek(&mut self, position: Position) -> Result<()> {
         let mut file = self.file.try_clone()?;
-        if let Some(offset) = self.encoding.file_offset(position.offset) {
+        if let Some(offset) = self.encoding.file_offset(position.offset).filter(|_| !self.is_gzip) {
             file.seek(SeekFrom::Start(offset))?;
             self.input = BufReader::new(Box::new(file));
         } else {
-            file.rewind()?;
-            self.input = BufReader::new(Box::new(decoder(file)));
-            io::copy(&mut self.input.by_ref().take(position.offset), &mut io::sink())?;
+            if position.offset < self.next.offset {
+                file.rewind()?;
+                self.input = BufReader::new(Box::new(decoder(gunzip_if(self.is_gzip, file))));
+                self.next.offset = 0;
+            }
+            let distance = position.offset - self.next.offset;
+            io::copy(&mut self.input.by_ref().take(distance), &mut io::sink())?;
         }
         self.next = position;
         self.is_put_back = false;
@@ -174,6 +205,9 @@ impl<D: Dialect> Table for Text<D> {
     }
 
     fn bytes_read(&self) -> u64 {
+        if self.lines.is_gzip {
+            return (&self.lines.file).stream_position().unwrap_or(0);
+        }
         let bytes_per_character = if self.lines.encoding == Encoding::Utf16 { 2 } else { 1 };
         self.lines.next.offset * bytes_per_character
     }

@@ -10,8 +10,9 @@ use std::{
 
 use super::columns::{Cell, Columns};
 use crate::{
+    cgroups::lineage,
     host::cpus::Cpu,
-    labels::{Labels, lineage},
+    labels::Labels,
     model::{Blocker, OTHERS, Report, Row, SELF, Verdict},
 };
 
@@ -37,8 +38,8 @@ pub struct Nodes(HashMap<Arc<str>, Rc<Node>>);
 impl Nodes {
     fn get(&mut self, path: &str) -> Rc<Node> {
         let unknown: Vec<_> =
-            lineage(path).take_while(|&path| !self.0.contains_key(path)).collect();
-        let mut parent = lineage(path).nth(unknown.len()).map(|known| self.0[known].clone());
+            lineage(path).take_while(|path| !self.0.contains_key(&**path)).collect();
+        let mut parent = lineage(path).nth(unknown.len()).map(|known| self.0[&*known].clone());
         for path in unknown.into_iter().rev() {
             let node = Rc::new(Node { path: path.into(), parent, labels: RefCell::default() });
             self.0.insert(node.path.clone(), node.clone());

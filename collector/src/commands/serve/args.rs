@@ -27,6 +27,7 @@ pub const FIXED: &[&str] = &[
     "bpffs",
     "run-dir",
     "otlp",
+    "host-name",
     "log-format",
     "store",
     "store-size",
@@ -61,6 +62,8 @@ pub struct Args {
     /// Once counting has begun, write a newline to file descriptor N and close it
     #[arg(long, value_name = "N")]
     pub ready_fd: Option<RawFd>,
+    #[command(flatten)]
+    pub host_name: options::HostName,
 
     #[command(flatten)]
     pub cgroups: options::Cgroups,
@@ -126,7 +129,8 @@ pub struct Args {
     /// `top` and `report`
     #[arg(long, value_name = "DIR", help_heading = "History")]
     pub store: Option<PathBuf>,
-    /// Remove the store's oldest files when it grows beyond SIZE, such as 500MB or 2GiB
+    /// Keep the store within SIZE, such as 500MB or 2GiB. Its oldest intervals are first merged into
+    /// longer ones, and then removed
     #[arg(long, value_name = "SIZE", value_parser = store_size, default_value = "1GiB", help_heading = "History")]
     pub store_size: u64,
     /// Remove the store's files when they are older than TIME

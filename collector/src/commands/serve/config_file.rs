@@ -23,7 +23,7 @@ const MAX_MIB: u64 = 1;
 /// For one key. Each comma begins another.
 const MAX_VALUES: usize = 10_000;
 /// For any other key, an empty list would stand for the default, which is not nothing.
-const MAY_BE_EMPTY: [&str; 3] = ["exclude", "metrics", "pod-labels"];
+const MAY_BE_EMPTY: [&str; 4] = ["exclude", "metrics", "pod-labels", "workload"];
 
 /// The options of the command line and of the file, together.
 pub struct Options {

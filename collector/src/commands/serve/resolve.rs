@@ -35,6 +35,7 @@ pub fn run(args: &Args, words: &[OsString]) -> Result<u8> {
         }
         return Ok(0);
     }
+    args.host_name.apply()?;
     let is_check = args.check;
     let has_run_before = args.state.as_deref().is_some_and(daemon::has_saved_state);
     let (hierarchy, settings) = settings(&options, has_run_before)?;
@@ -65,7 +66,8 @@ fn settings(options: &Options, has_run_before: bool) -> Result<(Hierarchy, Setti
     let request = CgroupRequest { may_be_missing: has_run_before, ..args.cgroups.request()? };
     let CgroupSpec { hierarchy, selection } =
         request.resolve().map_err(|failure| options.locate(&["cgroups", "exclude"], failure))?;
-    let labels = args.cgroups.names.resolve()?;
+    let labels =
+        args.cgroups.names.resolve().map_err(|failure| options.locate(&["workload"], failure))?;
     let filter = Filter::defaulting_to_workloads(selection, labels.matchers);
     let tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
     let settings = Settings {

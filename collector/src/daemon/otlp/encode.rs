@@ -37,6 +37,8 @@ const ATTRIBUTES: [(&str, &str); 11] = [
     ("within", "cgroup.within"),
 ];
 
+pub const NODE_NAME: &str = "k8s.node.name";
+
 /// The starts of the daemon's own counters that `--state` keeps, as it does the cgroups'.
 const KEPT: [&str; 9] = [
     "collector_series_dropped",
@@ -186,12 +188,18 @@ impl Encoder<'_> {
             Some(text(&format!("k8s.pod.label.{key}"), labels.get(&field_of_pod_label(key))?))
         });
         let of_image = labels.get("image").into_iter().flat_map(image);
-        let attributes =
-            fixed.chain(in_pod).chain(of_pod).chain(of_image).chain([text("cgroup.path", path)]);
+        let has_node = self.shared.iter().any(|(key, _)| key == NODE_NAME);
+        let node = labels.get("pod_uid").and(crate::host::given_name()).filter(|_| !has_node);
+        let attributes = fixed
+            .chain(node.map(|name| text(NODE_NAME, name)))
+            .chain(in_pod)
+            .chain(of_pod)
+            .chain(of_image)
+            .chain([text("cgroup.path", path)]);
 
         // Prometheus keeps no resource's attributes with its series, so the names come as there
         // too.
-        let names = info_labels(path, labels).map(|(key, value)| text(key, value)).collect();
+        let names = info_labels(path, labels).map(|(key, value)| text(key, &value)).collect();
         let data_points = vec![Point { as_int: Some(1), ..self.point(*start, names) }];
         let info = Metric {
             name: "cgroup.info".into(),

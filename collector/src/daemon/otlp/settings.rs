@@ -8,6 +8,7 @@ use ureq::{
     tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig},
 };
 
+use super::encode::NODE_NAME;
 use crate::{
     daemon::access::certificates, error::Failure, host::text_file, runtime::tls::provider,
     text::unescape,
@@ -122,6 +123,9 @@ impl Settings {
             ("service.instance.id".into(), crate::host::name()),
             ("host.name".into(), crate::host::name()),
         ];
+        // In a pod, the name that was given is the node's.
+        let node = crate::host::given_name().filter(|_| env.0("KUBERNETES_SERVICE_HOST").is_some());
+        resource.extend(node.map(|name| (NODE_NAME.into(), name.into())));
         resource.extend(env.get("RESOURCE_ATTRIBUTES").map_or(Ok(Vec::new()), |one| one.pairs())?);
         resource.extend(env.get("SERVICE_NAME").map(|one| ("service.name".into(), one.value)));
 

@@ -11,6 +11,7 @@ use super::{
     wording::{change_text, result, subject, tone},
 };
 use crate::{
+    output::numbers::round_step,
     report::{
         options::{Basis, SortKey},
         sheet::{NameColumns, Sheet, Tone},
@@ -85,9 +86,7 @@ fn chart(
     let summary = format!("{} {}", change_text(change), result(change, true).trim_matches('-'));
     let class = class(tone(change));
     writeln!(html, "<section><h2>{subject}</h2><p class=\"change {class}\">{summary}</p>")?;
-    // In an attribute, a quote in a cgroup's name would end the value.
-    let label = subject.replace('"', "&quot;");
-    writeln!(html, "<svg viewBox=\"0 0 {WIDTH} 170\" role=\"img\" aria-label=\"{label}\">")?;
+    writeln!(html, "<svg viewBox=\"0 0 {WIDTH} 170\" role=\"img\" aria-label=\"{subject}\">")?;
     for tick in (low as i32..=high as i32).map(|tick| f64::from(tick) * step) {
         let (at, label) = (y(tick), escape_xml(&change.figures[0].show(tick)));
         writeln!(html, "<line x1=\"{LEFT}\" x2=\"{WIDTH}\" y1=\"{at:.1}\" y2=\"{at:.1}\"/>")?;
@@ -113,14 +112,4 @@ fn chart(
         )?;
     }
     writeln!(html, "</svg></section>")
-}
-
-/// The smallest of 1, 2 and 5 times a power of ten that is at least `least`.
-fn round_step(least: f64) -> f64 {
-    let power = 10f64.powf(least.log10().floor());
-    [1.0, 2.0, 5.0]
-        .into_iter()
-        .map(|times| times * power)
-        .find(|&step| step >= least)
-        .unwrap_or(10.0 * power)
 }

@@ -10,9 +10,8 @@ use anyhow::{Context as _, Result, bail};
 
 use super::cgroups::directory_of;
 use crate::{
-    cgroups::Hierarchy,
+    cgroups::{Hierarchy, directories},
     error::Failure,
-    labels::ancestors,
     sched::script::Script,
     text::{escape_os, nearest, suggest},
 };
@@ -86,7 +85,7 @@ pub struct Quotas(Vec<Quota>);
 impl Quotas {
     pub fn resolve(requested: &[Quota], script: &Script) -> Result<Self, Failure> {
         let mut paths: Vec<_> =
-            script.tasks.iter().flat_map(|task| ancestors(&task.cgroup)).collect();
+            script.tasks.iter().flat_map(|task| directories(&task.cgroup)).collect();
         paths.sort_unstable();
         paths.dedup();
         requested.iter().map(|quota| quota.resolve(&paths)).collect::<Result<_, _>>().map(Self)
@@ -95,7 +94,7 @@ impl Quotas {
     /// `cgroup` is empty for a task that has none. Such a task runs in the top cgroup.
     pub fn has_quota_below(&self, cgroup: &str) -> bool {
         self.0.iter().any(|Quota { cgroup: path, .. }| {
-            cgroup.is_empty() || (path != cgroup && ancestors(path).any(|above| above == cgroup))
+            cgroup.is_empty() || (path != cgroup && directories(path).any(|above| above == cgroup))
         })
     }
 

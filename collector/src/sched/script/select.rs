@@ -2,9 +2,8 @@
 
 use super::model::{Script, Statement, Task, TaskIndex};
 use crate::{
-    cgroups::{CgroupPath, Patterns},
+    cgroups::{CgroupPath, Patterns, directories},
     error::{Failure, Result},
-    labels::ancestors,
     text::{escape_os, nearest, suggest, unescape},
 };
 
@@ -43,7 +42,7 @@ impl Script {
         };
         let by_cgroup = |task: &Task| {
             !task.cgroup.is_empty()
-                && ancestors(&task.cgroup).any(|ancestor| ancestor == path || matches(ancestor))
+                && directories(&task.cgroup).any(|ancestor| ancestor == path || matches(ancestor))
         };
         // A cgroup may be given without its leading slash, unless a task has that name.
         let is_a_name = self.tasks.iter().any(by_name);
