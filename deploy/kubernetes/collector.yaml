@@ -1,3 +1,5 @@
+# Generated from deploy/helm/collector by `cargo xtask manifest`. Replace localhost/ in the image's
+# name with your registry.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -6,11 +8,21 @@ metadata:
     # The baseline Pod Security level allows neither hostPath volumes nor BPF and PERFMON.
     pod-security.kubernetes.io/enforce: privileged
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: "collector"
+  labels:
+    app.kubernetes.io/name: collector
+value: 1000000
+preemptionPolicy: Never
+description: Keeps the collector daemon on nodes that are under pressure.
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: collector
-  namespace: collector
+  namespace: "collector"
   labels:
     app.kubernetes.io/name: collector
 spec:
@@ -30,21 +42,29 @@ spec:
       # The daemon gets names from the kubelet's log directories, and never calls the API server.
       automountServiceAccountToken: false
       enableServiceLinks: false
+      priorityClassName: "collector"
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
       containers:
         - name: collector
-          # Build deploy/Dockerfile, push it to your registry, and name it here.
-          image: localhost/collector:0.1.0
+          image: "localhost/collector:0.1.0"
+          imagePullPolicy: IfNotPresent
           # --state is not used, because nothing would release the pinned counters after the pod
           # has left a node for good.
           args:
             - serve
             - --listen=:9783
             - --log-format=json
+            - --neighbours
             - --max-overhead=1%
+          env:
+            # The pod's own host name changes at each rollout.
+            - name: COLLECTOR_HOST_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
           ports:
             - name: metrics
               containerPort: 9783
@@ -52,20 +72,21 @@ spec:
             httpGet:
               path: /readyz
               port: metrics
+              scheme: HTTP
             timeoutSeconds: 5
           livenessProbe:
             httpGet:
               path: /healthz
               port: metrics
+              scheme: HTTP
             periodSeconds: 30
             timeoutSeconds: 10
-          # There is no CPU limit, because a throttled daemon would empty the kernel tables late.
           resources:
+            limits:
+              memory: 512Mi
             requests:
               cpu: 10m
-              memory: 64Mi
-            limits:
-              memory: 256Mi
+              memory: 96Mi
           securityContext:
             # In Kubernetes, added capabilities take effect only for root.
             runAsUser: 0
@@ -73,8 +94,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              # Add SYS_ADMIN on nodes whose kernel.perf_event_paranoid is above 2.
-              add: [BPF, PERFMON]
+              add: ["BPF","PERFMON"]
             seccompProfile:
               type: RuntimeDefault
           volumeMounts:

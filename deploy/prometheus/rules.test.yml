@@ -62,14 +62,18 @@ tests:
         values: 0+60x90
       - series: cgroup_perf_events_total{cgroup="/quiet", kind="service", event="instructions"}
         values: 0+120x60 7260+60x29
+      - {series: 'cgroup_info{cgroup="/slowed", kind="service", name="db.service"}', values: 1+0x90}
+      - {series: 'cgroup_info{cgroup="/steady", kind="service", name="steady"}', values: 1+0x90}
+      - {series: 'cgroup_info{cgroup="/quiet", kind="service", name="quiet"}', values: 1+0x90}
     alert_rule_test:
       - {alertname: CgroupIpcDropped, eval_time: 70m, exp_alerts: []}
       - alertname: CgroupIpcDropped
         eval_time: 85m
         exp_alerts:
-          - exp_labels: {severity: info, cgroup: /slowed, kind: service}
+          - exp_labels: {severity: info, cgroup: /slowed, kind: service, name: db.service}
             exp_annotations:
-              summary: IPC of /slowed is 50% of normal.
+              summary: IPC of db.service is 50% of normal.
+              explain: collector explain --cgroups '/slowed'
               description: >-
                 Check for a new release of this workload, or for another cgroup on the same host
                 whose cache misses have risen.
@@ -143,3 +147,178 @@ tests:
               description: >-
                 The daemon is still using its old configuration, and might fail to start with the
                 new one. Its log gives the line of the file that is wrong.
+
+  - name: a pod's neighbours are named once each, unless the pod hardly runs
+    interval: 1m
+    input_series:
+      - series: cgroup_info{instance="n1", cgroup="/web", kind="pod", name="shop/web", namespace="shop", pod="web", pod_uid="1"}
+        values: 1+0x20
+      - series: cgroup_info{instance="n1", cgroup="/web/c", kind="container", name="shop/web/c", namespace="shop", pod="web", pod_uid="1"}
+        values: 1+0x20
+      - series: cgroup_info{instance="n1", cgroup="/cron/a", kind="container", name="batch/cron/a", namespace="batch", pod="cron", pod_uid="2"}
+        values: 1+0x20
+      - series: cgroup_info{instance="n1", cgroup="/cron/b", kind="container", name="batch/cron/b", namespace="batch", pod="cron", pod_uid="2"}
+        values: 1+0x20
+      - series: cgroup_info{instance="n1", cgroup="/idle", kind="service", name="idle"}
+        values: 1+0x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/web", kind="pod", event="cpu-clock"}
+        values: 0+30x20
+      - series: cgroup_waited_behind_seconds_total{instance="n1", cgroup="/web", kind="pod", by="/cron/a"}
+        values: 0+15x20
+      - series: cgroup_waited_behind_seconds_total{instance="n1", cgroup="/web", kind="pod", by="/cron/b"}
+        values: 0+15x20
+      - series: cgroup_waited_behind_seconds_total{instance="n1", cgroup="/web", kind="pod", by="/unexported"}
+        values: 0+6x20
+      - series: cgroup_waited_behind_seconds_total{instance="n1", cgroup="/web", kind="pod", by="(others)"}
+        values: 0+6x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/web/c", kind="container", event="cpu-clock"}
+        values: 0+30x20
+      - series: cgroup_waited_behind_seconds_total{instance="n1", cgroup="/web/c", kind="container", by="/cron/a"}
+        values: 0+30x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/idle", kind="service", event="cpu-clock"}
+        values: 0+1x20
+      - series: cgroup_waited_behind_seconds_total{instance="n1", cgroup="/idle", kind="service", by="/cron/a"}
+        values: 0+4x20
+    alert_rule_test:
+      - {alertname: WorkloadNoisyNeighbour, eval_time: 10m, exp_alerts: []}
+      - alertname: WorkloadNoisyNeighbour
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, instance: n1, cgroup: /web, kind: pod, name: shop/web,
+                namespace: shop, pod: web, pod_uid: "1", by_name: batch/cron, by_namespace: batch,
+                by_pod: cron}
+            exp_annotations:
+              summary: shop/web waits for a CPU behind batch/cron.
+              description: >-
+                On n1, it waits 0.50 seconds per second behind that neighbour. Raise its CPU request or
+                weight, or limit or move the neighbour.
+              explain: collector explain --pod shop/web
+          - exp_labels:
+              {severity: warning, instance: n1, cgroup: /web, kind: pod, name: shop/web,
+                namespace: shop, pod: web, pod_uid: "1", by_name: /unexported}
+            exp_annotations:
+              summary: shop/web waits for a CPU behind /unexported.
+              description: >-
+                On n1, it waits 0.10 seconds per second behind that neighbour. Raise its CPU request or
+                weight, or limit or move the neighbour.
+              explain: collector explain --pod shop/web
+
+  - name: each cause has its alert, and paging counts only as memory
+    interval: 1m
+    input_series:
+      - series: cgroup_info{instance="n1", cgroup="/web", kind="pod", name="shop/web", namespace="shop", pod="web", pod_uid="1"}
+        values: 1+0x20
+      - series: cgroup_info{instance="n1", cgroup="/it's", kind="service", name="db.service"}
+        values: 1+0x20
+      - series: cgroup_info{instance="n1", cgroup="/cache", kind="vm", name="cache"}
+        values: 1+0x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/web", kind="pod", event="cpu-clock"}
+        values: 0+30x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/web", kind="pod", event="throttled-time"}
+        values: 0+30x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/web", kind="pod", event="io-wait"}
+        values: 0+3x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/it's", kind="service", event="cpu-clock"}
+        values: 0+15x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/it's", kind="service", event="io-wait"}
+        values: 0+45x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/cache", kind="vm", event="cpu-clock"}
+        values: 0+30x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/cache", kind="vm", event="io-wait"}
+        values: 0+30x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/cache", kind="vm", event="paging-wait"}
+        values: 0+30x20
+      - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/cache", kind="vm", event="memory-stall"}
+        values: 0+30x20
+    alert_rule_test:
+      - alertname: WorkloadThrottled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, instance: n1, cgroup: /web, kind: pod, name: shop/web,
+                namespace: shop, pod: web, pod_uid: "1", cause: quota}
+            exp_annotations:
+              summary: shop/web loses 47.62% of its time to a CPU limit.
+              description: >-
+                On n1, its own CPU limit or a parent's throttles it. Raise the limit, or have it use
+                less CPU.
+              explain: collector explain --pod shop/web
+      - alertname: WorkloadIoStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, instance: n1, cgroup: "/it's", kind: service, name: db.service, cause: io}
+            exp_annotations:
+              summary: db.service loses 75% of its time waiting for I/O.
+              description: >-
+                On n1, its tasks are blocked on a disk. Run the explain command there to see which
+                cgroups do the most I/O.
+              explain: collector explain --cgroups '/it%27s'
+      - alertname: WorkloadMemoryStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, instance: n1, cgroup: /cache, kind: vm, name: cache, cause: memory}
+            exp_annotations:
+              summary: cache loses 50% of its time for lack of memory.
+              description: >-
+                On n1, its tasks reclaim memory or wait for paging. Run the explain command there to
+                see whether its own limit is the cause.
+              explain: collector explain --cgroups '/cache'
+
+  - name: a daemon that is down or reads nonsense is reported, and no other target is
+    interval: 1m
+    input_series:
+      - {series: 'up{job="collector", instance="never"}', values: 0+0x50}
+      - {series: 'up{job="ours", instance="died"}', values: 1 1 0+0x48}
+      - {series: 'collector_build_info{job="ours", instance="died"}', values: 1 1}
+      - {series: 'up{job="node", instance="died"}', values: 0+0x50}
+      - {series: 'up{job="collector", instance="n1"}', values: 1+0x25}
+      - {series: 'collector_build_info{job="collector", instance="n1"}', values: 1+0x25}
+      - {series: 'collector_event_implausible{instance="n1", event="cycles"}', values: 1+0x25}
+      - {series: 'collector_event_implausible{instance="n1", event="branches"}', values: 0+0x25}
+    alert_rule_test:
+      - alertname: CollectorDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, job: collector, instance: never}
+            exp_annotations:
+              summary: The collector on never cannot be scraped.
+              description: >-
+                No workload alert can fire for this host. Read the daemon's log, and run `collector
+                doctor` there. The explain command works without the daemon.
+              explain: collector explain
+          - exp_labels:
+              {severity: warning, job: ours, instance: died}
+            exp_annotations:
+              summary: The collector on died cannot be scraped.
+              description: >-
+                No workload alert can fire for this host. Read the daemon's log, and run `collector
+                doctor` there. The explain command works without the daemon.
+              explain: collector explain
+      - alertname: CollectorCounterImplausible
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels:
+              {severity: warning, instance: n1, event: cycles}
+            exp_annotations:
+              summary: cycles stays near 0 on the busy CPUs of n1.
+              description: >-
+                Do not trust this event or the ratios that use it. A hypervisor may be faking the
+                counter. Run `collector doctor` there. The explain command needs no hardware counter.
+              explain: collector explain
+      - {alertname: CollectorAbsent, eval_time: 25m, exp_alerts: []}
+      - alertname: CollectorAbsent
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels:
+              {severity: warning}
+            exp_annotations:
+              summary: No collector is being scraped.
+              description: >-
+                No workload alert can fire. Check that the daemons run, and that Prometheus has
+                selected their PodMonitor or has a job for them. The explain command works without
+                the daemon.
+              explain: collector explain

@@ -2,6 +2,7 @@
 
 mod arch;
 mod audit;
+mod chart;
 mod conda;
 mod dist;
 mod ebpf;
@@ -15,7 +16,7 @@ mod test_list;
 mod toolchain;
 mod vm;
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 
@@ -84,6 +85,13 @@ enum Task {
     },
     /// Make the archives and packages, in target/dist
     Dist(dist::Args),
+    /// Put the kernel's event tables and their licence in DIR/usr/share, for a container image
+    EventTables {
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+    },
+    /// Generate the plain Kubernetes manifest from the Helm chart
+    Manifest(chart::Args),
     /// Check the workflow, the licences and the dependencies, and that the crates can be published
     Audit(audit::Args),
     /// Rebuild the BPF objects from collector-ebpf
@@ -104,6 +112,8 @@ fn main() -> ExitCode {
         Task::CheckEvents => suites::check_events(),
         Task::Fuzz { target, seconds } => fuzz::run(&target, seconds),
         Task::Dist(args) => dist::run(&args),
+        Task::EventTables { directory } => dist::lay_out_event_tables(&directory),
+        Task::Manifest(args) => chart::write_manifest(&args),
         Task::Audit(args) => audit::run(&args),
         Task::BuildEbpf(args) => ebpf::run(&args),
     };

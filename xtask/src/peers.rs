@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    conda, kernel_source,
+    chart, conda, kernel_source,
     shell::{Run as _, as_root, tools},
     vm::packages,
 };
@@ -37,6 +37,7 @@ pub fn get(programs: &Path) {
         ),
         ("Perfetto", link("perfetto", perfetto())),
         ("pprof", link("pprof", pprof())),
+        ("Helm", link("helm", chart::helm())),
         ("kube-apiserver", link("cluster", cluster)),
     ] {
         if let Err(error) = outcome {

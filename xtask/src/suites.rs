@@ -3,8 +3,10 @@
 use std::{
     ffi::OsString,
     os::unix::process::CommandExt as _,
+    panic::resume_unwind,
     path::{Path, PathBuf},
     process::Command,
+    thread,
 };
 
 use anyhow::{Context as _, Result, ensure};
@@ -35,9 +37,16 @@ pub fn build() -> Result<PathBuf> {
 }
 
 pub fn test_all() -> Result<()> {
-    let programs = build()?;
-    peers::get(&programs);
-    installs::prepare(&programs)?;
+    let programs = target_directory()?.join("debug");
+    // Downloads and the last crate of each build leave a CPU idle, so the two overlap.
+    thread::scope(|scope| {
+        let prepared = scope.spawn(|| {
+            peers::get(&programs);
+            installs::prepare(&programs)
+        });
+        let built = build().and_then(|_| cargo_test().arg("--no-run").run());
+        built.and(prepared.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })?;
     cargo_test().run()?;
     as_root(programs.join("blackbox"))?.current_dir(root()).run()
 }

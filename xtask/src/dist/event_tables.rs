@@ -15,9 +15,8 @@ const NAME: &str = "collector-pmu-events";
 impl Maker<'_> {
     /// An archive, a `.deb` and an `.rpm`, each for every architecture.
     pub fn event_tables(&self) -> Result<()> {
-        let tables = kernel_source::newest_tables()?;
         let top = self.work.join(NAME);
-        lay_out(&tables, &top.join("usr/share"))?;
+        lay_out(&top)?;
         // The archive is unpacked over `/`, since collector looks for the tables in `/usr/share`.
         self.pack_archive(&format!("{NAME}-{VERSION}"), &top, "usr")?;
         self.pack_rpm(&top, "events.spec")?;
@@ -25,13 +24,16 @@ impl Maker<'_> {
     }
 }
 
-fn lay_out(tables: &Path, share: &Path) -> Result<()> {
+/// Puts the tables and their licence in `usr/share` under `top`.
+pub fn lay_out(top: &Path) -> Result<()> {
+    let tables = kernel_source::newest_tables()?;
+    let share = std::path::absolute(top)?.join("usr/share");
     let data = share.join("collector/pmu-events");
     fs::create_dir_all(&data)?;
     Command::new("cp")
         .args(["--recursive", "x86", "arm64"])
         .arg(&data)
-        .current_dir(tables)
+        .current_dir(&tables)
         .run()?;
     let doc = share.join("doc").join(NAME);
     copy(&tables.join("GPL-2.0"), &doc, "GPL-2.0")?;
@@ -44,5 +46,6 @@ fn lay_out(tables: &Path, share: &Path) -> Result<()> {
         source.trim()
     );
     fs::write(doc.join("copyright"), copyright)?;
-    Command::new("chmod").args(["--recursive", "u=rwX,go=rX"]).arg(share.join("../..")).run()
+    Command::new("chmod").args(["--recursive", "u=rwX,go=rX"]).arg(share.join("..")).run()?;
+    Command::new("chmod").arg("u=rwx,go=rx").arg(top).run()
 }

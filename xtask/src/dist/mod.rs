@@ -12,6 +12,7 @@ use std::{fs, path::PathBuf, process::Command};
 use anyhow::{Result, ensure};
 pub use binary::old_glibc;
 
+pub use self::event_tables::lay_out as lay_out_event_tables;
 use crate::{
     arch::Arch,
     shell::{Run as _, is_installed, root},

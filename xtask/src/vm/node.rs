@@ -18,7 +18,7 @@ use super::{
     packages::{KEYRING, mirrors},
 };
 use crate::{
-    peers,
+    chart, peers,
     shell::{Run as _, as_root, copy, is_installed, tools},
 };
 
@@ -51,6 +51,14 @@ const FILES: [(&str, &str); 3] = [
     ),
 ];
 
+/// For the pod that the kubelet runs. Under emulation, an overhead cap would make every count an
+/// estimate.
+const CHART_OPTIONS: [&str; 3] = [
+    "--show-only=templates/daemonset.yaml",
+    "--set=image.tag=test,maxOverhead=,store.enabled=true,extraArgs={--interval=2s}",
+    "--set=cri.socket=/run/containerd/containerd.sock,cri.podLabels={app}",
+];
+
 const INIT: &str = "#!/bin/busybox sh
     export PATH=/bin
     /bin/busybox --install -s /bin
@@ -81,7 +89,10 @@ pub fn add_files(top: &Path, programs: &Path, script: &str) -> Result<String> {
             copy(&package.path(), &bin, "installs/dist/collector.deb")?;
         }
     }
-    for (path, text) in FILES.into_iter().chain([("usr/local/share/blackbox.sh", script)]) {
+    let daemon_set = chart::render(&CHART_OPTIONS)?;
+    let generated =
+        [("usr/local/share/blackbox.sh", script), ("usr/local/share/daemon-set.yaml", &daemon_set)];
+    for (path, text) in FILES.into_iter().chain(generated) {
         let path = added.join(path);
         fs::create_dir_all(path.parent().unwrap_or(top))?;
         fs::write(path, text)?;
