@@ -14,6 +14,8 @@ pub enum Peers {
     Debian,
     /// `kube-apiserver`, `etcd`, and a `prometheus` and `promtool` that know Kubernetes.
     Cluster,
+    /// `helm`.
+    Helm,
     /// Go's `pprof`.
     Pprof,
     /// `duckdb`.
@@ -25,6 +27,7 @@ impl Peers {
         program("peers").join(match self {
             Self::Debian => "debian",
             Self::Cluster => "cluster",
+            Self::Helm => "helm",
             Self::Pprof => "pprof",
             Self::Duckdb => "duckdb",
         })

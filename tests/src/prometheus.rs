@@ -19,7 +19,7 @@ pub struct Prometheus {
 
 impl Prometheus {
     /// With a configuration of `deploy/prometheus`, in which these texts are replaced, and with
-    /// short intervals.
+    /// short intervals in it and in the rules.
     pub fn start(peers: Peers, configuration: &str, changes: &[(&str, &str)]) -> Self {
         let (directory, address) = (tempfile::tempdir().unwrap(), free_address());
         let mut text = fs::read_to_string(deploy("prometheus").join(configuration)).unwrap();
@@ -28,7 +28,9 @@ impl Prometheus {
             text = text.replace(from, to);
         }
         fs::write(directory.path().join("prometheus.yml"), text).unwrap();
-        fs::copy(deploy("prometheus/rules.yml"), directory.path().join("rules.yml")).unwrap();
+        let rules = fs::read_to_string(deploy("prometheus/rules.yml")).unwrap();
+        let rules = rules.replace("[5m]", "[10s]").replace("for: 10m", "for: 1s");
+        fs::write(directory.path().join("rules.yml"), rules).unwrap();
         let mut call = peers.call("prometheus").words(format!(
             "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address={address}"
         ));

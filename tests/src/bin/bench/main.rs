@@ -2,6 +2,7 @@
 //! a difference or a ratio within one round. `docs/performance.md` has the method.
 
 mod chart;
+mod churn;
 mod names;
 mod profile;
 mod redis;
@@ -57,8 +58,10 @@ enum Part {
     Unwinding,
     /// The daemon's CPU and memory, and a scrape's growth
     Serve,
-    /// The daemon's memory and descriptors through 20 minutes of churn; only if it is named
+    /// The daemon's memory, descriptors and totals through 20 minutes of churn; only if it is named
     Churn,
+    /// The size of a week's store, from 20 minutes of 300 busy pods; only if it is named
+    Store,
     /// The live view's CPU
     Top,
     /// Recording beside `perf sched`, and how true a replay is
@@ -166,7 +169,10 @@ fn main() -> Result<()> {
         serve::cost(&bench, &mut sheet);
     }
     if args.parts.contains(&Part::Churn) {
-        serve::churn(&bench, &mut sheet);
+        churn::measure(&bench, &mut sheet);
+    }
+    if args.parts.contains(&Part::Store) {
+        stored::week(&bench, &mut sheet);
     }
     if is_wanted(Part::Top) {
         top::measure(&bench, &mut sheet);

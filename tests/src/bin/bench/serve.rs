@@ -13,7 +13,7 @@ use collector_tests::{
     daemon::{Daemon, StateDir},
     inspect, ms,
     run::Call,
-    worker::{Worker, enter},
+    worker::Worker,
 };
 
 use crate::{
@@ -22,13 +22,13 @@ use crate::{
 };
 
 const BUSY: usize = 200;
-const SCRAPE_EVERY: Duration = Duration::from_secs(15);
+pub const SCRAPE_EVERY: Duration = Duration::from_secs(15);
 /// Two scrapes and three drains.
 const WINDOW: Duration = Duration::from_secs(30);
 
 /// A pod and its container, as systemd's driver and the kubelet name them. The container comes
 /// first.
-fn make_pod(sandbox: &Cgroup, logs: Option<&Path>, random: &mut fastrand::Rng) -> [Cgroup; 2] {
+pub fn make_pod(sandbox: &Cgroup, logs: Option<&Path>, random: &mut fastrand::Rng) -> [Cgroup; 2] {
     let (uid, id) = (
         format!("{:032x}", random.u128(..)),
         format!("{:032x}{:032x}", random.u128(..), random.u128(..)),
@@ -44,11 +44,11 @@ fn make_pod(sandbox: &Cgroup, logs: Option<&Path>, random: &mut fastrand::Rng) -
     [pod.make(format!("cri-containerd-{id}.scope")), pod]
 }
 
-fn scrape(daemon: &Daemon) {
+pub fn scrape(daemon: &Daemon) {
     assert_eq!(daemon.get("/metrics", &["Accept-Encoding: gzip"]).status, 200);
 }
 
-fn megabytes(daemon: &Daemon, key: &str) -> f64 {
+pub fn megabytes(daemon: &Daemon, key: &str) -> f64 {
     (inspect::memory(daemon.run.pid(), key) + inspect::map_memory(daemon.run.pid())) as f64 / 1e6
 }
 
@@ -172,46 +172,4 @@ pub fn cost(bench: &Bench, sheet: &mut Sheet) {
     sheet.result("CPU per scrape: 1,000", &few, "ms");
     sheet.result("CPU per scrape: 10,000", &many, "ms");
     sheet.target("10,000 / 1,000", &many.over(&few), "", 11.0);
-}
-
-/// It has a minute for each round. A dead series stays for a minute, so the second one is steady.
-pub fn churn(bench: &Bench, sheet: &mut Sheet) {
-    let (sandbox, state, mut random) =
-        (Sandbox::new(), StateDir::new(), fastrand::Rng::with_seed(1));
-    let lifetimes = state.directory().with_file_name("lifetimes.csv");
-    let daemon = Daemon::start(format!(
-        "-e {} --keep-dead 1m --lifetimes {} {}",
-        bench.events,
-        lifetimes.display(),
-        state.options()
-    ));
-    let (mut worker, mut made) = (Worker::inside(&sandbox), 0);
-    let mut minute = |_| {
-        for _ in 0..4 {
-            let began = Instant::now();
-            for turn in 1..=150 {
-                let cgroups = make_pod(&sandbox, None, &mut random);
-                worker.ask(format!("{}; touch 1; {}", enter(&cgroups[0]), enter(&sandbox)));
-                cgroups.iter().for_each(Cgroup::remove);
-                made += cgroups.len();
-                sleep(
-                    (began + SCRAPE_EVERY * turn / 150).saturating_duration_since(Instant::now()),
-                );
-            }
-            scrape(&daemon);
-        }
-        [megabytes(&daemon, "VmRSS"), inspect::descriptors(daemon.run.pid()) as f64]
-    };
-    let minutes: Vec<_> = (0..bench.rounds.max(8)).map(&mut minute).collect();
-    sheet.section(&format!(
-        "serve: {} minutes, in which {made} cgroups came and went",
-        minutes.len()
-    ));
-    for (index, (what, unit)) in
-        [("resident plus map memory", "MB"), ("descriptors", "")].into_iter().enumerate()
-    {
-        let of = |minutes: &[[f64; 2]]| Series(minutes.iter().map(|both| both[index]).collect());
-        sheet.result(format!("{what}: minutes 3 to 5"), &of(&minutes[2..5]), unit);
-        sheet.result(format!("{what}: the last three"), &of(&minutes[minutes.len() - 3..]), unit);
-    }
 }

@@ -1,5 +1,7 @@
 //! How the time and the memory of `report` grow with the rows that it reads, and `explain` beside it.
 
+use std::{fs, path::Path, thread::sleep, time::Duration};
+
 use collector_tests::{
     cgroup::Sandbox,
     daemon::Daemon,
@@ -9,7 +11,11 @@ use collector_tests::{
     run::collector,
 };
 
-use crate::{serve::busy_pods, sheet::Sheet, tools::Bench};
+use crate::{
+    serve::busy_pods,
+    sheet::{Series, Sheet},
+    tools::Bench,
+};
 
 const PODS: u64 = 250;
 const INTERVALS: [u64; 2] = [100, 1000];
@@ -56,7 +62,7 @@ pub fn explain(bench: &Bench, sheet: &mut Sheet) {
     let (workers, names) = busy_pods(&sandbox, directory.path(), 300, 300);
     let daemon =
         Daemon::start(format!("--neighbours -I 200ms {names} --store {}", store.display()));
-    std::thread::sleep(360 * collector_tests::ms(200));
+    sleep(360 * collector_tests::ms(200));
     daemon.run.interrupt();
     drop(workers);
 
@@ -72,4 +78,61 @@ pub fn explain(bench: &Bench, sheet: &mut Sheet) {
     }
     sheet.target("explain / report", &time[1].over(&time[0]), "", 2.0);
     sheet.result("explain's page / report", &time[2].over(&time[0]), "");
+}
+
+/// It has a minute for each round, at the default interval.
+pub fn week(bench: &Bench, sheet: &mut Sheet) {
+    const INTERVALS_IN_A_WEEK: f64 = 7.0 * 8640.0;
+    const GIB: f64 = (1u64 << 30) as f64;
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (workers, names) = busy_pods(&sandbox, directory.path(), 300, 300);
+    // Four events that vary as much as hardware counters do.
+    let clocks = String::from_iter((0..4).map(|index| format!(",task-clock/name=c{index}/")));
+    let variants = [
+        ("the default events", String::new()),
+        ("--neighbours", "--neighbours".into()),
+        ("and four more events", format!("--neighbours -e cpu-clock,cs,faults{clocks}")),
+    ];
+    let store = |index: usize| directory.path().join(format!("store-{index}"));
+    let start = |index, more: &str| {
+        let selection = format!("--cgroups {} --depth all {names}", sandbox.path);
+        Daemon::start(format!("{selection} {more} --store {}", store(index).display()))
+    };
+    let daemons =
+        Vec::from_iter(variants.iter().enumerate().map(|(index, (_, more))| start(index, more)));
+    sleep(bench.rounds * Duration::from_secs(60));
+    daemons.into_iter().for_each(|daemon| _ = daemon.run.interrupt());
+    drop(workers);
+
+    sheet.section("serve --store: 300 busy pods and their containers");
+    let size = |file: &Path| fs::metadata(file).unwrap().len() as f64;
+    for (index, (name, _)) in variants.iter().enumerate() {
+        let files =
+            Vec::from_iter(fs::read_dir(store(index)).unwrap().flatten().map(|own| own.path()));
+        let bytes: f64 = files.iter().map(|file| size(file)).sum();
+        let per_interval = bytes / f64::from(6 * bench.rounds);
+        let mut result =
+            |what, value, unit| sheet.result(format!("{name}: {what}"), &Series(vec![value]), unit);
+        result("an interval", per_interval / 1e3, "kB");
+        result("a week of such intervals", per_interval * INTERVALS_IN_A_WEEK / GIB, "GiB");
+
+        // A newer file takes the store over its limit, so that its first file is merged.
+        let first = files.iter().min().unwrap();
+        let before = size(first);
+        let newer = store(index).join("a_20990101T000000.000Z.parquet");
+        fs::File::create(&newer).unwrap().set_len(1 << 30).unwrap();
+        let limit = bytes as u64 + (1 << 30) - 1;
+        let options = format!("-e cs -I 1s --cgroups / --store-size {limit} --store");
+        let daemon = Daemon::of(collector("serve").words(options).arg(store(index)));
+        collector_tests::wait_until("it is merged", || size(first) < before);
+        daemon.run.interrupt();
+        let merged = per_interval * size(first) / before * INTERVALS_IN_A_WEEK / GIB;
+        // A quarter of the store is never merged.
+        sheet.target(
+            format!("{name}: a week, merged into minutes"),
+            &Series(vec![merged]),
+            "GiB",
+            0.75,
+        );
+    }
 }

@@ -6,22 +6,25 @@ use std::{fs, net::TcpStream, sync::Once};
 use collector_tests::{
     daemon::Daemon,
     node::{Errand, IMAGES, Journal, await_info, scrape, sh, wait_long},
+    rows::Rows,
     run::collector,
     worker::CALLS,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::assert_touches;
 
 tests! {
-    the_daemon_sets_pod_counts_and_names_its_neighbour_with_two_capabilities needs Node,
+    the_charts_pod_counts_names_and_stores_with_two_capabilities needs Node,
     containerd_gives_the_image_and_labels_and_names_select needs Node,
 }
 
-const DAEMON_SET: &str = include_str!("../../../../deploy/kubernetes/collector.yaml");
+/// Helm has rendered it, with a store and the CRI socket.
+const DAEMON_SET: &str = "/usr/local/share/daemon-set.yaml";
 const CRI: &str = "/run/containerd/containerd.sock";
 /// A kubelet wants an address that is not a loopback one. The guest has no network.
 const NODE: &str = "192.0.2.1";
+const IMAGE: &str = "localhost/workload:test";
 const PODS: &str = "/etc/kubernetes/manifests";
 
 fn start_kubelet() {
@@ -69,7 +72,7 @@ fn start_pod(name: &str, errand: &Errand) {
             "hostNetwork": true,
             "containers": [{
                 "name": format!("{name}-app"),
-                "image": "localhost/workload:test",
+                "image": IMAGE,
                 "args": [errand.line()],
                 "volumeMounts": [{"name": "errand", "mountPath": errand.directory()}],
             }],
@@ -80,17 +83,14 @@ fn start_pod(name: &str, errand: &Errand) {
     errand.await_start();
 }
 
-/// The DaemonSet's own template, but for the image, the network that the guest lacks, and the
-/// overhead cap. Under emulation, 1% would make every count an estimate.
+/// The DaemonSet's own template, but for the network that the guest lacks.
 fn daemon_pod() -> String {
-    assert!(DAEMON_SET.contains("- --max-overhead=1%\n"));
-    let (_, template) = DAEMON_SET.split_once("\n  template:\n").unwrap();
+    let daemon_set = fs::read_to_string(DAEMON_SET).unwrap();
+    let (_, template) = daemon_set.split_once("\n  template:\n").unwrap();
     let lines: String = template.lines().map(|line| format!("{}\n", &line[4..])).collect();
     format!("apiVersion: v1\nkind: Pod\n{lines}")
         .replace("\nmetadata:\n", "\nmetadata:\n  name: collector\n  namespace: collector\n")
         .replace("\nspec:\n", "\nspec:\n  hostNetwork: true\n")
-        .replace("- --max-overhead=1%\n", "- --interval=10s\n")
-        .replace(concat!("collector:", env!("CARGO_PKG_VERSION")), "collector:test")
 }
 
 /// The id that the kubelet got from the runtime.
@@ -104,7 +104,7 @@ fn container_id(name: &str) -> String {
     })
 }
 
-fn the_daemon_sets_pod_counts_and_names_its_neighbour_with_two_capabilities() {
+fn the_charts_pod_counts_names_and_stores_with_two_capabilities() {
     let (_journal, errand) = (Journal, Errand::new("touch 20000"));
     start_kubelet();
     add_pod("collector", &daemon_pod());
@@ -113,10 +113,10 @@ fn the_daemon_sets_pod_counts_and_names_its_neighbour_with_two_capabilities() {
     wait_long("the daemon listens", || TcpStream::connect(&address).ok());
 
     let id = container_id("web");
-    let info = await_info(&address, &[("container_id", &id), ("container", "web-app")]);
+    let info = await_info(&address, &[("container_id", &id), ("image", IMAGE)]);
     assert_eq!(
-        ["runtime", "namespace", "pod", "qos"].map(|label| &info[label]),
-        ["containerd", "shop", "web-node", "besteffort"]
+        ["runtime", "name", "qos", "label_app"].map(|label| &info[label]),
+        ["containerd", "shop/web-node/web-app", "besteffort", "till"]
     );
     let faults = || scrape(&address).count(&info["cgroup"], "page-faults").unwrap();
     let before = faults();
@@ -131,10 +131,22 @@ fn the_daemon_sets_pod_counts_and_names_its_neighbour_with_two_capabilities() {
     }
     assert!(sh(format!("cat /proc/{pid}/attr/current")).ends_with("(enforce)"));
     // What `kubectl exec` does.
-    sh(format!(
-        "runc --root /run/containerd/runc/k8s.io exec {} /usr/local/bin/collector pause --for 1ms",
-        own["container_id"]
-    ));
+    let exec = |words: &str| {
+        let runc = "runc --root /run/containerd/runc/k8s.io exec";
+        sh(format!("{runc} {} /usr/local/bin/collector {words}", own["container_id"]))
+    };
+    // This has its names from the kubelet's log directories alone.
+    let live: Value =
+        serde_json::from_str(&exec("explain --pod shop/web-node -d 1s --format json")).unwrap();
+    assert_eq!([&live["host"], &live["pod"]], ["node", "web-node"]);
+    // It also ends the stored interval.
+    exec("pause --for 1ms");
+    wait_long("the pod's faults are stored", || {
+        let words = "report /var/lib/collector/store --namespace shop --format json";
+        let rows = Rows::from_json(&exec(words));
+        (rows.total(rows.cgroups()[0], "page-faults") >= 20000).then_some(())
+    });
+    assert!(sh("ls /var/lib/collector/store").starts_with("node_"));
     let log = sh("cat /var/log/containers/collector-node_*");
     let expected = [r#""info""#, "--token-file"];
     let is_expected = |line: &str| expected.iter().any(|words| line.contains(words));
@@ -150,10 +162,11 @@ fn containerd_gives_the_image_and_labels_and_names_select() {
     start_pod("till", &errand);
 
     let id = container_id("till");
-    let info = await_info(daemon.address, &[("container_id", &id), ("label_app", "till")]);
+    // The pod's labels can be known before the container is, so this waits for the container's own.
+    let info = await_info(daemon.address, &[("container_id", &id), ("image", IMAGE)]);
     assert_eq!(
-        ["namespace", "pod", "container", "image", "label_version"].map(|label| &info[label]),
-        ["shop", "till-node", "till-app", "localhost/workload:test", "7"]
+        ["namespace", "pod", "container", "label_app", "label_version"].map(|label| &info[label]),
+        ["shop", "till-node", "till-app", "till", "7"]
     );
     assert!(!info.contains_key("label_team"));
     let container = info["cgroup"].as_str();

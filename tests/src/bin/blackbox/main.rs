@@ -13,6 +13,7 @@ macro_rules! tests {
     };
 }
 
+mod alerts;
 mod changes;
 mod cluster;
 mod compare;
@@ -56,6 +57,7 @@ mod supervision;
 mod systemd_unit;
 mod top;
 mod waits;
+mod workloads;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use needs::Need;
@@ -90,6 +92,7 @@ const MODULES: &[&[Test]] = &[
     sched::record::TESTS,
     sched::replay::TESTS,
     names::TESTS,
+    workloads::TESTS,
     serve::TESTS,
     http::TESTS,
     restarts::TESTS,
@@ -119,6 +122,7 @@ const MODULES: &[&[Test]] = &[
     installed::TESTS,
     manual::TESTS,
     prometheus::TESTS,
+    alerts::TESTS,
     cluster::TESTS,
     systemd_unit::TESTS,
     docker::TESTS,

@@ -39,6 +39,9 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("collector list --event-tables", "installed::the_event_tables_come"),
     ("sudo collector -I 1s -e cpu-clock,power/", "pmu::host_row::they_are_summed"),
     ("sed 's|localhost/|", "cluster::the_api_server_accepts"),
+    ("helm ", "cluster::helm_installs"),
+    ("kubectl ", "kubelet::the_charts_pod"),
+    ("collector report --snapshot", "stored::a_running_daemons_journal"),
 ];
 
 /// In a cgroup namespace, with a network, a `/run` and so on that nobody else sees.
@@ -173,7 +176,7 @@ fn every_other_command_in_the_manual_runs() {
     let names =
         pages().into_iter().map(|(path, _)| format!("/{}", path.file_name().unwrap().display()));
     let ended = Vec::from_iter(
-        names.filter(|name| name != "/tutorial.md").filter_map(|name| run_page(&name, "2")),
+        names.filter(|name| name != "/tutorial.md").filter_map(|name| run_page(&name, "1")),
     );
     let count = |words| {
         ended

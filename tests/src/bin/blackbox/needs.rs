@@ -99,7 +99,7 @@ impl Need {
             Self::Duckdb => Peers::Duckdb.are_there(),
             Self::Chromium => have(&["chromium"]),
             Self::Prometheus => Peers::Debian.are_there(),
-            Self::Cluster => Peers::Cluster.are_there(),
+            Self::Cluster => Peers::Cluster.are_there() && Peers::Helm.are_there(),
             Self::Pprof => Peers::Pprof.are_there(),
             Self::Installed => collector_tests::program("installs/cargo").exists(),
             Self::Packages => collector_tests::program("installs/dist").exists(),
@@ -219,7 +219,7 @@ impl Need {
             Self::Chromium => "Chromium (apt install chromium)",
             Self::Prometheus => "curl, and the Prometheus that `cargo xtask test` unpacks",
             Self::Cluster => {
-                "curl, and the kube-apiserver that `cargo xtask test` gets by micromamba"
+                "curl, and the kube-apiserver and Helm that `cargo xtask test` gets by micromamba"
             }
             Self::Pprof => "curl, and the pprof that `cargo xtask test` unpacks",
             Self::Installed => "git, for the install that `cargo xtask test` makes",

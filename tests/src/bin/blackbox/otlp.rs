@@ -27,6 +27,7 @@ use crate::names::{make_pod, name_the_pod};
 tests! {
     sums_are_cumulative_with_one_start_through_an_outage_and_a_restart,
     a_refusal_is_not_sent_again_and_a_request_to_wait_is_honoured,
+    a_given_host_name_is_also_the_nodes_for_pods_and_in_a_pod,
     the_queue_is_bounded,
     a_stop_sends_the_final_totals_instead_of_the_rest_of_an_older_push needs Host,
     names_are_unique_each_cgroup_is_one_resource_and_a_refusals_reason_is_logged,
@@ -187,6 +188,25 @@ fn a_refusal_is_not_sent_again_and_a_request_to_wait_is_honoured() {
     assert!(told.elapsed() >= Duration::from_secs(2));
     assert!(refused.time() < put_off.time() && put_off.message == again.message);
     assert!(Push::next(&listener).time() > again.time());
+}
+
+fn a_given_host_name_is_also_the_nodes_for_pods_and_in_a_pod() {
+    let sandbox = Sandbox::new();
+    let [pod, _] = make_pod(&sandbox);
+    for is_in_a_pod in [false, true] {
+        let (listener, url) = receiver();
+        let mut call = pushing(url, 100, "--host-name node-7");
+        call.0.env_remove("KUBERNETES_SERVICE_HOST");
+        if is_in_a_pod {
+            call.0.env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+        }
+        let daemon = Daemon::of(call);
+        let push = Push::next(&listener).answer("200 OK");
+        let [of_pod, of_root] = [&pod.path, "/"].map(|path| push.of(path).unwrap().0);
+        assert_eq!(["host.name", "k8s.node.name"].map(|key| text(of_pod, key)), ["node-7"; 2]);
+        assert_eq!(of_root.iter().any(|pair| pair.key == "k8s.node.name"), is_in_a_pod);
+        daemon.kill();
+    }
 }
 
 fn the_queue_is_bounded() {

@@ -10,20 +10,18 @@ use collector_tests::{
     run::Call,
     worker::{CALLS, Worker},
 };
-use serde_json::Value;
 
 tests! {
     three_daemons_give_an_exact_count_across_a_kill needs Prometheus,
     promtool_passes_a_scrape_with_hostile_names needs Prometheus,
     promtool_passes_the_configuration_and_the_rules_tests needs Prometheus,
-    every_query_of_the_dashboard_is_accepted_and_finds_a_service needs Prometheus,
     the_rules_and_the_dashboard_name_only_exported_metrics,
 }
 
 const RULES: &str = include_str!("../../../../deploy/prometheus/rules.yml");
-const DASHBOARD: &str = include_str!("../../../../deploy/grafana/dashboard.json");
+pub const DASHBOARD: &str = include_str!("../../../../deploy/grafana/dashboard.json");
 
-fn scraping(daemons: &[&Daemon]) -> Prometheus {
+pub fn scraping(daemons: &[&Daemon]) -> Prometheus {
     let targets: Vec<_> = daemons.iter().map(|daemon| daemon.address.to_string()).collect();
     Prometheus::start(Peers::Debian, "prometheus.yml", &[("localhost:9783", &targets.join(", "))])
 }
@@ -103,68 +101,10 @@ fn promtool_passes_the_configuration_and_the_rules_tests() {
     }
 }
 
-/// The title of its panel, and each query as Grafana would send it.
-fn dashboard_queries() -> Vec<(String, String)> {
-    let text = [
-        ("$__rate_interval", "1m"),
-        ("$instance", ".*"),
-        ("$namespace", ".*"),
-        ("$kind", "service"),
-        ("$event", "page-faults"),
-    ]
-    .iter()
-    .fold(DASHBOARD.to_owned(), |text, (variable, value)| text.replace(variable, value));
-    let dashboard: Value = serde_json::from_str(&text).unwrap();
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let mut queries = Vec::new();
-    for panel in dashboard["panels"].as_array().unwrap() {
-        let targets = panel["targets"].as_array().into_iter().flatten();
-        queries.extend(targets.map(|target| (text(&panel["title"]), text(&target["expr"]))));
-    }
-    for variable in dashboard["templating"]["list"].as_array().unwrap() {
-        if let Some(arguments) = text(&variable["query"]).strip_prefix("label_values(") {
-            queries.push((text(&variable["name"]), arguments.rsplit_once(',').unwrap().0.into()));
-        }
-    }
-    queries
-}
-
-fn every_query_of_the_dashboard_is_accepted_and_finds_a_service() {
-    let sandbox = Sandbox::new();
-    let service = sandbox.make("db.service");
-    let mut worker = Worker::inside(&service);
-    // Under these names, software events fill the panels and the rules that are for a PMU's.
-    let daemon = Daemon::start(format!(
-        "-e cpu-clock,page-faults -e page-faults/name=cycles/ \
-         -e page-faults/name=instructions/ -e page-faults/name=cache-misses/ \
-         --cgroups / {}",
-        service.path
-    ));
-    let prometheus = scraping(&[&daemon]);
-    prometheus.await_value("up", 1.0);
-    worker.ask("touch 1000");
-    let ipc = format!("cgroup:instructions_per_cycle:rate5m{{cgroup='{}'}}", service.path);
-    prometheus.await_value(&format!("round({ipc}, 0.25)"), 1.0);
-
-    let queries = dashboard_queries();
-    assert_eq!(queries.len(), 19);
-    for (title, query) in queries {
-        let is_for_multiplexing = query.contains("running_seconds");
-        assert!(!prometheus.query(&query).is_empty() || is_for_multiplexing, "{title}: {query}");
-    }
-    // The manual's queries are for containers, of which there are none here.
-    let shown = crate::manual::blocks(".md", "promql");
-    assert!(shown.len() >= 3 && shown.iter().all(|query| prometheus.query(query).is_empty()));
-    let groups = prometheus.api("rules", "type=")["groups"].take();
-    let rules =
-        groups.as_array().unwrap().iter().flat_map(|group| group["rules"].as_array().unwrap());
-    rules.for_each(|rule| assert_ne!(rule["health"], "err", "{rule}"));
-}
-
 fn the_rules_and_the_dashboard_name_only_exported_metrics() {
     // Only a PMU multiplexes, and twelve events are more than the emulated one has counters for.
     let multiplexes = crate::needs::Need::ExactPmu.is_met();
-    let mut events = "-e cpu-clock,page-faults".to_owned();
+    let mut events = "-e cpu-clock,page-faults --neighbours --max-overhead 50%".to_owned();
     if multiplexes {
         events.extend((0..12).map(|number| format!(" -e cycles/name=c{number}/")));
     }
@@ -179,8 +119,15 @@ fn the_rules_and_the_dashboard_name_only_exported_metrics() {
         .collect();
     assert!(named.len() > 15, "{named:?}");
     let metrics = daemon.scrape();
-    let missing: Vec<_> =
-        named.into_iter().filter(|name| metrics.all(name, &[]).next().is_none()).collect();
+    // The tests on the stand-in PMU have these.
+    let of_hardware = [
+        "cgroup_dram_read_bytes_total",
+        "cgroup_topdown_slots_total",
+        "collector_event_implausible",
+    ];
+    let is_missing =
+        |name: &&str| metrics.all(name, &[]).next().is_none() && !of_hardware.contains(name);
+    let missing = Vec::from_iter(named.into_iter().filter(is_missing));
     let of_multiplexing =
         ["cgroup_perf_enabled_seconds_total", "cgroup_perf_running_seconds_total"];
     assert_eq!(missing, if multiplexes { &[][..] } else { &of_multiplexing });

@@ -1,10 +1,11 @@
 //! Naming cgroups, and names in the output.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt as _};
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt as _, process::Command};
 
 use collector::IDLE;
 use collector_tests::{
     cgroup::Sandbox,
+    program,
     rows::Rows,
     run::{Call, collector},
     worker::{CALLS, Worker},
@@ -17,6 +18,8 @@ tests! {
     without_a_selection_only_what_ran_has_a_row,
     a_quoted_glob_matches_cgroups_made_later,
     a_list_reads_as_people_save_it,
+    a_whole_membership_file_names_one_cgroup needs V2,
+    a_namespace_with_the_hosts_mount_finds_its_siblings needs V2 Host Namespaces,
     any_name_is_safe_in_every_format,
 }
 
@@ -120,6 +123,36 @@ fn a_list_reads_as_people_save_it() {
         .output()
         .fails(2, ":3: there is no cgroup")
         .says(&format!("did you mean {a}?"));
+}
+
+fn a_whole_membership_file_names_one_cgroup() {
+    let sandbox = Sandbox::new();
+    let worker = Worker::inside(&sandbox);
+    let file = format!("/proc/{}/cgroup", worker.pid());
+    assert_eq!(cgroups_of(collector("--cgroups-from").arg(file)), [&*sandbox.path]);
+}
+
+fn a_namespace_with_the_hosts_mount_finds_its_siblings() {
+    let (sandbox, own_mount) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let [ours, sibling] = ["pod/ours", "pod/sibling"].map(|path| sandbox.make(path));
+    let worker = Worker::inside(&sibling);
+    let mount = format!("mount -t cgroup2 none {};", own_mount.path().display());
+    for first in ["", &mount] {
+        let inside = |words: String| {
+            let script = format!(
+                "echo 0 > {}/cgroup.procs; exec unshare --cgroup --mount sh -ec '{first} exec \"$@\"' sh \"$@\"",
+                ours.directory.display()
+            );
+            let shell = Call(Command::new("sh")).args(["-ec", &script, "sh"]);
+            cgroups_of(shell.arg(program("collector")).words(words))
+        };
+        assert_eq!(inside(format!("--cgroup-of {}", worker.pid())), [&*sibling.path]);
+        assert_eq!(
+            inside(format!("--cgroups-from /proc/{}/cgroup", worker.pid())),
+            [&*sibling.path]
+        );
+        assert_eq!(inside("--cgroups 0::/ 0::/../sibling".into()), [&*ours.path, &sibling.path]);
+    }
 }
 
 fn any_name_is_safe_in_every_format() {

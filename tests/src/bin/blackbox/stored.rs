@@ -21,6 +21,7 @@ tests! {
     a_killed_run_keeps_its_intervals_and_is_recovered_for_duckdb needs Host Duckdb,
     a_full_disk_ends_a_run_and_keeps_its_intervals needs Host Duckdb,
     scrapes_do_not_cut_stored_intervals_which_have_only_exported_rows needs Host,
+    a_running_daemons_journal_is_copied_for_duckdb_under_the_given_host_name needs Host Duckdb,
     a_daemon_outlives_a_full_disk_and_the_next_recovers_its_store needs Host Duckdb,
 }
 
@@ -85,9 +86,17 @@ fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
             rows.0.into_iter().map(|row| collector_tests::rows::Row { time: String::new(), ..row }),
         )
     };
-    for name in ["again.parquet", "again.csv", "again.json"] {
+    for (name, options) in [
+        ("again.parquet", ""),
+        ("again.csv", ""),
+        ("again.json", ""),
+        ("again.csv.gz", ""),
+        ("zstd.parquet", "(COMPRESSION zstd)"),
+        ("gzip.parquet", "(COMPRESSION gzip)"),
+        ("lz4.parquet", "(COMPRESSION lz4)"),
+    ] {
         ask(&format!(
-            "COPY (SELECT 1 AS extra, * FROM 'run.parquet' ORDER BY time DESC, event = 'cpu-clock', event = 'mine') TO '{name}'"
+            "COPY (SELECT 1 AS extra, * FROM 'run.parquet' ORDER BY time DESC, event = 'cpu-clock', event = 'mine') TO '{name}' {options}"
         ));
         assert_eq!(
             timeless(totals(&directory.path().join(name))),
@@ -97,6 +106,9 @@ fn duckdb_gets_the_same_totals_and_what_it_rewrites_reads_the_same() {
     }
     let all = report(directory.path()).output().success().says("counted once").rows();
     assert_eq!(all.total(&service.path, EVENT), ours.total(&service.path, EVENT));
+
+    ask("COPY (FROM 'run.parquet') TO 'brotli.parquet' (COMPRESSION brotli)");
+    report(&directory.path().join("brotli.parquet")).output().fails(1, "rewrite it with Snappy");
 
     // A part that comes first must not stand for the whole.
     ask("COPY (FROM 'run.parquet' WHERE event = 'cpu-clock') TO 'part.csv'");
@@ -167,6 +179,38 @@ fn scrapes_do_not_cut_stored_intervals_which_have_only_exported_rows() {
     let just_before =
         row.time.parse::<jiff::Timestamp>().unwrap() - std::time::Duration::from_nanos(1);
     report(directory.path()).words(format!("--to {just_before}")).output().fails(1, "no interval");
+}
+
+fn a_running_daemons_journal_is_copied_for_duckdb_under_the_given_host_name() {
+    let (sandbox, directory) = (Sandbox::new(), tempfile::tempdir().unwrap());
+    let (mut worker, store) = (Worker::inside(&sandbox), directory.path().join("store"));
+    let mut call =
+        collector(format!("serve -e {EVENT} -I 50ms --cgroups {} --store", sandbox.path));
+    call.0.env("COLLECTOR_HOST_NAME", "node-7.example");
+    let daemon = Daemon::of(call.arg(&store));
+    worker.ask("touch 1000");
+    wait_until("it is stored", || stored(&store, &sandbox.path) >= 1000);
+
+    let snapshot =
+        |to: &Path| collector("report --snapshot").arg(&store).arg("-o").arg(to).output();
+    snapshot(&store.join("copy.parquet")).fails(2, "count twice");
+    snapshot(&directory.path().join("copy.csv")).fails(2, "only Parquet");
+    snapshot(&directory.path().join("copy.parquet")).success();
+    assert_touches(in_duckdb(directory.path(), &sandbox.path), 1000);
+    let hosts = duckdb(directory.path(), "SELECT DISTINCT host FROM 'copy.parquet'");
+    assert_eq!(hosts, "node-7.example\n");
+
+    worker.ask("touch 500");
+    daemon.run.interrupt();
+    assert_touches(in_duckdb(&store, &sandbox.path), 1500);
+    let [file] = &Vec::from_iter(fs::read_dir(&store).unwrap().flatten())[..] else { panic!() };
+    assert!(file.file_name().to_str().unwrap().starts_with("node-7-example_"));
+    snapshot(&directory.path().join("copy.parquet")).fails(1, "no journal");
+
+    let mut call = collector("-e cs -d 1ms --format json --host-name").arg("=n\u{1b}");
+    call.0.env("COLLECTOR_HOST_NAME", "other");
+    assert_eq!(call.output().success().rows().0[0].host, "%3Dn%1B");
+    collector("--host-name").arg(" ").output().fails(2, "1 to 253 bytes");
 }
 
 fn a_daemon_outlives_a_full_disk_and_the_next_recovers_its_store() {
