@@ -49,7 +49,7 @@ spec:
         - operator: Exists
       containers:
         - name: collector
-          image: "localhost/collector:0.1.0"
+          image: "localhost/collector:0.2.0"
           imagePullPolicy: IfNotPresent
           # --state is not used, because nothing would release the pinned counters after the pod
           # has left a node for good.

@@ -151,7 +151,7 @@ tests:
   - name: a pod's neighbours are named once each, unless the pod hardly runs
     interval: 1m
     input_series:
-      - series: cgroup_info{instance="n1", cgroup="/web", kind="pod", name="shop/web", namespace="shop", pod="web", pod_uid="1"}
+      - series: cgroup_info{instance="n1", cgroup="/web", kind="pod", distinct="true", name="shop/web", namespace="shop", pod="web", pod_uid="1"}
         values: 1+0x20
       - series: cgroup_info{instance="n1", cgroup="/web/c", kind="container", name="shop/web/c", namespace="shop", pod="web", pod_uid="1"}
         values: 1+0x20
@@ -159,7 +159,11 @@ tests:
         values: 1+0x20
       - series: cgroup_info{instance="n1", cgroup="/cron/b", kind="container", name="batch/cron/b", namespace="batch", pod="cron", pod_uid="2"}
         values: 1+0x20
-      - series: cgroup_info{instance="n1", cgroup="/idle", kind="service", name="idle"}
+      - series: cgroup_info{instance="n1", cgroup="/", kind="other", name="/"}
+        values: 1+0x20
+      - series: cgroup_waited_behind_seconds_total{instance="n1", cgroup="/web", kind="pod", by="/"}
+        values: 0+1.5x20
+      - series: cgroup_info{instance="n1", cgroup="/idle", kind="service", distinct="true", name="idle"}
         values: 1+0x20
       - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/web", kind="pod", event="cpu-clock"}
         values: 0+30x20
@@ -179,6 +183,10 @@ tests:
         values: 0+1x20
       - series: cgroup_waited_behind_seconds_total{instance="n1", cgroup="/idle", kind="service", by="/cron/a"}
         values: 0+4x20
+    promql_expr_test:
+      - expr: count by (by_name) (workload_by:waited_behind_seconds:rate5m{name="shop/web"} < 0.05)
+        eval_time: 20m
+        exp_samples: [{labels: '{by_name="the root cgroup"}', value: 1}]
     alert_rule_test:
       - {alertname: WorkloadNoisyNeighbour, eval_time: 10m, exp_alerts: []}
       - alertname: WorkloadNoisyNeighbour
@@ -207,11 +215,11 @@ tests:
   - name: each cause has its alert, and paging counts only as memory
     interval: 1m
     input_series:
-      - series: cgroup_info{instance="n1", cgroup="/web", kind="pod", name="shop/web", namespace="shop", pod="web", pod_uid="1"}
+      - series: cgroup_info{instance="n1", cgroup="/web", kind="pod", distinct="true", name="shop/web", namespace="shop", pod="web", pod_uid="1"}
         values: 1+0x20
-      - series: cgroup_info{instance="n1", cgroup="/it's", kind="service", name="db.service"}
+      - series: cgroup_info{instance="n1", cgroup="/it's", kind="service", distinct="true", name="db.service"}
         values: 1+0x20
-      - series: cgroup_info{instance="n1", cgroup="/cache", kind="vm", name="cache"}
+      - series: cgroup_info{instance="n1", cgroup="/cache", kind="vm", distinct="true", name="cache"}
         values: 1+0x20
       - series: cgroup_perf_event_seconds_total{instance="n1", cgroup="/web", kind="pod", event="cpu-clock"}
         values: 0+30x20

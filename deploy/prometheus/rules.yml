@@ -3,15 +3,13 @@ groups:
   # second, summed over a workload's tasks.
   - name: collector-lost-time
     rules:
-      # A workload is a pod, or a container, service, job or VM that is not in one. `topk` picks one
-      # series while a cgroup's names change.
+      # The daemon marks the workloads that do not overlap. `topk` picks one series while a cgroup's
+      # names change.
       - record: workload:info
         expr: |
-          max without (runtime, container_id, container, image, qos, unit, job_id, step, within) (
-            topk by (job, instance, cgroup) (1,
-              cgroup_info{kind="pod"} or cgroup_info{kind!~"pod|other", pod_uid=""}
-            )
-          )
+          max without (
+            runtime, container_id, container, image, qos, unit, job_id, step, within, distinct
+          ) (topk by (job, instance, cgroup) (1, cgroup_info{distinct="true"}))
       - record: workload:cpu_seconds:rate5m
         expr: |
           workload:info * on (job, instance, cgroup) group_left sum by (job, instance, cgroup) (
@@ -87,7 +85,8 @@ groups:
           topk by (job, instance, by) (1, max by (job, instance, by, by_name, by_namespace, by_pod) (
             label_join(label_join(label_join(
               label_join(cgroup_info{pod!=""}, "by_name", "/", "namespace", "pod")
-                or label_join(cgroup_info{pod=""}, "by_name", "", "name"),
+                or label_replace(cgroup_info{cgroup="/"}, "by_name", "the root cgroup", "", "")
+                or label_join(cgroup_info{pod="", cgroup!="/"}, "by_name", "", "name"),
               "by", "", "cgroup"), "by_namespace", "", "namespace"), "by_pod", "", "pod")
           ))
       # A neighbour that is not exported goes by its path.

@@ -28,7 +28,7 @@ pub use path::{CgroupPath, child_path};
 pub use request::{CgroupRequest, CgroupSpec, Value};
 pub use selection::{Depth, Patterns, Selection, split_globs};
 pub use selector::{Selector, Verdict};
-pub use stored::{ExpectedPaths, StoredCgroupSpec};
+pub use stored::{ExpectedPaths, StoredCgroupSpec, USUAL_MOUNTS};
 pub use tracker::{CgroupEvent, Location, SavedCgroup, Tracker, Update, UpdateKind};
 pub use tree::{NodeId, PathTree};
 #[cfg(feature = "cli")]

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Where machines mount the hierarchy that a run counts, the longest first.
-const MOUNTS: [&str; 5] = [
+pub const USUAL_MOUNTS: [&str; 5] = [
     "/sys/fs/cgroup/unified",
     "/sys/fs/cgroup/perf_event",
     "/sys/fs/cgroup/cpu,cpuacct",
@@ -29,7 +29,7 @@ fn path_of(text: &[u8]) -> Result<CgroupPath> {
         Failure::cgroup(format!("{:?} names no cgroup", escape(text)))
             .with_hint("write its path from the root")
     })?;
-    let mut mounts = MOUNTS.iter().filter_map(|mount| CgroupPath::parse(mount.as_bytes()));
+    let mut mounts = USUAL_MOUNTS.iter().filter_map(|mount| CgroupPath::parse(mount.as_bytes()));
     Ok(mounts.find_map(|mount| path.below(&mount)).unwrap_or(path))
 }
 

@@ -107,7 +107,7 @@ impl Exposition {
         let mut start = Line::new(section.name_and_help().0);
         match section {
             Section::Info => {
-                for (name, value) in info_labels(path, labels) {
+                for (name, value) in info_labels(snapshot, path, labels) {
                     start.label(name, &value);
                 }
                 start.end(out, 1);
@@ -237,12 +237,14 @@ fn names(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {
 
 /// Those of `cgroup_info`.
 pub fn info_labels<'a>(
+    snapshot: &Snapshot,
     path: &'a str,
     labels: &'a Labels,
-) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
+) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> + use<'a> {
     let all = [("cgroup", path), ("kind", labels.kind().as_str())].into_iter().chain(names(labels));
     all.map(|(name, value)| (name, value.into()))
         .chain([("name", labels.name_or_path(path).into())])
+        .chain(snapshot.distinct.contains(path).then(|| ("distinct", "true".into())))
 }
 
 /// A metric's name and labels, without the closing brace.

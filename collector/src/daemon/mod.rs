@@ -10,6 +10,7 @@ mod amounts;
 mod config;
 mod control;
 mod disk;
+mod distinct;
 mod engine_thread;
 mod exposition;
 mod failures;

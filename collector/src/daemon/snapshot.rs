@@ -2,8 +2,11 @@
 
 use std::{sync::Arc, time::SystemTime};
 
+use rustc_hash::FxHashSet;
+
 use super::{
     amounts::amounts,
+    distinct::distinct_workloads,
     self_metrics::Family,
     totals::{Key, Series, Totals},
 };
@@ -114,6 +117,8 @@ pub struct WaitHistogram {
 pub struct Snapshot {
     pub time: SystemTime,
     pub series: Vec<(Key, Series)>,
+    /// The paths of the workloads that do not overlap.
+    pub distinct: FxHashSet<Arc<str>>,
     /// When this process began to count.
     pub started: SystemTime,
     /// The metrics that are not per event.
@@ -135,9 +140,12 @@ impl Snapshot {
         style: Style,
         started: SystemTime,
     ) -> Self {
+        let series = totals.export();
+        let kinds = series.iter().map(|((path, _), series)| (path, series.labels.kind()));
         Self {
             time: SystemTime::now(),
-            series: totals.export(),
+            distinct: distinct_workloads(kinds),
+            series,
             started,
             families,
             histograms: Vec::new(),

@@ -122,7 +122,10 @@ impl Step<'_> {
         let runtime_of = |prefix| PREFIXES.iter().find(|(own, _)| *own == prefix).map(|one| one.1);
         if let Some([slice, prefix, id]) = split_systemd_request(self.name) {
             let runtime = runtime_of(prefix)?;
-            pod_slice(slice).and_then(|pod| enter_pod(labels, pod));
+            if pod_slice(slice).and_then(|pod| enter_pod(labels, pod)).is_some() {
+                // It counts in its pod, and not in the runtime's service.
+                put(labels, UNIT, slice);
+            }
             return enter(labels, Kind::Container, [runtime, id, ""]);
         }
         let bare = self.name.strip_suffix(".scope");

@@ -76,6 +76,21 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_cgroup_goes_by_the_name_that_people_know() {
+        for (path, name) in [
+            ("/system.slice/db.service", "db.service"),
+            ("/system.slice/app.service/libpod-payload-<id>", "app.service"),
+            ("/system.slice/app.service/runtime", "/system.slice/app.service/runtime"),
+            ("/machine.slice/libpod-<id>.scope", "podman/a1a1a1a1a1a1"),
+            ("/podruntime/etcd", "etcd"),
+        ] {
+            let path = spelt_out(path);
+            assert_eq!(labels_of(&path).name_or_path(&path), name);
+        }
+        assert_eq!(labels_of("/podruntime/etcd").title().as_deref(), Some("etcd"));
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 

@@ -5,7 +5,7 @@ use super::{
     conventions::{enter, put},
 };
 use crate::{
-    cgroups::Patterns,
+    cgroups::{Patterns, USUAL_MOUNTS, split_globs},
     error::{Failure, Result},
     text::{escape_os, nearest, respell, suggest},
 };
@@ -32,10 +32,10 @@ impl WorkloadRules {
         let mut globs = Vec::new();
         let mut rules = Vec::new();
         for text in texts {
-            let (glob, rule) = parse(text)
+            let (list, rule) = parse(text)
                 .map_err(|failure| failure.within(format!("--workload {}", escape_os(text))))?;
-            globs.push(glob);
-            rules.push(rule);
+            globs.extend(list);
+            rules.resize(globs.len(), rule);
         }
         Ok(Self { globs: Patterns::new(globs)?, rules })
     }
@@ -46,10 +46,9 @@ impl WorkloadRules {
             return None;
         }
         let Rule { kind, name } = &self.rules[self.globs.matches(path).into_iter().min()?];
-        let name = match name {
-            Some(template) => fill(template, path),
-            None => path.rsplit('/').next()?.into(),
-        };
+        let name = name.as_ref().map(|template| fill(template, path));
+        let name = name.filter(|name| !name.is_empty());
+        let name = name.or_else(|| path.rsplit('/').next().map(Into::into))?;
         match kind {
             Kind::Container | Kind::Vm => _ = enter(labels, *kind, ["", "", &name]),
             Kind::Service => put(labels, UNIT, &name),
@@ -65,7 +64,7 @@ impl WorkloadRules {
     }
 }
 
-fn parse(text: &str) -> Result<(String, Rule)> {
+fn parse(text: &str) -> Result<(Vec<String>, Rule)> {
     let parts = text.rsplit_once('=').filter(|(glob, _)| !glob.trim().is_empty());
     let (glob, rest) = parts.ok_or_else(|| {
         Failure::usage("expected GLOB=KIND or GLOB=KIND:NAME")
@@ -85,14 +84,25 @@ fn parse(text: &str) -> Result<(String, Rule)> {
         ))
         .with_hint("for example, {2} stands for the second name in the cgroup's path"));
     }
+    if glob.contains('=') {
+        return Err(Failure::usage("this looks like more than one rule").with_hint(
+            "give --workload once for each rule; if a cgroup's name has an equals sign, write ?",
+        ));
+    }
+    let name = Some(respell(name.trim())).filter(|name| !name.is_empty());
+    // The mounts go first, because one of them has a comma in its path.
+    let without = |list: String, mount| list.replace(&format!("{mount}/"), "/");
+    let list = USUAL_MOUNTS.into_iter().fold(glob.into(), without);
+    Ok((split_globs(&list).into_iter().map(from_the_root).collect(), Rule { kind, name }))
+}
+
+fn from_the_root(glob: &str) -> String {
     let glob = respell(glob.trim());
-    let glob = glob.strip_prefix("/sys/fs/cgroup").unwrap_or(&glob).trim_end_matches('/');
-    let glob = match glob.contains('/') {
+    let glob = glob.trim_end_matches('/');
+    match glob.contains('/') {
         true => format!("/{}", glob.trim_start_matches('/')),
         false => format!("**/{glob}"),
-    };
-    let name = Some(respell(name.trim())).filter(|name| !name.is_empty());
-    Ok((glob, Rule { kind, name }))
+    }
 }
 
 /// A level that the path does not have stands for nothing.
@@ -130,7 +140,7 @@ mod tests {
             " batch/*/ = Job ",
             "/apps/*/main=service:app-{2}",
             "/teams/*/*=pod:{2}/{3}",
-            "box-*=container",
+            "box-*, /sys/fs/cgroup/cpu,cpuacct/jail/*=container:{9}",
             "/system.slice/noise.service=other",
         ])
         .unwrap();
@@ -141,6 +151,7 @@ mod tests {
             ("/apps/db/main", Kind::Service, "app-db"),
             ("/teams/shop/web", Kind::Pod, "shop/web"),
             ("/any/depth/box-1", Kind::Container, "box-1"),
+            ("/jail/2", Kind::Container, "2"),
             ("/system.slice/noise.service", Kind::Other, "noise.service"),
             ("/system.slice/db.service", Kind::Service, "db.service"),
         ] {
@@ -157,6 +168,7 @@ mod tests {
             ("=job", "expected GLOB=KIND"),
             ("/a/*=contaner", "did you mean container?"),
             ("/a/*=job:{name}", "must hold a number"),
+            ("/a/*=job,/b/*=vm", "once for each rule"),
             ("/a/[=job", "unclosed character class"),
         ] {
             let error = rules(&[text]).unwrap_err().to_string();

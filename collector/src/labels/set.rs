@@ -111,10 +111,17 @@ impl Labels {
 
     /// What to call the cgroup at `path` where nothing else says which it is.
     pub(crate) fn name_or_path(&self, path: &str) -> String {
-        let unit = self
-            .get(UNIT)
-            .filter(|unit| self.kind == Kind::Service || path.ends_with(&format!("/{unit}")));
-        self.title().unwrap_or_else(|| unit.unwrap_or(path).into())
+        // Quadlet gives each container a service of its own.
+        let is_unnamed_quadlet = self.get("container").is_none()
+            && path.rsplit('/').next().is_some_and(|name| name.starts_with("libpod-payload-"));
+        let unit = self.get(UNIT);
+        match (self.title(), unit) {
+            (_, Some(unit)) if is_unnamed_quadlet && unit.ends_with(".service") => unit.into(),
+            (Some(title), _) => title,
+            (_, Some(unit)) if self.kind == Kind::Service => unit.into(),
+            (_, Some(unit)) if path.ends_with(&format!("/{unit}")) => unit.into(),
+            _ => path.into(),
+        }
     }
 
     /// A hash is cut as Docker cuts it. Other ids may differ only at their end.
@@ -137,6 +144,10 @@ impl Labels {
                 Some(owner.map_or(id.into(), |owner| format!("{owner}/{id}")))
             }
             (Kind::Job, ..) => Some(format!("job {}", self.get("job_id")?)),
+            // The path of a systemd service ends in its name already.
+            (Kind::Service, ..) => {
+                self.get(UNIT).filter(|unit| !unit.ends_with(".service")).map(Into::into)
+            }
             _ => None,
         }
     }

@@ -1,7 +1,7 @@
 image:
   # Build deploy/Dockerfile, push it to your registry, and name it here.
   repository: localhost/collector
-  # The default is the chart's appVersion.
+  # The default is the chart's appVersion. Quote a tag that looks like a number.
   tag: ""
   pullPolicy: IfNotPresent
   # The names of Secrets.
@@ -11,8 +11,9 @@ image:
 neighbours: true
 # Keep the cost of counting within this share of each CPU. With "", counts are exact at any cost.
 maxOverhead: 1%
-# Events and metrics to count in place of the default events. For all the panels about hardware
-# counters, set metrics to [ipc, mpki, topdown, memory].
+# Events and metrics to count in place of the default events. The alerts need cpu-clock, so it is
+# always counted. For all the panels about hardware counters, set metrics to
+# [ipc, mpki, topdown, memory].
 events: []
 metrics: []
 # Further options for `collector serve`, such as --wait-histogram or --otlp=URL.
@@ -73,7 +74,7 @@ networkPolicy:
   egress: []
 
 # A node under pressure should not evict the daemon that can explain it. The class that the chart
-# creates never preempts another pod. To use one of your own, set create to false and give its name.
+# creates never preempts another pod. To use an existing class instead, give its name.
 priorityClass:
   create: true
   name: ""

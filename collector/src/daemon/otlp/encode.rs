@@ -199,7 +199,8 @@ impl Encoder<'_> {
 
         // Prometheus keeps no resource's attributes with its series, so the names come as there
         // too.
-        let names = info_labels(path, labels).map(|(key, value)| text(key, &value)).collect();
+        let names = info_labels(self.snapshot, path, labels);
+        let names = names.map(|(key, value)| text(key, &value)).collect();
         let data_points = vec![Point { as_int: Some(1), ..self.point(*start, names) }];
         let info = Metric {
             name: "cgroup.info".into(),

@@ -1,6 +1,12 @@
 {{- if and .Values.cri.podLabels (not .Values.cri.socket) }}
 {{- fail "only the container runtime knows a pod's labels: set cri.socket, or remove cri.podLabels" }}
 {{- end }}
+{{- if hasKey .Values.podLabels "app.kubernetes.io/name" }}
+{{- fail "the DaemonSet selects its pods by app.kubernetes.io/name: remove it from podLabels" }}
+{{- end }}
+{{- if and (eq .Values.seccompProfile.type "Localhost") (not .Values.seccompProfile.localhostProfile) }}
+{{- fail "the seccomp type Localhost needs a file: set seccompProfile.localhostProfile" }}
+{{- end }}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tls.secretName) -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -46,7 +52,7 @@ spec:
       {{- end }}
       containers:
         - name: collector
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           # --state is not used, because nothing would release the pinned counters after the pod
           # has left a node for good.
@@ -61,7 +67,7 @@ spec:
             - --max-overhead={{ . }}
             {{- end }}
             {{- with .Values.events }}
-            - {{ print "--events=" (join "," .) | quote }}
+            - {{ print "--events=" (prepend . "cpu-clock" | uniq | join ",") | quote }}
             {{- end }}
             {{- with .Values.metrics }}
             - {{ print "--metrics=" (join "," .) | quote }}

@@ -213,7 +213,11 @@ fn helm_installs_the_defaults_and_each_option() {
     for (index, (values, object, expected)) in [
         ("", &*daemon_set, r#""--neighbours","--max-overhead=1%""#),
         ("neighbours=false,maxOverhead=", &daemon_set, r#""--log-format=json"]"#),
-        ("events={cs,faults},metrics={ipc,mpki,topdown,memory}", &daemon_set, "--events=cs,faults"),
+        (
+            "events={cs,faults},metrics={ipc,mpki,topdown,memory}",
+            &daemon_set,
+            "--events=cpu-clock,cs,faults",
+        ),
         ("store.enabled=true,store.size=2GiB,store.age=36h", &daemon_set, "--store-size=2GiB"),
         (
             "cri.socket=/run/crio/crio.sock,cri.podLabels={app}",
@@ -227,20 +231,16 @@ fn helm_installs_the_defaults_and_each_option() {
         ),
         ("tls.secretName=c,tls.serverName=collector", &monitor, r#""scheme":"https""#),
         ("networkPolicy.enabled=true", policy, r#""policyTypes":["Ingress","Egress"]"#),
-        (
-            "priorityClass.create=false,priorityClass.name=system-node-critical",
-            &daemon_set,
-            "system-node-critical",
-        ),
+        ("priorityClass.name=system-node-critical", &daemon_set, "system-node-critical"),
         (
             "capabilities={BPF,PERFMON,SYS_ADMIN},seccompProfile.type=Unconfined",
             &daemon_set,
             "SYS_ADMIN",
         ),
         (
-            "image.repository=r/c,image.tag=7,image.pullSecrets={s},podLabels.a=b",
+            "image.repository=r/c,image.tag=v7,image.pullSecrets={s},podLabels.a=b",
             &daemon_set,
-            "r/c:7",
+            "r/c:v7",
         ),
         (
             "extraArgs={--wait-histogram},extraEnv[0].name=A,podAnnotations.a=b",
@@ -289,6 +289,12 @@ fn helm_refuses_values_that_cannot_work() {
     for (values, words) in [
         ("neighbors=true", "neighbors"),
         ("maxOverhead=1", "maxOverhead"),
+        ("maxOverhead=0.0%", "maxOverhead"),
+        ("image.tag=7", "image/tag"),
+        ("store=null", "store"),
+        ("resources.limit.memory=1Gi", "limit"),
+        ("seccompProfile.type=Localhost", "set seccompProfile.localhostProfile"),
+        (r"podLabels.app\.kubernetes\.io/name=x", "remove it from podLabels"),
         ("store.size=lots", "store/size"),
         ("cri.socket=unix:///run/crio/crio.sock", "cri/socket"),
         ("cri.podLabels={app}", "set cri.socket"),

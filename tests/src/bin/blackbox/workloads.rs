@@ -16,6 +16,7 @@ use crate::names::{make_pod, name_the_pod};
 tests! {
     a_namespace_selects_its_pods_or_narrows_the_names,
     the_configuration_maps_a_glob_to_a_kind_and_a_name,
+    the_distinct_workloads_hold_each_count_once,
     a_container_outside_its_pod_counts_in_it_and_only_once,
     a_pods_series_and_lifetime_have_its_containers_outside_it,
 }
@@ -116,6 +117,25 @@ impl MismatchedNode {
             Worker::inside(cgroup).ask(format!("call {calls}"));
         }
     }
+}
+
+fn the_distinct_workloads_hold_each_count_once() {
+    let sandbox = Sandbox::new();
+    let [pod, in_pod] = make_pod(&sandbox);
+    let quadlet = sandbox.make("app.service");
+    let payload = quadlet.make(format!("libpod-payload-{}", "c3".repeat(32)));
+    let service = sandbox.make("db.service");
+    let daemon = Daemon::start(format!("-e {CALLS} --cgroups {} --depth all", sandbox.path));
+    for (cgroup, calls) in [(&in_pod, 1), (&payload, 20), (&service, 300)] {
+        Worker::inside(cgroup).ask(format!("call {calls}"));
+    }
+    let scrape = daemon.scrape();
+    let distinct = [&pod, &in_pod, &quadlet, &payload, &service].map(|cgroup| {
+        let is_distinct = scrape.info(&cgroup.path).contains_key("distinct");
+        scrape.count(&cgroup.path, CALLS).filter(|_| is_distinct)
+    });
+    assert_eq!(distinct, [Some(1), None, None, Some(20), Some(300)]);
+    assert_eq!(scrape.info(&payload.path)["name"], "app.service");
 }
 
 fn a_container_outside_its_pod_counts_in_it_and_only_once() {
