@@ -44,7 +44,8 @@ pub fn test_all() -> Result<()> {
             peers::get(&programs);
             installs::prepare(&programs)
         });
-        let built = build().and_then(|_| cargo_test().arg("--no-run").run());
+        let targets = ["--bins", "--examples", "--tests"];
+        let built = cargo().args(["build", "--locked"]).args(targets).args(PACKAGES).run();
         built.and(prepared.join().unwrap_or_else(|panic| resume_unwind(panic)))
     })?;
     cargo_test().run()?;

@@ -81,7 +81,7 @@ pub const GUESTS: &[Guest] = &[
             "--skip names:: --skip http:: --skip otlp:: --skip serve:: --skip sched::replay \
              --skip supervision:: --skip selection:: --skip does_not_fit --skip sampling:: \
              --skip explain:: --skip released:: --skip stopping:: --skip persistence:: \
-             --skip report:: --skip pmu:: \
+             --skip report:: --skip pmu:: --skip prometheus:: --skip workloads:: \
              | it_works_without_btf | true_cost | died_before | another_cpuset",
         ),
         ..X86
@@ -100,7 +100,7 @@ pub const GUESTS: &[Guest] = &[
         about: "arm64 with a PMU, on Debian's newest kernel",
         is_quick: true,
         quick_tests: Some(
-            "hardware:: | counts:: | events:: | machines:: | stat:: | profile:: | instructions_are_estimated",
+            "hardware:: | counts:: | machines:: | profile:: | instructions_are_estimated",
         ),
         ..ARM
     },

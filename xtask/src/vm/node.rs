@@ -85,7 +85,8 @@ pub fn add_files(top: &Path, programs: &Path, script: &str) -> Result<String> {
     }
     // `cargo xtask test` has made it, if it could.
     for package in fs::read_dir(programs.join("installs/dist")).into_iter().flatten().flatten() {
-        if package.path().extension().is_some_and(|ending| ending == "deb") {
+        let name = package.file_name().to_string_lossy().into_owned();
+        if name.starts_with("collector_") && name.ends_with(".deb") {
             copy(&package.path(), &bin, "installs/dist/collector.deb")?;
         }
     }

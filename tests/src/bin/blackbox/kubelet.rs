@@ -143,7 +143,7 @@ fn the_charts_pod_counts_names_and_stores_with_two_capabilities() {
     exec("pause --for 1ms");
     wait_long("the pod's faults are stored", || {
         let words = "report /var/lib/collector/store --namespace shop --format json";
-        let rows = Rows::from_json(&exec(words));
+        let rows = Rows::from_json(&(exec(words) + "\n"));
         (rows.total(rows.cgroups()[0], "page-faults") >= 20000).then_some(())
     });
     assert!(sh("ls /var/lib/collector/store").starts_with("node_"));
