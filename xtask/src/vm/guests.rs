@@ -100,7 +100,8 @@ pub const GUESTS: &[Guest] = &[
         about: "arm64 with a PMU, on Debian's newest kernel",
         is_quick: true,
         quick_tests: Some(
-            "hardware:: | counts:: | machines:: | profile:: | instructions_are_estimated",
+            "hardware:: --skip a_second_collector | counts:: | machines:: | profile:: \
+             | instructions_are_estimated",
         ),
         ..ARM
     },
