@@ -75,7 +75,6 @@ impl Cpu {
 /// Not inlined, to keep the usual path short.
 #[inline(never)]
 fn read(cpu: &mut Cpu, account: &mut Account, reading: &Reading) {
-    let started = cpu.last.get(Shape::TIME);
     let &Reading { row, weight, is_measured, began } = reading;
     let shape = shape();
     let gap_estimates = account.array(Budget::GAP_ESTIMATES);
@@ -97,7 +96,8 @@ fn read(cpu: &mut Cpu, account: &mut Account, reading: &Reading) {
         };
         add_product(row.from(shape.variance_word(word)), factors);
     });
-    account.note_read(monotonic_ns() - started);
+    // Under the cap no counter is the clock, so this word is still the time at which the slice ended.
+    account.note_read(monotonic_ns() - cpu.last.get(Shape::TIME));
 }
 
 /// Adds to a variance, whose two words [`Shape::variance_word`] describes. The first factor is the

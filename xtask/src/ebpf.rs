@@ -8,6 +8,7 @@ use aya_obj::Object;
 
 use crate::{
     shell::{Run as _, root},
+    stack_size,
     toolchain::{bpf_linker, cargo_with_library_source, rustc_says},
 };
 
@@ -43,7 +44,7 @@ fn commit(name: &str, args: &Args) -> Result<()> {
     let built = fs::read(root().join("target/bpfel-unknown-none/ebpf").join(name))?;
     let object = format!("collector/src/kernel/{name}.o");
     let committed = root().join(&object);
-    let expected = meaning(&built)?;
+    let expected = meaning(&built).with_context(|| format!("cannot use {name}"))?;
     if fs::read(&committed)
         .is_ok_and(|committed| meaning(&committed).is_ok_and(|meaning| meaning == expected))
     {
@@ -62,6 +63,7 @@ fn commit(name: &str, args: &Args) -> Result<()> {
 
 /// All that the kernel gets of an object: each map, and each program's linked instructions. The
 /// bytes themselves differ between machines, because symbols hold a hash of where `core` was found.
+/// Fails if a program can need more stack than the kernel allows.
 fn meaning(elf: &[u8]) -> Result<BTreeMap<String, String>> {
     let mut object = Object::parse(elf)?;
     let maps: BTreeMap<_, _> = std::mem::take(&mut object.maps).into_iter().collect();
@@ -77,9 +79,18 @@ fn meaning(elf: &[u8]) -> Result<BTreeMap<String, String>> {
             [map.map_type(), map.key_size(), map.value_size(), map.max_entries(), map.map_flags()];
         (name.clone(), format!("{shape:?} {:?}", map.data()))
     });
-    let programs = object.programs.iter().map(|(name, program)| {
+    let mut meaning = BTreeMap::from_iter(maps);
+    for (name, program) in &object.programs {
         let code = &object.functions[&program.function_key()].instructions;
-        (name.clone(), format!("{:?} {:?} {code:?}", program.section, program.license))
-    });
-    Ok(maps.chain(programs).collect())
+        let bytes = stack_size::of_program(code);
+        ensure!(
+            bytes <= stack_size::LIMIT,
+            "{name} can need {bytes} bytes of stack, and the kernel allows {}; keep fewer values \
+             alive in it, or in the functions that it calls",
+            stack_size::LIMIT
+        );
+        let text = format!("{:?} {:?} {code:?}", program.section, program.license);
+        meaning.insert(name.clone(), text);
+    }
+    Ok(meaning)
 }

@@ -11,6 +11,7 @@ mod installs;
 mod kernel_source;
 mod peers;
 mod shell;
+mod stack_size;
 mod suites;
 mod test_list;
 mod toolchain;

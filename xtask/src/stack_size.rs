@@ -1,0 +1,52 @@
+//! How much stack an eBPF program can need.
+//!
+//! The compiler limits each function's frame, but the kernel limits the sum over a chain of calls. It
+//! counts only the paths that the settings leave reachable, so a program that is too large loads with
+//! most options and on most kernels. This counts every path.
+
+use aya_obj::generated::bpf_insn;
+
+pub const LIMIT: u32 = 512;
+/// Older kernels round each frame up to a multiple of this, and newer ones to a smaller one.
+const FRAME_STEP: u32 = 32;
+
+const FRAME_POINTER: u8 = 10;
+const CALL: u8 = 0x85;
+const CALL_OF_FUNCTION: u8 = 1;
+const MOVE_REGISTER: u8 = 0xbf;
+const ADD_CONSTANT: u8 = 0x07;
+
+/// In bytes. `code` is a linked program: its own instructions, and then those of its functions.
+pub fn of_program(code: &[bpf_insn]) -> u32 {
+    let starts = Vec::from_iter((0..code.len()).filter_map(|index| callee(code, index)));
+    of_function(code, 0, &starts)
+}
+
+fn of_function(code: &[bpf_insn], start: usize, starts: &[usize]) -> u32 {
+    let end = starts.iter().copied().filter(|&other| other > start).min().unwrap_or(code.len());
+    let callees = (start..end).filter_map(|index| callee(code, index));
+    let deepest = callees.map(|callee| of_function(code, callee, starts)).max().unwrap_or(0);
+    frame_size(&code[start..end]).max(1).next_multiple_of(FRAME_STEP) + deepest
+}
+
+/// Where the function starts that this instruction calls.
+fn callee(code: &[bpf_insn], index: usize) -> Option<usize> {
+    let call = code[index];
+    let is_call = call.code == CALL && call.src_reg() == CALL_OF_FUNCTION;
+    (index + 1).checked_add_signed(call.imm as isize).filter(|_| is_call)
+}
+
+/// A function uses its frame by an offset from the frame pointer, or by adding to a copy of it.
+fn frame_size(code: &[bpf_insn]) -> u32 {
+    let mut lowest = 0;
+    for (index, own) in code.iter().enumerate() {
+        if own.code == MOVE_REGISTER && own.src_reg() == FRAME_POINTER {
+            let next = code[index + 1..].iter().find(|next| next.dst_reg() == own.dst_reg());
+            let addition = next.filter(|next| next.code == ADD_CONSTANT);
+            lowest = lowest.min(addition.map_or(0, |addition| addition.imm));
+        } else if [own.src_reg(), own.dst_reg()].contains(&FRAME_POINTER) {
+            lowest = lowest.min(own.off.into());
+        }
+    }
+    lowest.unsigned_abs()
+}
