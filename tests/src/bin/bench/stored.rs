@@ -121,8 +121,8 @@ pub fn week(bench: &Bench, sheet: &mut Sheet) {
         let before = size(first);
         let newer = store(index).join("a_20990101T000000.000Z.parquet");
         fs::File::create(&newer).unwrap().set_len(1 << 30).unwrap();
-        let limit = bytes as u64 + (1 << 30) - 1;
-        let options = format!("-e cs -I 1s --cgroups / --store-size {limit} --store");
+        let limit = (bytes as u64 + (1 << 30) - 1) / 1000;
+        let options = format!("-e cs -I 1s --cgroups / --store-size {limit}kB --store");
         let daemon = Daemon::of(collector("serve").words(options).arg(store(index)));
         collector_tests::wait_until("it is merged", || size(first) < before);
         daemon.run.interrupt();
