@@ -39,13 +39,16 @@ impl Drop for BpfStatistics {
 }
 
 /// The switches per second, and the percentage of a CPU that the hook takes by the kernel's
-/// statistics and by its own, with this many instructions between two switches.
-fn hook_shares(daemon: &Daemon, storm: &mut Storm, instructions: u64) -> [f64; 3] {
+/// statistics, by its own, and as its fixed cost, with this many instructions between two switches.
+fn hook_shares(daemon: &Daemon, storm: &mut Storm, instructions: u64) -> [f64; 4] {
     let read = || {
         let scrape = daemon.scrape();
-        let own = scrape.all("collector_overhead_seconds_total", &[]).map(|part| part.value);
+        let own = |labels: &[(&str, &str)]| {
+            let parts = scrape.all("collector_overhead_seconds_total", labels);
+            100.0 * parts.map(|part| part.value).sum::<f64>()
+        };
         let kernels = 100.0 * scrape.value("collector_hook_seconds_total");
-        [scrape.value("collector_hook_runs_total"), kernels, 100.0 * own.sum::<f64>()]
+        [scrape.value("collector_hook_runs_total"), kernels, own(&[]), own(&[("part", "fixed")])]
     };
     let before = read();
     let began = Instant::now();
@@ -61,7 +64,7 @@ fn the_kernels_statistics_confirm_the_budget() {
     let _kept_off = KeptOff::cpu(storm.cpu);
     let _statistics = BpfStatistics::enable();
     let events = copies_of_six_events(16);
-    let [_, exact, _] = hook_shares(&Daemon::start(format!("-e {events}")), &mut storm, 2);
+    let [_, exact, ..] = hook_shares(&Daemon::start(format!("-e {events}")), &mut storm, 2);
     assert!(exact > 2.0 * LIMIT, "exact counting takes only {exact:.1}%");
     show(format_args!("exact {exact:.1}%"));
 
@@ -70,10 +73,13 @@ fn the_kernels_statistics_confirm_the_budget() {
         // The kernel's statistics also count the time in which the emulator itself had to wait.
         let attempts = (0..3).map(|_| hook_shares(&daemon, &mut storm, instructions));
         let mut seen = Vec::new();
-        let fits = attempts.inspect(|&shares| seen.push(shares)).any(|[rate, kernels, own]| {
-            show(format_args!("{rate:.0}/s: {kernels:.1}% (own {own:.1}%)"));
-            kernels <= 1.1 * LIMIT && (0.4..3.0).contains(&(own / kernels))
-        });
+        let fits =
+            attempts.inspect(|&shares| seen.push(shares)).any(|[rate, kernels, own, fixed]| {
+                show(format_args!("{rate:.0}/s: {kernels:.1}% (own {own:.1}%, fixed {fixed:.1}%)"));
+                // The cap cannot lower the fixed cost. Above the limit, reads get half the limit more.
+                let bound = if fixed > LIMIT { fixed + LIMIT / 2.0 } else { LIMIT };
+                kernels <= 1.1 * bound && (0.4..3.0).contains(&(own / kernels))
+            });
         assert!(fits, "{seen:?}");
     }
 }
