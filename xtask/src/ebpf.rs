@@ -44,9 +44,11 @@ fn commit(name: &str, args: &Args) -> Result<()> {
     let built = fs::read(root().join("target/bpfel-unknown-none/ebpf").join(name))?;
     let object = format!("collector/src/kernel/{name}.o");
     let committed = root().join(&object);
-    let expected = meaning(&built).with_context(|| format!("cannot use {name}"))?;
+    let linked = link(&built)?;
+    stack_size::check(&linked).with_context(|| format!("cannot use {name}"))?;
+    let expected = meaning(&linked);
     if fs::read(&committed)
-        .is_ok_and(|committed| meaning(&committed).is_ok_and(|meaning| meaning == expected))
+        .is_ok_and(|committed| link(&committed).is_ok_and(|own| meaning(&own) == expected))
     {
         println!("{object} matches its source");
         return Ok(());
@@ -61,10 +63,7 @@ fn commit(name: &str, args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// All that the kernel gets of an object: each map, and each program's linked instructions. The
-/// bytes themselves differ between machines, because symbols hold a hash of where `core` was found.
-/// Fails if a program can need more stack than the kernel allows.
-fn meaning(elf: &[u8]) -> Result<BTreeMap<String, String>> {
+fn link(elf: &[u8]) -> Result<Object> {
     let mut object = Object::parse(elf)?;
     let maps: BTreeMap<_, _> = std::mem::take(&mut object.maps).into_iter().collect();
     let code_sections = object.functions.keys().map(|&(section, _)| section).collect();
@@ -73,24 +72,21 @@ fn meaning(elf: &[u8]) -> Result<BTreeMap<String, String>> {
         &code_sections,
     )?;
     object.relocate_calls(&code_sections)?;
+    object.maps.extend(maps);
+    Ok(object)
+}
 
-    let maps = maps.iter().map(|(name, map)| {
+/// All that the kernel gets of an object: each map, and each program's linked instructions. The
+/// bytes themselves differ between machines, because symbols hold a hash of where `core` was found.
+fn meaning(object: &Object) -> BTreeMap<String, String> {
+    let maps = object.maps.iter().map(|(name, map)| {
         let shape =
             [map.map_type(), map.key_size(), map.value_size(), map.max_entries(), map.map_flags()];
         (name.clone(), format!("{shape:?} {:?}", map.data()))
     });
-    let mut meaning = BTreeMap::from_iter(maps);
-    for (name, program) in &object.programs {
+    let programs = object.programs.iter().map(|(name, program)| {
         let code = &object.functions[&program.function_key()].instructions;
-        let bytes = stack_size::of_program(code);
-        ensure!(
-            bytes <= stack_size::LIMIT,
-            "{name} can need {bytes} bytes of stack, and the kernel allows {}; keep fewer values \
-             alive in it, or in the functions that it calls",
-            stack_size::LIMIT
-        );
-        let text = format!("{:?} {:?} {code:?}", program.section, program.license);
-        meaning.insert(name.clone(), text);
-    }
-    Ok(meaning)
+        (name.clone(), format!("{:?} {:?} {code:?}", program.section, program.license))
+    });
+    maps.chain(programs).collect()
 }

@@ -4,9 +4,10 @@
 //! counts only the paths that the settings leave reachable, so a program that is too large loads with
 //! most options and on most kernels. This counts every path.
 
-use aya_obj::generated::bpf_insn;
+use anyhow::{Result, ensure};
+use aya_obj::{Object, generated::bpf_insn};
 
-pub const LIMIT: u32 = 512;
+const LIMIT: u32 = 512;
 /// Older kernels round each frame up to a multiple of this, and newer ones to a smaller one.
 const FRAME_STEP: u32 = 32;
 
@@ -16,8 +17,21 @@ const CALL_OF_FUNCTION: u8 = 1;
 const MOVE_REGISTER: u8 = 0xbf;
 const ADD_CONSTANT: u8 = 0x07;
 
+/// Fails if a program of this linked object can need more stack than the kernel allows.
+pub fn check(object: &Object) -> Result<()> {
+    for (name, program) in &object.programs {
+        let bytes = of_program(&object.functions[&program.function_key()].instructions);
+        ensure!(
+            bytes <= LIMIT,
+            "{name} can need {bytes} bytes of stack, and the kernel allows {LIMIT}; keep fewer \
+             values alive in it, or in the functions that it calls"
+        );
+    }
+    Ok(())
+}
+
 /// In bytes. `code` is a linked program: its own instructions, and then those of its functions.
-pub fn of_program(code: &[bpf_insn]) -> u32 {
+fn of_program(code: &[bpf_insn]) -> u32 {
     let starts = Vec::from_iter((0..code.len()).filter_map(|index| callee(code, index)));
     of_function(code, 0, &starts)
 }

@@ -32,7 +32,7 @@ pub fn target_directory() -> Result<PathBuf> {
 
 /// Builds the programs of the tests, and returns their directory.
 pub fn build() -> Result<PathBuf> {
-    cargo().args(["build", "--locked", "--bins", "--examples"]).args(PACKAGES).run()?;
+    cargo_build().run()?;
     Ok(target_directory()?.join("debug"))
 }
 
@@ -44,8 +44,7 @@ pub fn test_all() -> Result<()> {
             peers::get(&programs);
             installs::prepare(&programs)
         });
-        let targets = ["--bins", "--examples", "--tests"];
-        let built = cargo().args(["build", "--locked"]).args(targets).args(PACKAGES).run();
+        let built = cargo_build().arg("--tests").run();
         built.and(prepared.join().unwrap_or_else(|panic| resume_unwind(panic)))
     })?;
     cargo_test().run()?;
@@ -78,6 +77,12 @@ pub fn test_matching(name: &str) -> Result<()> {
         installs::prepare(&programs)?;
     }
     as_root(blackbox)?.arg(name).current_dir(root()).run()
+}
+
+fn cargo_build() -> Command {
+    let mut command = cargo();
+    command.args(["build", "--locked", "--bins", "--examples"]).args(PACKAGES);
+    command
 }
 
 fn cargo_test() -> Command {
