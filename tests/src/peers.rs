@@ -71,7 +71,7 @@ impl Kernel {
     }
 }
 
-/// The releases of perf that `collector stat` follows. The first is the installed one.
+/// The releases of perf that `collector stat` follows. The installed perf can be of any release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Perf {
     V6_1,
@@ -81,21 +81,32 @@ pub enum Perf {
 impl Perf {
     pub const BOTH: [Self; 2] = [Self::V6_1, Self::V6_12];
 
-    pub fn program(self) -> PathBuf {
+    pub fn are_there() -> bool {
+        Self::BOTH.iter().all(|perf| perf.program().exists())
+    }
+
+    pub fn release(self) -> &'static str {
         match self {
-            Self::V6_1 => "/usr/bin/perf".into(),
-            Self::V6_12 => program("peers/perf/usr/bin/perf"),
+            Self::V6_1 => "6.1",
+            Self::V6_12 => "6.12",
         }
+    }
+
+    pub fn program(self) -> PathBuf {
+        self.file("usr/bin/perf")
+    }
+
+    fn file(self, path: &str) -> PathBuf {
+        program(&format!("peers/perf/{}/{path}", self.release()))
     }
 
     /// Gives a call of this perf what it needs, or makes a call of `collector` follow it.
     pub fn set_up(self, mut call: Call) -> Call {
-        call.0.env("LC_ALL", "C");
-        if self == Self::V6_12 {
-            let libraries = format!("peers/perf/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-            call.0
-                .env("LD_LIBRARY_PATH", program(&libraries))
-                .env("COLLECTOR_PERF_VERSION", "6.12");
+        let libraries = self.file(&format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+        call.0.env("LC_ALL", "C").env("LD_LIBRARY_PATH", libraries);
+        // The older release is the default, and is tested as such.
+        if self != Self::V6_1 {
+            call.0.env("COLLECTOR_PERF_VERSION", self.release());
         }
         call
     }

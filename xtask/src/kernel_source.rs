@@ -12,8 +12,8 @@ use crate::{
     vm::packages::Apt,
 };
 
-/// The release whose `perf` the tests compare with.
-const REFERENCE: &str = "6.12";
+/// The release whose tables and tests are the reference.
+pub const REFERENCE: &str = "6.12";
 
 /// A directory with `x86`, `arm64`, the licence `GPL-2.0`, and `SOURCE`, which names the package.
 pub fn reference_tables() -> Result<PathBuf> {
@@ -26,7 +26,7 @@ pub fn reference_tests() -> Result<PathBuf> {
 }
 
 /// Its perf runs here, and was built from its kernel source.
-fn reference_suite() -> Result<&'static str> {
+pub fn reference_suite() -> Result<&'static str> {
     let is_bookworm = fs::read_to_string("/etc/os-release")?.contains("VERSION_CODENAME=bookworm");
     Ok(if is_bookworm { "bookworm-backports" } else { "trixie" })
 }
@@ -65,26 +65,6 @@ fn tables(suite: &str, release: &str) -> Result<PathBuf> {
         .current_dir(&work)
         .run()?;
     fs::rename(work.join("tables"), &directory)?;
-    fs::remove_dir_all(work)?;
-    Ok(directory)
-}
-
-/// A tree with `usr/bin/perf` of that release. It uses the libraries of the installed perf.
-pub fn reference_perf() -> Result<PathBuf> {
-    let directory = tools().join(format!("perf-{REFERENCE}"));
-    if directory.exists() {
-        return Ok(directory);
-    }
-    let suite = reference_suite()?;
-    let packages =
-        [(suite, "linux-perf"), (suite.trim_end_matches("-backports"), "libtraceevent1")];
-    let work = directory.with_extension("work");
-    let tree = directory.with_extension("tree");
-    for (suite, package) in packages {
-        let archive = Apt::for_suite(suite, Arch::NATIVE)?.download(package, &work)?;
-        Command::new("dpkg-deb").arg("--extract").arg(archive).arg(&tree).run()?;
-    }
-    fs::rename(tree, &directory)?;
     fs::remove_dir_all(work)?;
     Ok(directory)
 }

@@ -10,6 +10,7 @@ mod fuzz;
 mod installs;
 mod kernel_source;
 mod peers;
+mod perf_releases;
 mod shell;
 mod stack_size;
 mod suites;

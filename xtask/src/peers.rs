@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    chart, conda, kernel_source,
+    chart, conda, kernel_source, perf_releases,
     shell::{Run as _, as_root, tools},
     vm::packages,
 };
@@ -50,7 +50,7 @@ pub fn get_kernel_tables(programs: &Path) -> Result<()> {
     link(programs, "pmu-events", kernel_source::reference_tables())?;
     link(programs, "newest-pmu-events", kernel_source::newest_tables())?;
     link(programs, "perf-tests", kernel_source::reference_tests())?;
-    link(programs, "perf", kernel_source::reference_perf())
+    link(programs, "perf", perf_releases::unpack())
 }
 
 fn link(programs: &Path, name: &str, directory: Result<PathBuf>) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::shell::{Run as _, root};
 /// The needs, from the black-box tests' `needs.rs`, that `peers::get` meets.
 const PEERS: [&str; 9] = [
     "KernelTables",
-    "NewerPerf",
+    "PerfReleases",
     "Perf",
     "Libpfm",
     "Prometheus",

@@ -145,7 +145,7 @@ pub const GUESTS: &[Guest] = &[
         kernel: LTS,
         cpus: 64,
         has_topology: true,
-        promises: "ManyCpus,Perf,NewerPerf",
+        promises: "ManyCpus,PerfReleases",
         tests: "cpus_are_grouped | many_cpus | go_offline | rows_add_up",
         ..X86
     },

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     arch::Arch,
-    kernel_source,
+    perf_releases,
     shell::{Run as _, copy, is_installed, tools},
     suites::{self, PACKAGES, target_directory},
     toolchain::cargo_with_library_source,
@@ -46,7 +46,7 @@ pub fn build(guest: &Guest, tests: &str, is_quick: bool) -> Result<PathBuf> {
         if is_native {
             copy_libraries(&programs, &top)?;
         }
-        if guest.promises.split(',').any(|need| need == "Perf") {
+        if guest.promises.split(',').any(|need| need == "PerfReleases") {
             copy_perf(&top)?;
         }
         init(guest, tests)
@@ -67,25 +67,30 @@ pub fn build(guest: &Guest, tests: &str, is_quick: bool) -> Result<PathBuf> {
 
 /// Copies the shared libraries of the programs in that directory.
 pub fn copy_libraries(programs: &Path, top: &Path) -> Result<()> {
-    copy_listed(Command::new("ldd").args(PROGRAMS).current_dir(programs), top)
-}
-
-fn copy_listed(ldd: &mut Command, top: &Path) -> Result<()> {
-    ldd.text()?
-        .split_whitespace()
-        .filter(|word| word.starts_with('/') && !word.ends_with(':'))
+    listed(Command::new("ldd").args(PROGRAMS).current_dir(programs))?
+        .iter()
         .try_for_each(|library| copy(Path::new(library), top, library))
 }
 
-/// The installed perf and the newer one, where the tests look for them.
+fn listed(ldd: &mut Command) -> Result<Vec<String>> {
+    let is_library = |word: &&str| word.starts_with('/') && !word.ends_with(':');
+    Ok(ldd.text()?.split_whitespace().filter(is_library).map(String::from).collect())
+}
+
+/// Both releases of perf, where the tests look for them, and their libraries.
 fn copy_perf(top: &Path) -> Result<()> {
-    let newer = kernel_source::reference_perf()?;
-    let programs = [PathBuf::from("/usr/bin/perf"), newer.join("usr/bin/perf")];
-    copy(&programs[0], top, "usr/bin/perf")?;
-    copy(&programs[1], top, "bin/peers/perf/usr/bin/perf")?;
-    let library = format!("usr/lib/{}-linux-gnu/libtraceevent.so.1", Arch::NATIVE.rust());
-    copy(&newer.join(&library), top, &format!("bin/peers/perf/{library}"))?;
-    copy_listed(Command::new("ldd").args(programs), top)
+    let trees = std::path::absolute(perf_releases::unpack()?)?;
+    for release in perf_releases::RELEASES {
+        let tree = trees.join(release);
+        let program = tree.join("usr/bin/perf");
+        let libraries = tree.join(format!("usr/lib/{}-linux-gnu", Arch::NATIVE.rust()));
+        let files = listed(Command::new("ldd").arg(&program).env("LD_LIBRARY_PATH", libraries))?;
+        for file in files.iter().map(Path::new).chain([program.as_path()]) {
+            let own = file.strip_prefix(&trees).map(|own| Path::new("bin/peers/perf").join(own));
+            copy(file, top, &own.as_deref().unwrap_or(file).to_string_lossy())?;
+        }
+    }
+    Ok(())
 }
 
 /// Static programs. The standard library is built too, so no further Rust target is needed.

@@ -20,7 +20,7 @@ pub enum Need {
     Libpfm,
     StandIn,
     KernelTables,
-    NewerPerf,
+    PerfReleases,
     Duckdb,
     Chromium,
     Prometheus,
@@ -95,7 +95,7 @@ impl Need {
             }),
             Self::StandIn => collector_tests::stand_in::library().exists(),
             Self::KernelTables => collector_tests::peers::Kernel::is_there(),
-            Self::NewerPerf => collector_tests::peers::Perf::V6_12.program().exists(),
+            Self::PerfReleases => collector_tests::peers::Perf::are_there(),
             Self::Duckdb => Peers::Duckdb.are_there(),
             Self::Chromium => have(&["chromium"]),
             Self::Prometheus => Peers::Debian.are_there(),
@@ -181,7 +181,7 @@ impl Need {
                 | Self::Libpfm
                 | Self::StandIn
                 | Self::KernelTables
-                | Self::NewerPerf
+                | Self::PerfReleases
                 | Self::Duckdb
                 | Self::Chromium
                 | Self::Prometheus
@@ -214,7 +214,7 @@ impl Need {
             Self::KernelTables => {
                 "perf 6.12, its tests and the kernel's tables, which `cargo xtask test` unpacks"
             }
-            Self::NewerPerf => "perf 6.12, which `cargo xtask test` unpacks",
+            Self::PerfReleases => "perf 6.1 and 6.12, which `cargo xtask test` unpacks",
             Self::Duckdb => "DuckDB, which cargo xtask test fetches with micromamba",
             Self::Chromium => "Chromium (apt install chromium)",
             Self::Prometheus => "curl, and the Prometheus that `cargo xtask test` unpacks",

@@ -16,7 +16,7 @@ use super::fields;
 use crate::{needs::Need, show};
 
 tests! {
-    cpus_are_grouped_as_perf_groups_them needs Perf NewerPerf TwoCpus,
+    cpus_are_grouped_as_perf_groups_them needs PerfReleases TwoCpus,
     each_thread_has_its_own_count,
     every_system_call_can_be_counted_at_once needs Host,
     the_root_of_a_cgroup_namespace_is_the_container needs V2,

@@ -15,9 +15,9 @@ use super::link_named_perf;
 use crate::{pmu::ZEN_4, show};
 
 tests! {
-    each_command_line_gives_what_perf_6_1_gives needs Perf TwoCpus,
-    each_command_line_gives_what_perf_6_12_gives needs NewerPerf TwoCpus,
-    metrics_alone_are_printed_as_perf_prints_them needs X86 Host StandIn NewerPerf,
+    each_command_line_gives_what_perf_6_1_gives needs PerfReleases TwoCpus,
+    each_command_line_gives_what_perf_6_12_gives needs PerfReleases TwoCpus,
+    metrics_alone_are_printed_as_perf_prints_them needs X86 Host StandIn PerfReleases,
 }
 
 /// `~` is a workload that makes 100 calls, then 20 in a thread and 3 in a child; `@` one that makes
@@ -236,6 +236,9 @@ fn metrics_alone_are_printed_as_perf_prints_them() {
 
 /// `call` must confine the program, because perf mounts tracefs where it finds none.
 fn compare(perf: Perf, lines: &[&str], call: impl Fn(&Path) -> Call) {
+    let version = perf.set_up(call(&perf.program())).arg("--version").output().success().stdout;
+    assert!(version.starts_with(&format!("perf version {}.", perf.release())), "{version}");
+
     let (sandbox, directory) = (Sandbox::for_perf(), tempfile::tempdir().unwrap());
     let ([a, b], file) = (["a", "b"].map(|name| sandbox.make(name)), directory.path().join("out"));
     let mut spinner = Worker::start();

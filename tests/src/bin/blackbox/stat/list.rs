@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::link_named_perf;
 
 tests! {
-    software_events_and_tracepoints_are_listed_as_perf_lists_them needs Perf NewerPerf Host,
-    the_json_list_has_perfs_objects needs NewerPerf Host,
+    software_events_and_tracepoints_are_listed_as_perf_lists_them needs PerfReleases Host,
+    the_json_list_has_perfs_objects needs PerfReleases Host,
 }
 
 /// perf lists the tracer's own records as tracepoints too.
