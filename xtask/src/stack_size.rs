@@ -64,3 +64,45 @@ fn frame_size(code: &[bpf_insn]) -> u32 {
     }
     lowest.unsigned_abs()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORE: u8 = 0x7b;
+
+    fn instruction(code: u8, [to, from]: [u8; 2], off: i16, imm: i32) -> bpf_insn {
+        let registers = bpf_insn::new_bitfield_1(to, from);
+        bpf_insn { code, _bitfield_align_1: [], _bitfield_1: registers, off, imm }
+    }
+
+    fn store(depth: i16) -> bpf_insn {
+        instruction(STORE, [FRAME_POINTER, 1], -depth, 0)
+    }
+
+    fn call(skipped: i32) -> bpf_insn {
+        instruction(CALL, [0, CALL_OF_FUNCTION], 0, skipped)
+    }
+
+    #[test]
+    fn a_frame_is_its_deepest_use_rounded_up() {
+        assert_eq!(of_program(&[store(8), store(40), store(16)]), 64);
+        let copy = instruction(MOVE_REGISTER, [2, FRAME_POINTER], 0, 0);
+        assert_eq!(of_program(&[copy, store(8), instruction(ADD_CONSTANT, [2, 0], 0, -100)]), 128);
+    }
+
+    #[test]
+    fn the_deepest_chain_of_calls_counts() {
+        let program = [store(32), call(1), call(1)];
+        let (leaf, caller, callee) = ([store(128)], [store(64), call(0)], [store(96)]);
+        assert_eq!(of_program(&[&program[..], &leaf, &caller, &callee].concat()), 32 + 64 + 96);
+    }
+
+    #[test]
+    fn a_call_of_a_helper_adds_nothing() {
+        assert_eq!(
+            of_program(&[store(32), instruction(CALL, [0, 0], 0, 1), store(8), store(8)]),
+            32
+        );
+    }
+}

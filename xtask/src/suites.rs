@@ -48,6 +48,7 @@ pub fn test_all() -> Result<()> {
         built.and(prepared.join().unwrap_or_else(|panic| resume_unwind(panic)))
     })?;
     cargo_test().run()?;
+    cargo().args(["test", "--locked", "--package", "xtask"]).run()?;
     as_root(programs.join("blackbox"))?.current_dir(root()).run()
 }
 
