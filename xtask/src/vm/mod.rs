@@ -93,8 +93,8 @@ fn disk_options(file: &Path, more: &str) -> Vec<String> {
 }
 
 /// An empty file system, which the guest mounts at `/var/tmp`.
-fn scratch_disk() -> Result<PathBuf> {
-    let disk = tools().join("scratch.img");
+fn scratch_disk(guest: &Guest) -> Result<PathBuf> {
+    let disk = tools().join(format!("scratch-{}.img", guest.name));
     File::create(&disk)?.set_len(512 << 20)?;
     let options = ["-q", "-t", "ext4", "-b", "4096", "-E", "lazy_itable_init=0"];
     Command::new("/sbin/mke2fs").args(options).arg(&disk).run()?;
@@ -141,7 +141,7 @@ fn boot(guest: &Guest, tests: &[String], is_quick: bool) -> Result<bool> {
     let disk = match (guest.layout, guest.arch) {
         (Layout::Systemd, _) => disk_options(&node::disk()?, ""),
         // Slow enough that a task spends its time waiting for it, and not in the emulated driver.
-        (_, Arch::X86) => disk_options(&scratch_disk()?, ",throttling.iops-total=1000"),
+        (_, Arch::X86) => disk_options(&scratch_disk(guest)?, ",throttling.iops-total=1000"),
         (_, Arch::Arm) => Vec::new(),
     };
 
