@@ -17,13 +17,19 @@ use crate::{daemon::Scrape, ms, worker::shared_words};
 /// `localhost/collector:test`, `localhost/workload:test` and the pods' sandbox.
 pub const IMAGES: &str = "/usr/local/share/images.tar";
 
-/// Runs a command line that must succeed, and returns its output.
+/// Runs a command line that must succeed, and returns its output without the space around it.
 #[track_caller]
 pub fn sh(line: impl AsRef<str>) -> String {
+    whole_output(line).trim().to_owned()
+}
+
+/// Like [`sh`], but keeps the last newline, which a reader of rows requires.
+#[track_caller]
+pub fn whole_output(line: impl AsRef<str>) -> String {
     let output = Command::new("sh").args(["-ec", line.as_ref()]).output().unwrap();
     let [said, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert!(output.status.success(), "{} failed: {said}{errors}", line.as_ref());
-    said.trim().to_owned()
+    said.into_owned()
 }
 
 /// Like [`crate::wait_until`], for runtimes that take seconds for each step under emulation.

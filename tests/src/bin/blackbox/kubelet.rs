@@ -5,7 +5,7 @@ use std::{fs, net::TcpStream, sync::Once};
 
 use collector_tests::{
     daemon::Daemon,
-    node::{Errand, IMAGES, Journal, await_info, scrape, sh, wait_long},
+    node::{Errand, IMAGES, Journal, await_info, scrape, sh, wait_long, whole_output},
     rows::Rows,
     run::collector,
     worker::CALLS,
@@ -133,7 +133,7 @@ fn the_charts_pod_counts_names_and_stores_with_two_capabilities() {
     // What `kubectl exec` does.
     let exec = |words: &str| {
         let runc = "runc --root /run/containerd/runc/k8s.io exec";
-        sh(format!("{runc} {} /usr/local/bin/collector {words}", own["container_id"]))
+        whole_output(format!("{runc} {} /usr/local/bin/collector {words}", own["container_id"]))
     };
     // This has its names from the kubelet's log directories alone.
     let live: Value =
@@ -143,7 +143,7 @@ fn the_charts_pod_counts_names_and_stores_with_two_capabilities() {
     exec("pause --for 1ms");
     wait_long("the pod's faults are stored", || {
         let words = "report /var/lib/collector/store --namespace shop --format json";
-        let rows = Rows::from_json(&(exec(words) + "\n"));
+        let rows = Rows::from_json(&exec(words));
         (rows.total(rows.cgroups()[0], "page-faults") >= 20000).then_some(())
     });
     assert!(sh("ls /var/lib/collector/store").starts_with("node_"));
