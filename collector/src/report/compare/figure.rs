@@ -106,6 +106,15 @@ impl<'a> Figure<'a> {
         }
     }
 
+    /// Whether it is an amount of time, or the rate of one.
+    pub fn is_time(self) -> bool {
+        match self {
+            Self::Elapsed => true,
+            Self::Total(_, event) | Self::Rate(_, event) => event.is_time(),
+            Self::Metric(_) => false,
+        }
+    }
+
     pub fn importance(self) -> Importance {
         match self {
             Self::Elapsed => Importance::Elapsed,

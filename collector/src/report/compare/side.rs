@@ -14,6 +14,10 @@ use crate::{
     },
 };
 
+/// The smallest standard error of a time, as a share of it. The machine's speed drifts between one
+/// side and the other by more than the runs of a steady program differ among themselves.
+const TIME_DRIFT: f64 = 0.005;
+
 pub struct Side<'a> {
     /// The input, as the user gave it.
     pub name: &'a str,
@@ -176,6 +180,9 @@ impl<'a> Side<'a> {
             let ones = Amounts { values: vec![count], ..sum };
             let one = self.evaluate(figure, events, &ones, size / count)?;
             noise = noise.map(|noise| noise.at_least(one * one / count));
+        }
+        if figure.is_time() {
+            noise = noise.map(|noise| noise.at_least((TIME_DRIFT * value).powi(2)));
         }
         Some(Estimate { value, noise })
     }

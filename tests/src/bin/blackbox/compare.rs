@@ -20,6 +20,7 @@ use crate::show;
 
 tests! {
     more_cpu_time_for_the_same_work_leads_and_is_worse needs Host,
+    a_slight_drift_in_time_is_no_change_but_as_much_in_a_count_is needs Host,
     every_format_keeps_the_runs_apart needs Host,
     a_failed_run_ends_the_repetition_and_is_left_out needs Host,
     the_exit_code_tells_of_a_figure_beyond_its_limit needs Host,
@@ -105,6 +106,36 @@ fn more_cpu_time_for_the_same_work_leads_and_is_worse() {
     let once = bench.compare("1-once.csv 9-once.csv").success();
     assert!(verdict(&once).contains("Noise cannot be judged"), "{}", once.stdout);
     assert!(first_line(&once)[2].starts_with('+') && first_line(&once).contains(&"cpu-clock"));
+}
+
+fn a_slight_drift_in_time_is_no_change_but_as_much_in_a_count_is() {
+    let bench = Bench::new();
+    // Ten runs that hardly differ. The sizes are in thousandths of the usual.
+    let write = |file: &str, time: u64, count: u64| {
+        let mut csv = "time,duration_ns,host,cgroup,pid,cpu,event,value,self_value,metric,unit,\
+                       count,enabled_ns,running_ns,status,run\n"
+            .to_owned();
+        for run in 1..=10 {
+            let [ns, count] = [time, count].map(|size| size * 30_000 + run % 3 * 1000);
+            for (event, value, unit) in [("cpu-clock", ns, "ns"), ("instructions", count, "")] {
+                csv += &format!(
+                    "2026-01-01T00:00:{run:02}Z,{ns},node,/a,,,{event},{value},{value},,{unit},\
+                     {value},{ns},{ns},counted,{run}\n"
+                );
+            }
+        }
+        fs::write(bench.path(file), csv).unwrap();
+    };
+    write("a.csv", 1000, 1000);
+    for (time, count, expected) in [
+        (1010, 1000, "No clear change."),
+        (1030, 1000, "B is worse: cpu-clock of /a changed by +3.0%"),
+        (1000, 1001, "B is worse: instructions of /a changed by +0.1%"),
+    ] {
+        write("b.csv", time, count);
+        let ended = bench.compare("a.csv b.csv").success();
+        assert!(verdict(&ended).starts_with(expected), "{}", ended.stdout);
+    }
 }
 
 fn every_format_keeps_the_runs_apart() {
@@ -233,7 +264,10 @@ fn play_rounds(bench: &Bench, count: usize, [usual, longer]: [&str; 2]) -> [usiz
             bench.store(&format!("--repeat 10 -o {file}.csv"), script).success();
         }
         let [same, more] = ["a.csv b.csv", "b.csv c.csv"].map(|own| bench.compare(own).success());
-        false_changes += usize::from(!verdict(&same).starts_with("No clear change."));
+        if !verdict(&same).starts_with("No clear change.") {
+            false_changes += 1;
+            show(format_args!("{}", verdict(&same)));
+        }
         found += usize::from(verdict(&more).starts_with("B is worse: cpu-clock"));
     }
     [false_changes, found]
