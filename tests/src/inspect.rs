@@ -5,6 +5,7 @@ use std::{
     fs,
     os::fd::{AsFd as _, AsRawFd as _},
     process::Stdio,
+    sync::OnceLock,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -78,6 +79,32 @@ pub fn programs(pid: u32) -> Vec<ProgramInfo> {
     let ids: BTreeSet<_> =
         descriptors.filter_map(|entry| field(entry.path().to_str()?, "prog_id")).collect();
     loaded_programs().flatten().filter(|program| ids.contains(&program.id().into())).collect()
+}
+
+/// For a test of tasks that move themselves, before they start to.
+///
+/// Where the kernel traces no switch away from process 1, such a move can take counts with it until
+/// the collector in this process has missed a switch and attached its second hook. Process 1 cannot
+/// be made to run, but in the sandboxes with such kernels it runs about once a second. On other
+/// kernels the hook never comes, and only the first call waits for it.
+pub fn await_second_hook(pid: u32) {
+    static IS_NEEDED: OnceLock<bool> = OnceLock::new();
+    let is_attached = || {
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
+        descriptors
+            .filter_map(|entry| fs::read_to_string(entry.path()).ok())
+            .any(|info| info.contains("sched_exit_tp"))
+    };
+    let comes = || {
+        let began = Instant::now();
+        while !is_attached() && began.elapsed() < Duration::from_secs(4) {
+            sleep(Duration::from_millis(10));
+        }
+        is_attached()
+    };
+    if *IS_NEEDED.get_or_init(comes) {
+        comes();
+    }
 }
 
 /// The maps of those programs.

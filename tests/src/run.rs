@@ -10,7 +10,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{program, rows::Rows, wait_until};
+use crate::{inspect, program, rows::Rows, wait_until};
 
 /// A command line. Words are split at spaces; `arg` adds one that must stay whole.
 pub struct Call(pub Command);
@@ -142,6 +142,12 @@ impl Run {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Stops it with SIGSTOP, once it has every hook that it needs to count exactly.
+    pub fn suspend(&self) {
+        inspect::await_second_hook(self.pid());
+        self.signal(Signal::STOP);
     }
 
     pub fn is_running(&mut self) -> bool {

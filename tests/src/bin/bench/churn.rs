@@ -67,6 +67,7 @@ pub fn measure(bench: &Bench, sheet: &mut Sheet) {
         store.display(),
         state.options()
     ));
+    inspect::await_second_hook(daemon.run.pid());
     let mut worker = Worker::inside(&sandbox);
     let mut pods = 0;
     let mut minute = |_| {

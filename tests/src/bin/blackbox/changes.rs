@@ -35,7 +35,7 @@ tests! {
     the_v1_hierarchies_never_touch_the_v2_names needs V1 V2,
     a_container_sees_its_own_names_and_no_others needs V2,
     two_collectors_do_not_disturb_each_other,
-    a_busy_first_process_spoils_no_count_of_a_run_without_an_interval needs Host,
+    process_1_spoils_no_count_of_a_run_without_an_interval needs Host,
     a_jump_of_the_wall_clock_costs_no_count needs Guest,
 }
 
@@ -209,7 +209,7 @@ fn a_task_that_moves_itself_is_charged_exactly_where_it_was() {
     let mut worker = Worker::inside(&a);
     let run = count_calls(&sandbox, "-e cpu-clock");
     // Stopped, so that only the kernel side can act on a move.
-    run.signal(Signal::STOP);
+    run.suspend();
     worker.ask("burn 100");
     worker.ask(format!("repeat 100 {}; call 20; {}; call 1", enter(&b), enter(&a)));
     worker.ask(format!("{}; burn 200", enter(&b)));
@@ -348,31 +348,30 @@ fn a_jump_of_the_wall_clock_costs_no_count() {
 
 /// Some kernels trace no switch away from process 1. The correction for that must not wait for a
 /// report.
-fn a_busy_first_process_spoils_no_count_of_a_run_without_an_interval() {
+fn process_1_spoils_no_count_of_a_run_without_an_interval() {
     let sandbox = Sandbox::new();
-    let jobs = sandbox.make_many(500);
-    let run = collector(format!("-e {CALLS},page-faults --cgroups {}/*", sandbox.path)).start();
-    // Process 1 has to reap each orphan.
-    let orphans = "while :; do (true &); done";
-    let mut orphans = std::process::Command::new("sh").args(["-c", orphans]).spawn().unwrap();
-    sleep(ms(200));
-    let mut worker = Worker::inside(&sandbox);
-    let step = |job| format!("{}; call 20000; {}", enter(job), enter(&sandbox));
-    // Its own first faults are not to be in a job.
-    worker.ask(step(&sandbox));
-    // It has none at all, unless the kernel reclaims one of its pages.
-    let mut own_faults = Vec::new();
-    for job in &jobs {
-        let before = inspect::page_faults(worker.pid());
-        worker.ask(step(job));
-        own_faults.push(inspect::page_faults(worker.pid()) - before);
+    let run = count_calls(&sandbox, "-e minor-faults");
+    inspect::await_second_hook(run.pid());
+    // With several on a CPU, process 1 often hands it to another task than it took it from.
+    let cpus = online_cpus().into_iter().take(4).flat_map(|cpu| [cpu; 4]);
+    let mut workers = Vec::from_iter(cpus.map(|cpu| Worker::start().on_cpu(cpu)));
+    let [a, b] = ["a", "b"].map(|name| sandbox.make(name));
+    let steps = format!("repeat 200 {}; call 2003; {}; call 1000", enter(&a), enter(&b));
+    let faults = |workers: &[Worker]| -> u64 {
+        workers.iter().map(|worker| inspect::page_faults(worker.pid())).sum()
+    };
+    let (began, faults_before, mut turns) = (Instant::now(), faults(&workers), 0);
+    while began.elapsed() < ms(5000) {
+        workers.iter_mut().for_each(|worker| worker.tell(&steps));
+        workers.iter_mut().for_each(Worker::rest);
+        turns += 200 * workers.len() as u64;
     }
-    orphans.kill().unwrap();
-    orphans.wait().unwrap();
     let rows = run.stop();
-    let counts = |job: &Cgroup| [CALLS, "page-faults"].map(|event| rows.total(&job.path, event));
-    let is_wrong = |&([calls, faults], own): &([u64; 2], u64)| calls != 20_000 || faults > own;
-    let wrong: Vec<_> = jobs.iter().map(counts).zip(own_faults).filter(is_wrong).collect();
-    // A late correction spoils many jobs. One job can have a stray fault even without that.
-    assert!(matches!(wrong[..], [] | [([20_000, 1], 0)]), "{wrong:?}");
+    assert_eq!(
+        [&a, &b].map(|cgroup| rows.total(&cgroup.path, CALLS)),
+        [2003 * turns, 1000 * turns]
+    );
+    let (counted, own) =
+        (rows.total(&sandbox.path, "minor-faults"), faults(&workers) - faults_before);
+    assert!(counted <= own, "{counted} faults were counted, and the workers had {own}");
 }

@@ -7,7 +7,7 @@ use collector_tests::{
     cgroup::Sandbox,
     daemon::{Daemon, StateDir},
     disk::{Disk, FreezableDisk},
-    ms,
+    inspect, ms,
     rows::Rows,
     run::{collector, confined},
     wait_until,
@@ -59,6 +59,7 @@ fn errors(daemon: &Daemon, part: &str) -> f64 {
 
 /// Leaves the lifetimes of 100 jobs closed, and most of them waiting for the full disk.
 fn fill_and_run_jobs(daemon: &Daemon, sandbox: &Sandbox, disk: &Disk) -> std::path::PathBuf {
+    inspect::await_second_hook(daemon.run.pid());
     run_jobs(sandbox, "first", 1);
     sleep(ms(50));
     daemon.scrape();
@@ -117,6 +118,7 @@ fn a_job_that_ends_during_a_restart_has_its_steps_counts() {
         state.options()
     );
     let mut daemon = Daemon::start(&options);
+    inspect::await_second_hook(daemon.run.pid());
     let count = std::thread::scope(|scope| {
         let restarts = scope.spawn(|| {
             for _ in 0..15 {

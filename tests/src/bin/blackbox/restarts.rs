@@ -69,7 +69,9 @@ fn kills_at_random_moments_lose_no_count_and_double_none() {
         state.options()
     );
     let (kills, is_over) = (if Need::Host.is_met() { 100 } else { 8 }, AtomicBool::new(false));
-    let mut daemon = Some(Daemon::start(&options));
+    let first = Daemon::start(&options);
+    inspect::await_second_hook(first.run.pid());
+    let mut daemon = Some(first);
     let jobs = thread::scope(|scope| {
         let churn = scope.spawn(|| {
             let mut worker = Worker::inside(&sandbox);

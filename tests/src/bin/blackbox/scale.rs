@@ -35,14 +35,6 @@ fn tour(parent: &Cgroup, count: u64) -> u64 {
     (0..count).map(|stop| 1 + stop % 7).sum()
 }
 
-/// Where the kernel traces no switch away from process 1, the collector adds a hook for that once it
-/// has missed one. It cannot while it is stopped, so process 1 is given orphans to reap before.
-fn suspend(run: &collector_tests::run::Run) {
-    let orphans = "for turn in $(seq 20); do (true &); sleep 0.01; done";
-    assert!(std::process::Command::new("sh").args(["-c", orphans]).status().unwrap().success());
-    run.signal(Signal::STOP);
-}
-
 #[track_caller]
 fn assert_toured(rows: &Rows, parent: &Cgroup, count: u64) {
     let mut calls = vec![0; count as usize];
@@ -62,7 +54,7 @@ fn ten_thousand_cgroups_run_in_one_interval_and_more_with_the_option() {
         sandbox.make_many(count as usize);
         let run = count_calls(&sandbox, options);
         // Stopped, so that the kernel's tables must hold them all at once.
-        suspend(&run);
+        run.suspend();
         tour(&sandbox, count);
         run.signal(Signal::CONT);
         assert_toured(&run.stop(), &sandbox, count);
@@ -75,6 +67,7 @@ fn rows_that_spill_are_exact_and_keep_their_cpu() {
     sandbox.make_many(60);
     let runs = ["", "--per-cpu"]
         .map(|options| count_calls(&sandbox, &format!("--max-cgroups 63 {options}")));
+    runs.iter().for_each(|run| inspect::await_second_hook(run.pid()));
     let cpus = &cpus[..cpus.len().min(2)];
     let mut workers: Vec<_> = cpus.iter().map(|&cpu| Worker::start().on_cpu(cpu)).collect();
     workers.iter_mut().for_each(|worker| {
@@ -115,7 +108,7 @@ fn a_full_queue_gives_the_counts_to_the_nearest_known_ancestor() {
     let sandbox = Sandbox::new();
     let (jobs, mut worker) = (sandbox.make("jobs"), Worker::start());
     let run = count_calls(&sandbox, "--max-cgroups 80 -I 20ms");
-    suspend(&run);
+    run.suspend();
     (0..300).for_each(|job| pass_through(&mut worker, &jobs, format!("job{job}")));
     let stays = jobs.make("unheard/of");
     Worker::inside(&stays).ask("call 5000");
@@ -135,7 +128,7 @@ fn a_full_queue_does_not_lose_a_cgroup_that_a_glob_would_have_chosen() {
     let (sandbox, mut worker) = (Sandbox::new(), Worker::start());
     let run =
         collector(format!("-e {CALLS} --max-cgroups 80 --cgroups {}/job*", sandbox.path)).start();
-    suspend(&run);
+    run.suspend();
     (0..300).for_each(|job| pass_through(&mut worker, &sandbox, format!("job{job}")));
     run.signal(Signal::CONT);
     let rows = run.interrupt().says("changed faster").rows();
@@ -146,7 +139,7 @@ fn a_full_queue_does_not_lose_a_cgroup_that_a_glob_would_have_chosen() {
 fn a_collector_that_is_stopped_for_a_minute_under_churn_loses_no_count() {
     let (sandbox, mut worker) = (Sandbox::new(), Worker::start());
     let run = count_calls(&sandbox, "-I 1s");
-    suspend(&run);
+    run.suspend();
     let (began, mut jobs) = (Instant::now(), 0);
     while began.elapsed() < Duration::from_secs(60) {
         pass_through(&mut worker, &sandbox, format!("job{jobs}"));
@@ -172,6 +165,7 @@ fn memory_is_flat_over_200_000_cgroups() {
         collector(format!("-e {CALLS} --cgroups {}", sandbox.path)).start(),
         collector(format!("-e {CALLS} -I 1s --cgroups {}", elsewhere.path)).start(),
     ];
+    inspect::await_second_hook(runs[1].pid());
     let mut churn = |batches: std::ops::Range<u64>| {
         for batch in batches {
             let parent = sandbox.make(format!("batch{batch}"));

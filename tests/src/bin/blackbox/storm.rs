@@ -12,7 +12,7 @@ use std::{
 use collector::{Collector, IDLE, Report, UNATTRIBUTED, Warning};
 use collector_tests::{
     cgroup::{Cgroup, Sandbox},
-    ms,
+    inspect, ms,
     worker::{CALLS, Worker, enter},
 };
 
@@ -117,6 +117,7 @@ fn storm(max_cgroups: u32) -> (Calls, Calls, Vec<Warning>) {
         .max_cgroups(max_cgroups)
         .start()
         .unwrap();
+    inspect::await_second_hook(std::process::id());
     let (mut counted, mut wholes) = (Calls::new(), [0; 2]);
     let mut take = |report: Report| {
         for row in report.rows() {
