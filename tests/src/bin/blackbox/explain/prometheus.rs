@@ -117,14 +117,18 @@ fn the_series_limit_leaves_out_the_neighbours_of_whole_cgroups() {
     };
     let events =
         start(1000).scrape().all("collector_series", &[]).next().unwrap().value as usize - 20;
-    let daemon = start(events + 9);
-    Worker::inside(&cgroups[7]).ask("nap 10 100");
+    // The ten cgroups need at least 2 series each, and one that has many neighbours needs 11.
+    let daemon = start(events + 13);
+    // Two tasks on one CPU are sure to wait.
+    let mut workers = [(); 2].map(|()| Worker::inside(&cgroups[7]).on_cpu(online_cpus()[0]));
+    workers.iter_mut().for_each(|worker| worker.tell("burn 50"));
+    workers.iter_mut().for_each(Worker::rest);
     let scrape = daemon.scrape();
     let in_the_sandbox = scrape.0.iter().filter(|sample| {
         sample.labels.get("cgroup").is_some_and(|path| path.starts_with(&sandbox.path))
     });
     let series = in_the_sandbox.filter(|sample| sample.name != "cgroup_info").count();
-    assert!((events + 2..=events + 9).contains(&series), "{series} for {events}");
+    assert!((events + 12..=events + 13).contains(&series), "{series} for {events}");
     assert_eq!(scrape.value("collector_series"), series as f64);
     assert!(scrape.value("collector_series_over_limit") > 0.0);
     assert!(scrape.find(BEHIND, &[("cgroup", &cgroups[7].path), ("by", "(others)")]).is_some());
