@@ -81,7 +81,7 @@ pub fn programs(pid: u32) -> Vec<ProgramInfo> {
     loaded_programs().flatten().filter(|program| ids.contains(&program.id().into())).collect()
 }
 
-/// For a test of tasks that move themselves, before they start to.
+/// For a test of tasks that change cgroup while they run, before they start to.
 ///
 /// Where the kernel traces no switch away from process 1, such a move can take counts with it until
 /// the collector in this process has missed a switch and attached its second hook. Process 1 cannot
@@ -102,8 +102,8 @@ pub fn await_second_hook(pid: u32) {
         }
         is_attached()
     };
-    if *IS_NEEDED.get_or_init(comes) {
-        comes();
+    if *IS_NEEDED.get_or_init(comes) && !comes() {
+        eprint!("[the second hook did not come this time] ");
     }
 }
 

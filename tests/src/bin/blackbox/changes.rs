@@ -231,6 +231,7 @@ fn lag_of_moves(step: &str) -> Summary {
     let _kept_off = KeptOff::cpu(cpus[0]);
     let mut worker = Worker::inside(&stops[0]).on_cpu(cpus[0]);
     let (bystander, run) = (Worker::start(), count_calls(&sandbox, ""));
+    inspect::await_second_hook(run.pid());
 
     let began = Instant::now();
     worker.tell(format!("{step} {}", file.path().display()));
