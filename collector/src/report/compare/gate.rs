@@ -36,6 +36,12 @@ pub fn check(
             return Err(Failure::usage(what).with_hint("give --fail-if-worse a smaller limit"));
         }
         let is_beyond = |change: f64| (if is_fall_worse { -change } else { change }) > percent;
+        let advice = if figure.is_time() {
+            "more runs would tell, unless the excess is under about 2%, which may be drift in the \
+             machine's speed"
+        } else {
+            "more runs would tell"
+        };
         for change in &comparison.leading {
             let is_checked = change.figures[0].name() == figure.name() && !change.is_idle();
             if !is_checked || !is_beyond(change.percent().unwrap_or(f64::INFINITY)) {
@@ -52,7 +58,7 @@ pub fn check(
                     .excesses
                     .push(format!("{sentence}, which is beyond the limit of {percent}%")),
                 None => findings.doubts.push(format!(
-                    "{sentence}, which may be beyond the limit of {percent}%; more runs would tell"
+                    "{sentence}, which may be beyond the limit of {percent}%; {advice}"
                 )),
             }
         }

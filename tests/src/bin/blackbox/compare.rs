@@ -136,6 +136,10 @@ fn a_slight_drift_in_time_is_no_change_but_as_much_in_a_count_is() {
         let ended = bench.compare("a.csv b.csv").success();
         assert!(verdict(&ended).starts_with(expected), "{}", ended.stdout);
     }
+    write("b.csv", 1030, 1000);
+    let check = |limit| bench.compare(&format!("a.csv b.csv --fail-if-worse cpu-clock={limit}"));
+    check("1%").fails(3, "beyond the limit of 1%");
+    check("2%").success().says("unless the excess is under about 2%");
 }
 
 fn every_format_keeps_the_runs_apart() {
