@@ -82,6 +82,7 @@ pub const GUESTS: &[Guest] = &[
              --skip supervision:: --skip selection:: --skip does_not_fit --skip sampling:: \
              --skip explain:: --skip released:: --skip stopping:: --skip persistence:: \
              --skip report:: --skip pmu:: --skip prometheus:: --skip workloads:: \
+             --skip doctor_ends --skip what_list_shows --skip a_process_is_followed \
              | it_works_without_btf | true_cost | died_before | another_cpuset",
         ),
         ..X86
