@@ -102,6 +102,13 @@ pub fn enter(cgroup: &Cgroup) -> String {
     format!("write {}/cgroup.procs", cgroup.directory.display())
 }
 
+/// The same for a workload that is the collector's COMMAND, and so cannot
+/// [wait for the second hook](crate::inspect::await_second_hook). Its process has called `getppid`
+/// before the exec, and the sleep keeps that call out of the time slice in which it moves.
+pub fn enter_as_command(cgroup: &Cgroup) -> String {
+    format!("nap 1 200; {}", enter(cgroup))
+}
+
 /// Two workers that pass a byte to and fro through pipes.
 pub struct Pair {
     pub server: Worker,

@@ -12,7 +12,7 @@ use collector_tests::{
     peers::dom_of,
     program,
     run::{Call, Ended, collector},
-    worker::{CALLS, enter},
+    worker::{CALLS, enter_as_command},
 };
 use tempfile::TempDir;
 
@@ -61,7 +61,7 @@ impl Bench {
     fn store_calls(&self, options: &str, calls: u64) {
         let call =
             self.collector(format!("--cgroups {} -e {CALLS} {options} --", self.sandbox.path));
-        let steps = [enter(&self.sandbox), format!("call {calls}; nap 1 30000")];
+        let steps = [enter_as_command(&self.sandbox), format!("call {calls}; nap 1 30000")];
         call.arg(program("workload")).args(steps).output().success();
     }
 

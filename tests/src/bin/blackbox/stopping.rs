@@ -8,7 +8,7 @@ use collector_tests::{
     rows::Rows,
     run::collector,
     wait_until,
-    worker::{CALLS, Worker, enter},
+    worker::{CALLS, Worker, enter_as_command},
 };
 use rustix::process::Signal;
 
@@ -123,7 +123,7 @@ fn the_command_sets_the_time_and_the_exit_code() {
     let call = collector(format!("-e {CALLS} --format json --cgroups {} --", sandbox.path));
     let rows = call
         .arg(program("workload"))
-        .arg(format!("{}; call 9", enter(&sandbox)))
+        .arg(format!("{}; call 9", enter_as_command(&sandbox)))
         .output()
         .success()
         .rows();

@@ -9,7 +9,7 @@ use collector_tests::{
     program,
     run::{Call, collector, confined},
     stand_in::FIRST_DESCRIPTOR,
-    worker::{CALLS, Worker, enter},
+    worker::{CALLS, Worker, enter, enter_as_command},
 };
 
 use super::fields;
@@ -131,7 +131,7 @@ fn scripts_before_and_after_a_run_are_not_counted() {
     let stat = |pre: &str| {
         let call = collector(format!("stat -a -x, -r 2 -e {CALLS} -G {}", sandbox.path));
         let call = call.args(["--pre", pre, "--post", &script]).arg(&workload);
-        call.args([enter(&sandbox), "call 3".into()]).output()
+        call.args([enter_as_command(&sandbox), "call 3".into()]).output()
     };
     assert_eq!(fields(&stat(&script).success().stderr)[0][0], "3");
     stat("exit 9").fails(1, "--pre failed with exit code 9");

@@ -8,7 +8,7 @@ use collector_tests::{
     program,
     run::{Call, Ended},
     stand_in::{GENERIC, StandIn, emit},
-    worker::{CALLS, Worker, enter},
+    worker::{CALLS, Worker, enter, enter_as_command},
 };
 
 use super::link_named_perf;
@@ -246,7 +246,8 @@ fn compare(perf: Perf, lines: &[&str], call: impl Fn(&Path) -> Call) {
     let link = link_named_perf(directory.path());
     let steps = ["call 100", "thread call 20", "fork call 3"].map(String::from);
     let in_cgroups =
-        [&["pin 0".into(), enter(&a)], &steps[..], &[enter(&b), "call 7".into()]].concat();
+        [&["pin 0".into(), enter_as_command(&a)], &steps[..], &[enter(&b), "call 7".into()]]
+            .concat();
     let hardware = emit(&Vec::from_iter(GENERIC.into_iter().zip([200, 300, 9, 9, 80, 4])));
     let workload =
         |steps: &[String]| [&[program("workload").display().to_string()], steps].concat();

@@ -12,7 +12,7 @@ use collector_tests::{
     inspect, online_cpus, program,
     run::{Call, collector, confined},
     wait_until,
-    worker::{CALLS, Worker, enter},
+    worker::{CALLS, Worker, enter_as_command},
 };
 
 use crate::assert_touches;
@@ -213,7 +213,8 @@ fn the_perf_event_hierarchy_is_preferred() {
     let call =
         collector(format!("stat -a -x, -e {CALLS} -G {}", sandbox.path)).arg(program("workload"));
     assert_eq!(
-        fields(&call.args([enter(&sandbox), "call 8".into()]).output().success().stderr)[0][0],
+        fields(&call.args([enter_as_command(&sandbox), "call 8".into()]).output().success().stderr)
+            [0][0],
         "8"
     );
 }
